@@ -1,0 +1,12 @@
+"""To add a suite, write a function that prepares inputs and yields races, and list it here."""
+
+from collections.abc import Callable, Iterator
+
+from bench.race import Race
+from bench.suites import convert, large
+from bench.workspace import Workspace
+
+SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
+    "convert": convert.races,
+    "large": large.races,
+}

@@ -1,0 +1,42 @@
+"""Compares a converter's output with the original model, bit for bit."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bench.qwen3 import Shape, tensors
+from bench.stores import HfReader, OrbaxReader
+from bench.workspace import BenchError
+
+
+def same_names(found: set[str], expected: set[str]) -> None:
+    if found != expected:
+        raise BenchError(f"missing {sorted(expected - found)}, extra {sorted(found - expected)}")
+
+
+def imported(original: Path, output: Path) -> None:
+    source, result = HfReader(original), OrbaxReader(output)
+    expected = tensors(Shape.read(original))
+    same_names(
+        {key.split("/")[0] for key in result.weight_keys()}, {tensor.name for tensor in expected}
+    )
+    for tensor in expected:
+        if not np.array_equal(result.read(tensor.name), tensor.to_maxtext(source.read)):
+            raise BenchError(f"{tensor.name} differs from {original}")
+
+
+def exported(original: Path, output: Path) -> None:
+    source, result = HfReader(original), HfReader(output)
+    if Shape.read(output) != Shape.read(original):
+        raise BenchError(f"config.json says {Shape.read(output)}, not {Shape.read(original)}")
+    same_names(set(result.files), set(source.files))
+    for name in source.files:
+        if not np.array_equal(result.read(name), source.read(name)):
+            raise BenchError(f"{name} differs from {original}")
+
+
+def decoded(size: int, output: Path) -> None:
+    """A floor is one only if it wrote as many bytes as the model has."""
+    written = sum(path.stat().st_size for path in output.iterdir())
+    if written != size:
+        raise BenchError(f"{written} bytes were decoded, not {size}")

@@ -1,0 +1,41 @@
+"""The peers, and the tiny models that several test files share."""
+
+import pytest
+from interop_support import Peer
+from tiny_models import MODELS, TOKENS
+
+
+@pytest.fixture(scope="session")
+def maxtext(tmp_path_factory):
+    return Peer("maxtext", "run_maxtext.py", tmp_path_factory.mktemp("maxtext"))
+
+
+@pytest.fixture(scope="session")
+def transformers5(tmp_path_factory):
+    return Peer("maxtext", "run_transformers.py", tmp_path_factory.mktemp("transformers5"))
+
+
+@pytest.fixture(scope="session")
+def transformers4(tmp_path_factory):
+    return Peer("transformers4", "run_transformers.py", tmp_path_factory.mktemp("transformers4"))
+
+
+@pytest.fixture(scope="session")
+def originals(tmp_path_factory, transformers5):
+    """A folder that holds each of MODELS, as transformers 5 saves it."""
+    folder = tmp_path_factory.mktemp("originals")
+    made = transformers5.run_each(
+        MODELS, lambda name: {"action": "make", "path": folder / name, "config": MODELS[name]}
+    )
+    for name in MODELS:
+        made[name]  # Raises if that model could not be made.
+    return folder
+
+
+@pytest.fixture(scope="session")
+def expected(originals, transformers5):
+    """The logits of each original for TOKENS."""
+    results = transformers5.run_each(
+        MODELS, lambda name: {"action": "logits", "path": originals / name, "tokens": TOKENS}
+    )
+    return {name: results[name]["logits"] for name in MODELS}

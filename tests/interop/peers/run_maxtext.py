@@ -1,0 +1,73 @@
+"""Loads checkpoints into real MaxText models, through MaxText or Tunix, and runs them."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax import nnx
+from jobs import serve
+from maxtext.configs import pyconfig
+from maxtext.utils import model_creation_utils
+
+# How to compute, never what: everything about the model must come from the caller's arguments.
+FLOAT32_ON_CPU = [
+    "run_name=interop",
+    "base_output_directory=maxtext-output",
+    "hardware=cpu",
+    "skip_jax_distributed_system=true",
+    "jax_cache_dir=''",
+    "log_config=false",
+    "attention=dot_product",
+    "dtype=float32",
+    "weight_dtype=float32",
+    "matmul_precision=highest",
+    "per_device_batch_size=1",
+    "max_prefill_predict_length=1",
+]
+
+
+def build(arguments: list[str], length: int) -> tuple[Any, Any]:
+    base = Path(pyconfig.__file__).with_name("base.yml")
+    config = pyconfig.initialize(
+        ["", str(base), *FLOAT32_ON_CPU, f"max_target_length={length}", *arguments]
+    )
+    model, _ = model_creation_utils.from_pretrained(config)
+    return model, config
+
+
+def forward(model: Any, config: Any, tokens: list[int]) -> dict[str, Any]:
+    ids = np.array([tokens], np.int32)
+    positions = np.arange(len(tokens), dtype=np.int32)[None]
+    step = nnx.jit(lambda m: m(ids, positions, np.ones_like(ids), enable_dropout=False))
+    with model.mesh, nnx.logical_axis_rules(config.logical_axis_rules):
+        return {"logits": np.asarray(step(model))[0]}
+
+
+def logits(arguments: list[str], tokens: list[int]) -> dict[str, Any]:
+    return forward(*build(arguments, len(tokens)), tokens)
+
+
+def tunix_logits(
+    arguments: list[str], tokens: list[int], root: str, adapter: bool, keep_rngs: bool
+) -> dict[str, Any]:
+    """Starts from random weights, so the logits are right only if Tunix restored them all."""
+    from maxtext.integration.tunix.tunix_adapter import TunixMaxTextAdapter
+    from tunix.sft.checkpoint_manager import CheckpointManager
+
+    settings = [a for a in arguments if not a.startswith("load_parameters_path=")]
+    model, config = build(settings, len(tokens))
+    target = model if keep_rngs else nnx.clone(model)
+    if not keep_rngs:
+        nnx.pop(target, nnx.RngState)
+
+    manager = CheckpointManager(root)
+    if manager.latest_step() is None:
+        raise FileNotFoundError(f"Tunix sees no finished step in {root}")
+    manager.maybe_restore(TunixMaxTextAdapter(target) if adapter else target)
+    manager.close()
+    nnx.update(model, nnx.state(target, nnx.Param))
+    return forward(model, config, tokens)
+
+
+if __name__ == "__main__":
+    serve(logits, tunix_logits)

@@ -1,0 +1,60 @@
+"""transformers 4 and 5 both compute the original's logits from an export."""
+
+import shutil
+
+import pytest
+from interop_support import Failed, assert_logits_agree, convert, import_model
+from tiny_models import CASES, TOKENS
+
+# A checkpoint that MaxText saved has no record, and its settings come from the command line.
+EXPORTS = {
+    f"{name}-{source}": (case, source)
+    for name, case in CASES.items()
+    for source in ("record", "arguments")
+}
+
+
+@pytest.fixture(scope="module")
+def export(tmp_path_factory, originals):
+    """Returns a function that gives the folder of one of EXPORTS, made on first use."""
+    folder = tmp_path_factory.mktemp("exports")
+
+    def get(name):
+        case, source = EXPORTS[name]
+        checkpoint, exported = folder / f"{name}-maxtext", folder / name
+        if not exported.exists():
+            arguments = import_model(originals / case.model, checkpoint, "--force", *case.options)
+            if source == "record":
+                convert(checkpoint, exported)
+            else:
+                record = checkpoint / "0/items/tensorferry"
+                if not record.is_dir():
+                    raise Failed(f"the import left no record at {record}")
+                shutil.rmtree(record)
+                convert(checkpoint, exported, *arguments)
+        return exported
+
+    return get
+
+
+@pytest.fixture(scope="module", params=["4", "5"], ids="transformers{}".format)
+def major(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def read(request, major, export):
+    peer = request.getfixturevalue(f"transformers{major}")
+    return peer.run_each(
+        EXPORTS, lambda name: {"action": "logits", "path": export(name), "tokens": TOKENS}
+    )
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_logits_equal_the_originals(name, major, read, expected):
+    result, wanted = read[name], expected[EXPORTS[name][0].model]
+    assert result["version"].startswith(f"{major}.")
+    # Only the record knows how much of a padded vocabulary is real.
+    if EXPORTS[name][1] == "record":
+        assert result["logits"].shape == wanted.shape
+    assert_logits_agree(result["logits"], wanted)

@@ -1,0 +1,96 @@
+"""Tiny models of each family, and the ways in which each is imported."""
+
+from dataclasses import dataclass
+
+# No two sizes are equal and heads * head_dim is not the width, so no swapped axis goes unseen.
+SIZES = {
+    "hidden_size": 40,
+    "intermediate_size": 56,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "vocab_size": 90,
+    "max_position_embeddings": 128,
+    "rms_norm_eps": 1e-4,  # Far from every preset's, as are the rotary bases below.
+    "tie_word_embeddings": False,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+TOKENS = [(37 * position + 5) % SIZES["vocab_size"] for position in range(48)]
+
+# MaxText's Gemma embedding is scaled by sqrt(width), then rounded to bfloat16 as the head.
+# With a power of two for that root nothing is lost, and unmodified transformers is the judge.
+GEMMA = {"hidden_size": 64, "head_dim": 12, "tie_word_embeddings": True, "sliding_window": 7}
+
+
+def rope(kind="default", theta=3000.0, **more):
+    return {"rope_type": kind, "rope_theta": theta, **more}
+
+
+def model(model_type, **changes):
+    return {"model_type": model_type, **SIZES, "rope_parameters": rope(), **changes}
+
+
+def gemma3(**changes):
+    ropes = {
+        "sliding_attention": rope(theta=700.0),
+        "full_attention": rope("linear", 40000.0, factor=4.0),
+    }
+    return model("gemma3_text", **GEMMA, rope_parameters=ropes, **changes)
+
+
+LLAMA3_ROPE = rope(
+    "llama3",
+    400000.0,
+    factor=8.0,
+    low_freq_factor=1.0,
+    high_freq_factor=4.0,
+    original_max_position_embeddings=8192,
+)
+YARN_ROPE = rope("yarn", factor=4.0, original_max_position_embeddings=32)
+
+MODELS = {
+    "llama": model("llama"),
+    "llama-rope-llama3": model("llama", rope_parameters=LLAMA3_ROPE, max_position_embeddings=65536),
+    "llama-rope-linear": model("llama", rope_parameters=rope("linear", factor=4.0)),
+    "llama-rope-yarn": model("llama", rope_parameters=YARN_ROPE),
+    "llama-tied": model("llama", tie_word_embeddings=True),
+    "mistral": model("mistral", sliding_window=None),
+    "mistral-window": model("mistral", sliding_window=7),
+    "qwen2": model("qwen2"),
+    "qwen3": model("qwen3"),
+    "qwen3-tied": model("qwen3", tie_word_embeddings=True),
+    "gemma2": model(
+        "gemma2",
+        **GEMMA,
+        num_hidden_layers=6,
+        query_pre_attn_scalar=18,
+        attn_logit_softcapping=5.0,  # Low enough to bite on so small a model.
+        final_logit_softcapping=3.0,
+    ),
+    # Two cycles of six layers, and two layers left over.
+    "gemma3": gemma3(num_hidden_layers=14, query_pre_attn_scalar=12),
+    "gemma3-query-scalar": gemma3(num_hidden_layers=7, query_pre_attn_scalar=16),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    options: tuple[str, ...] = ()
+
+
+UNSCANNED = ("scan_layers=false",)
+FUSED = ("fused_qkv=true", "fused_mlp=true")
+
+CASES = {name: Case(name) for name in MODELS} | {
+    "llama-unscanned": Case("llama-rope-llama3", UNSCANNED),
+    "gemma2-unscanned": Case("gemma2", UNSCANNED),
+    "gemma3-unscanned": Case("gemma3", UNSCANNED),
+    "qwen2-unscanned": Case("qwen2", UNSCANNED),
+    "qwen3-compressed": Case("qwen3", ("--compress",)),
+    "qwen3-scan-axis-0": Case("qwen3", ("param_scan_axis=0",)),
+    "llama-fused": Case("llama-rope-llama3", FUSED),
+}
