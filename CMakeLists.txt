@@ -1,0 +1,63 @@
+cmake_minimum_required(VERSION 3.22)
+project(tensorferry VERSION 0.1.0 LANGUAGES CXX)
+
+option(TENSORFERRY_TESTS "Build the C++ tests" ON)
+option(TENSORFERRY_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 reports an overlap inside every `"text" + std::string`.
+  add_compile_options(-Wno-restrict)
+endif()
+if(TENSORFERRY_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libhwy libisal libzstd yaml-cpp zlib)
+pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
+
+include(cmake/embed.cmake)
+embed_data(EMBEDDED_DATA)
+
+file(GLOB_RECURSE LIBRARY_SOURCES CONFIGURE_DEPENDS src/*.cc)
+list(FILTER LIBRARY_SOURCES EXCLUDE REGEX "/src/cli/[^/]*$")
+add_library(tensorferry STATIC ${LIBRARY_SOURCES} ${EMBEDDED_DATA})
+target_include_directories(tensorferry PUBLIC src)
+target_compile_definitions(tensorferry PUBLIC TENSORFERRY_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tensorferry
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE PkgConfig::LIBRARIES PkgConfig::MSGPACK)
+
+file(GLOB CLI_SOURCES CONFIGURE_DEPENDS src/cli/*.cc)
+add_executable(tensorferry_cli ${CLI_SOURCES})
+set_target_properties(tensorferry_cli PROPERTIES OUTPUT_NAME tensorferry)
+target_link_libraries(tensorferry_cli PRIVATE tensorferry CLI11::CLI11)
+install(TARGETS tensorferry_cli)
+
+if(TENSORFERRY_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB TEST_SOURCES CONFIGURE_DEPENDS tests/cpp/*.cc)
+  add_executable(tensorferry_tests EXCLUDE_FROM_ALL ${TEST_SOURCES})
+  target_link_libraries(tensorferry_tests PRIVATE tensorferry PkgConfig::LIBRARIES GTest::gtest_main)
+endif()

@@ -1,0 +1,13 @@
+# Compiles the text files under data/ into the library, so the program needs no files beside it.
+function(embed_data result)
+  file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/data/*)
+  set(ENTRIES "")
+  foreach(file ${files})
+    file(READ ${file} content)
+    get_filename_component(name ${file} NAME)
+    string(APPEND ENTRIES "  if (name == \"${name}\") return R\"embedded(${content})embedded\";\n")
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/embedded.cc.in embedded.cc @ONLY)
+  set(${result} ${PROJECT_BINARY_DIR}/embedded.cc PARENT_SCOPE)
+endfunction()

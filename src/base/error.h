@@ -1,0 +1,40 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace tensorferry {
+
+// Bad usage or bad input. The message names the file, tensor or setting, and the remedy.
+class InputError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Stored bytes are absent or fail their checksum.
+class DamageError : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// The machine failed us: disk, memory, permissions.
+class EnvironmentError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+template <typename... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw InputError(fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+[[noreturn]] void fail_damaged(fmt::format_string<Args...> format, Args&&... args) {
+  throw DamageError(fmt::format(format, std::forward<Args>(args)...) +
+                    ". Copy or download the checkpoint again.");
+}
+
+}  // namespace tensorferry

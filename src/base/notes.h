@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace tensorferry {
+
+// Something the user should hear that does not stop the run. The library never prints.
+struct Note {
+  bool is_warning = false;
+  std::string text;
+};
+
+class Notes {
+ public:
+  void say(std::string text) { notes_.push_back({false, std::move(text)}); }
+  void warn(std::string text) { notes_.push_back({true, std::move(text)}); }
+  std::vector<Note> take() { return std::exchange(notes_, {}); }
+
+ private:
+  std::vector<Note> notes_;
+};
+
+}  // namespace tensorferry

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "base/threads.h"
+#include "base/units.h"
+
+namespace tensorferry {
+
+// Told how many of `total` bytes are done. Called from worker threads, one at a time.
+using ProgressCallback = std::function<void(int64_t done, int64_t total)>;
+
+// What a run that reads weights may use.
+struct Resources {
+  int64_t memory = kGiB;
+  int threads = available_cores();
+  ProgressCallback progress;
+};
+
+}  // namespace tensorferry

@@ -1,0 +1,166 @@
+#include "base/shape.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace tensorferry {
+namespace {
+
+int64_t even_piece(int64_t extent, int64_t limit) {
+  const int64_t fewest = ceil_div(extent, limit);
+  for (int64_t pieces = fewest; pieces <= 2 * fewest; ++pieces) {
+    if (extent % pieces == 0) return extent / pieces;
+  }
+  return ceil_div(extent, fewest);
+}
+
+}  // namespace
+
+int64_t element_count(const Shape& shape) {
+  int64_t count = 1;
+  for (const int64_t extent : shape) count *= extent;
+  return count;
+}
+
+int64_t checked_bytes(const Shape& shape, int64_t element_size, std::string_view owner) {
+  constexpr int64_t kMostBytes = int64_t{1} << 50;
+  constexpr size_t kMostAxes = 32;
+  int64_t bound = element_size;
+  for (const int64_t extent : shape) {
+    if (shape.size() > kMostAxes || extent < 0 || extent > kMostBytes / bound) {
+      fail("{} has the impossible shape {}.", owner, format_shape(shape));
+    }
+    bound *= std::max<int64_t>(extent, 1);
+  }
+  return element_count(shape) * element_size;
+}
+
+Shape c_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis > 1; --axis) {
+    strides[axis - 2] = strides[axis - 1] * shape[axis - 1];
+  }
+  return strides;
+}
+
+std::string format_shape(const Shape& shape) {
+  Strings extents;
+  for (const int64_t extent : shape) extents.push_back(std::to_string(extent));
+  return "[" + join(extents, ", ") + "]";
+}
+
+bool overlaps(const Box& a, const Box& b) {
+  for (size_t axis = 0; axis < a.rank(); ++axis) {
+    if (std::max(a.start[axis], b.start[axis]) >= std::min(a.end(axis), b.end(axis))) return false;
+  }
+  return true;
+}
+
+Box intersect(const Box& a, const Box& b) {
+  Box result = a;
+  for (size_t axis = 0; axis < a.rank(); ++axis) {
+    result.start[axis] = std::max(a.start[axis], b.start[axis]);
+    result.size[axis] =
+        std::max<int64_t>(0, std::min(a.end(axis), b.end(axis)) - result.start[axis]);
+  }
+  return result;
+}
+
+Box enclose(const Box& a, const Box& b) {
+  Box result = a;
+  for (size_t axis = 0; axis < a.rank(); ++axis) {
+    result.start[axis] = std::min(a.start[axis], b.start[axis]);
+    result.size[axis] = std::max(a.end(axis), b.end(axis)) - result.start[axis];
+  }
+  return result;
+}
+
+int64_t offset_in(const Box& outer, const Shape& strides, const Shape& index) {
+  int64_t offset = 0;
+  for (size_t axis = 0; axis < index.size(); ++axis) {
+    offset += (index[axis] - outer.start[axis]) * strides[axis];
+  }
+  return offset;
+}
+
+int64_t run_length(const Shape& part, const Shape& outer) {
+  int64_t run = 1;
+  for (size_t axis = part.size(); axis-- > 0;) {
+    run *= part[axis];
+    if (part[axis] != outer[axis]) break;
+  }
+  return run;
+}
+
+bool advance(Shape& index, const Box& box) {
+  for (size_t axis = index.size(); axis-- > 0;) {
+    if (++index[axis] < box.end(axis)) return true;
+    index[axis] = box.start[axis];
+  }
+  return false;
+}
+
+Shape contiguous_piece(const Shape& shape, int64_t limit) {
+  Shape piece(shape.size(), 1);
+  limit = std::max<int64_t>(limit, 1);
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] > limit) {
+      piece[axis] = even_piece(shape[axis], limit);
+      break;
+    }
+    piece[axis] = std::max<int64_t>(shape[axis], 1);
+    limit /= piece[axis];
+  }
+  return piece;
+}
+
+Grid::Grid(Shape shape, Shape cell) : shape_(std::move(shape)), cell_(std::move(cell)) {
+  for (size_t axis = 0; axis < shape_.size(); ++axis) {
+    counts_.push_back(ceil_div(shape_[axis], cell_[axis]));
+  }
+}
+
+Shape Grid::position(int64_t number) const {
+  Shape position(counts_.size());
+  for (size_t axis = counts_.size(); axis-- > 0;) {
+    position[axis] = number % counts_[axis];
+    number /= counts_[axis];
+  }
+  return position;
+}
+
+int64_t Grid::number(const Shape& position) const {
+  int64_t number = 0;
+  for (size_t axis = 0; axis < counts_.size(); ++axis) {
+    number = number * counts_[axis] + position[axis];
+  }
+  return number;
+}
+
+Box Grid::box(int64_t number) const {
+  Box box{position(number), cell_};
+  for (size_t axis = 0; axis < box.rank(); ++axis) {
+    box.start[axis] *= cell_[axis];
+    box.size[axis] = std::min(cell_[axis], shape_[axis] - box.start[axis]);
+  }
+  return box;
+}
+
+std::vector<int64_t> Grid::cells_touching(const Box& box) const {
+  if (box.count() == 0) return {};
+  Box cells = box;
+  for (size_t axis = 0; axis < box.rank(); ++axis) {
+    cells.start[axis] = box.start[axis] / cell_[axis];
+    cells.size[axis] = ceil_div(box.end(axis), cell_[axis]) - cells.start[axis];
+  }
+  std::vector<int64_t> numbers;
+  Shape position = cells.start;
+  do {
+    numbers.push_back(number(position));
+  } while (advance(position, cells));
+  return numbers;
+}
+
+}  // namespace tensorferry

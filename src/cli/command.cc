@@ -1,0 +1,59 @@
+#include "cli/command.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "cli/console.h"
+#include "config/config_file.h"
+
+namespace tensorferry {
+
+int64_t Arguments::count(const std::string& name, int64_t otherwise) const {
+  if (!has(name)) return otherwise;
+  const std::string digits = text(name);
+  if (!is_digits(digits) || digits.size() > 9 || std::stoll(digits) == 0) {
+    fail("{} must be a whole number above 0, not '{}'.", name, digits);
+  }
+  return std::stoll(digits);
+}
+
+Resources Arguments::resources() const {
+  Resources resources;
+  if (has("--memory")) resources.memory = parse_bytes(text("--memory"), "--memory");
+  if (resources.memory < kKiB) {
+    fail("--memory {} is that many bytes. Give a unit, as in 512MiB.", text("--memory"));
+  }
+  constexpr int64_t kMostThreads = 1024;
+  resources.threads =
+      static_cast<int>(std::min(count("--threads", resources.threads), kMostThreads));
+  resources.progress = terminal_progress();
+  return resources;
+}
+
+ModelRequest Arguments::request() const {
+  ModelRequest request;
+  Strings settings = words;
+  if (!words.empty() && !contains(words[0], "=") &&
+      (words[0].ends_with(".yml") || words[0].ends_with(".yaml"))) {
+    request.file = read_config_file(words[0]);
+    settings.erase(settings.begin());
+  }
+  request.overrides = parse_overrides(settings);
+  if (has("--model")) {
+    const std::string& name =
+        request.overrides.emplace("model_name", text("--model")).first->second;
+    if (lowercase(name) != lowercase(text("--model"))) {
+      fail("--model {} contradicts model_name={}. Give one.", text("--model"), name);
+    }
+  }
+  return request;
+}
+
+Option memory_option() { return {"--memory", "SIZE", "Working memory (default 1GiB)"}; }
+Option threads_option() { return {"--threads", "N", "Threads (default: all available cores)"}; }
+Option model_option() {
+  return {"--model", "NAME", "MaxText's model_name; see `tensorferry models`"};
+}
+Option json_option() { return {"--json", "", "Print JSON"}; }
+
+}  // namespace tensorferry

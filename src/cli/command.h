@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/notes.h"
+#include "base/resources.h"
+#include "models/identify.h"
+
+// Commands are declared as data, so that only one file has to compile the parser.
+namespace tensorferry {
+
+struct Option {
+  // "--force" is a flag, "--to" with a value name takes one, and "SRC" is required and positional.
+  std::string name;
+  std::string value_name;
+  std::string help;
+};
+
+class Arguments {
+ public:
+  std::map<std::string, std::string> values;
+  Strings words;  // What follows the positional arguments: key=value settings.
+
+  bool has(const std::string& name) const { return values.contains(name); }
+  std::string text(const std::string& name) const { return has(name) ? values.at(name) : ""; }
+  int64_t count(const std::string& name, int64_t otherwise) const;
+  // --memory and --threads.
+  Resources resources() const;
+  // --model, a leading .yml file and the key=value words.
+  ModelRequest request() const;
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::string example;
+  std::vector<Option> options;
+  bool takes_settings = false;
+  std::function<int(const Arguments&, Notes&)> run;
+};
+
+// Options that several commands share.
+Option memory_option();
+Option threads_option();
+Option model_option();
+Option json_option();
+
+Command inspect_command();
+Command convert_command();
+Command models_command();
+Command to_huggingface_command();
+Command to_maxtext_command();
+
+}  // namespace tensorferry

@@ -1,0 +1,126 @@
+#include "cli/convert_command.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/error.h"
+#include "cli/console.h"
+#include "convert/conversion.h"
+#include "report/tensor_table.h"
+#include "storage/staged_output.h"
+
+namespace tensorferry {
+namespace {
+
+// The position of the option's value among `choices`.
+size_t choose(const Arguments& arguments, const std::string& name, const Strings& choices) {
+  const auto found = std::find(choices.begin(), choices.end(), lowercase(arguments.text(name)));
+  if (found == choices.end()) {
+    fail("{} must be one of {}, not '{}'.", name, join(choices, ", "), arguments.text(name));
+  }
+  return found - choices.begin();
+}
+
+std::string format_plan(const Conversion& conversion, const ConvertOptions& options) {
+  const Plan& plan = conversion.plan();
+  const Schedule& schedule = conversion.schedule();
+  const Output& output = conversion.output();
+  const auto spilled = std::count(schedule.routes.begin(), schedule.routes.end(), Route::kScratch);
+  const std::vector<Strings> rows = {
+      {"from", fmt::format("{} ({})", options.source.string(), output.source_text)},
+      {"to", fmt::format("{} ({})", options.destination.string(), output.target_text)},
+      {"tensors", fmt::format("{} become {}; {} take two passes", plan.sources.size(),
+                              plan.outputs.size(), spilled)},
+      {"disk",
+       fmt::format("{}{} of output and {} of scratch; {} is free",
+                   options.compress ? "at most " : "", format_bytes(plan.output_bytes()),
+                   format_bytes(schedule.peak_scratch()), format_bytes(free_space(output.path)))},
+      {"memory",
+       fmt::format("{} on {}, with a budget of {}", format_bytes(schedule.peak_memory()),
+                   count_of(schedule.workers, "thread"), format_bytes(options.resources.memory))}};
+  return format_tensor_table({plan.outputs.begin(), plan.outputs.end()}) + "\n" +
+         format_table(rows) + "Dry run: nothing was written.\n";
+}
+
+int convert(const Arguments& arguments, Notes& notes) {
+  ConvertOptions options;
+  options.source = local_path(arguments.text("SRC"));
+  options.destination = local_path(arguments.text("DST"));
+  options.request = arguments.request();
+  if (arguments.has("--to")) {
+    options.target =
+        static_cast<Target>(choose(arguments, "--to", {"hf", "maxtext", "safetensors"}));
+  } else if (options.destination.extension() == ".safetensors") {
+    fail(
+        "{} looks like one file, but a model is written as a folder. Pass --to safetensors for the "
+        "tensors as they are, or name a folder.",
+        options.destination.string());
+  }
+  return run_conversion(options, arguments, notes);
+}
+
+}  // namespace
+
+std::vector<Option> with_conversion_options(std::vector<Option> own) {
+  own.insert(own.end(),
+             {model_option(),
+              {"--dtype", "TYPE", "Cast floats to float32, bfloat16 or float16 (default: keep)"},
+              {"--tokenizer", "DIR", "Take tokenizer and generation files from this folder"},
+              {"--shard-size", "SIZE", "Largest Hugging Face file (default 5GB)"},
+              {"--compress", "", "Write Orbax chunks as zstd"},
+              {"--tree", "KIND", "linen (default), or nnx-sft or nnx-rl for Tunix"},
+              {"--dry-run", "", "Print the plan and the disk and memory it needs"},
+              {"--force", "", "Replace the destination if it exists"},
+              memory_option(),
+              threads_option()});
+  return own;
+}
+
+int run_conversion(ConvertOptions options, const Arguments& arguments, Notes& notes) {
+  const auto start = std::chrono::steady_clock::now();
+  options.resources = arguments.resources();
+  options.force = arguments.has("--force");
+  options.compress = arguments.has("--compress");
+  if (arguments.has("--dtype"))
+    options.dtype = parse_weight_dtype(arguments.text("--dtype"), "--dtype");
+  if (arguments.has("--tokenizer")) options.tokenizer = local_path(arguments.text("--tokenizer"));
+  if (arguments.has("--shard-size")) {
+    options.shard_bytes = parse_bytes(arguments.text("--shard-size"), "--shard-size");
+  }
+  if (arguments.has("--tree")) {
+    options.tree =
+        static_cast<TreeKind>(choose(arguments, "--tree", {"linen", "nnx-sft", "nnx-rl"}));
+  }
+
+  Conversion conversion(options, notes);
+  print_notes(notes);
+  const Output& output = conversion.output();
+  if (arguments.has("--dry-run")) {
+    print_result(format_plan(conversion, options));
+  } else {
+    conversion.run(notes);
+    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+    print_result(fmt::format(
+        "Wrote {} ({}): {}, {}, in {}.\n", options.destination.string(), output.target_text,
+        count_of(conversion.plan().outputs.size(), "tensor"),
+        format_bytes(conversion.plan().output_bytes()), format_seconds(seconds.count())));
+  }
+  if (!output.maxtext_arguments.empty()) {
+    print_result(fmt::format("MaxText loads it with:\n  {}\n", output.maxtext_arguments));
+  }
+  return 0;
+}
+
+Command convert_command() {
+  return {"convert",
+          "Convert between MaxText and Hugging Face, rescan, or flatten to safetensors",
+          "tensorferry convert Qwen3-4B qwen3-maxtext scan_layers=false",
+          with_conversion_options(
+              {{"SRC", "", "The checkpoint to read"},
+               {"DST", "", "The folder to create; a file for --to safetensors"},
+               {"--to", "FORMAT", "hf, maxtext or safetensors (default: the other side)"}}),
+          true,
+          convert};
+}
+
+}  // namespace tensorferry

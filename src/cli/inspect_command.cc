@@ -1,0 +1,24 @@
+#include "cli/command.h"
+#include "cli/console.h"
+#include "report/inspection.h"
+
+namespace tensorferry {
+
+Command inspect_command() {
+  const auto run = [](const Arguments& arguments, Notes& notes) {
+    const Inspection found = inspect(local_path(arguments.text("PATH")), notes);
+    print_notes(notes);
+    print_result(arguments.has("--json") ? format_inspection_json(found)
+                                         : format_inspection(found));
+    return 0;
+  };
+  return {"inspect",
+          "Show a checkpoint's layout, model and tensors, from its metadata alone",
+          "tensorferry inspect runs/my-run/checkpoints",
+          {{"PATH", "", "An Orbax run, step or tree, a Hugging Face folder or a safetensors file"},
+           json_option()},
+          false,
+          run};
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,58 @@
+#include <csignal>
+#include <exception>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "cli/console.h"
+#include "cli/parser.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr int kBadInput = 2;
+constexpr int kEnvironmentFailed = 3;
+constexpr int kSignalBase = 128;
+
+volatile std::sig_atomic_t caught_signal = 0;
+
+// The first signal unwinds and cleans up; a second one ends the process at once.
+void on_signal(int number) {
+  caught_signal = number;
+  request_interrupt();
+  std::signal(number, SIG_DFL);
+}
+
+int run(const Strings& words, Notes& notes) {
+  const std::vector<Command> commands = {inspect_command(), convert_command(), models_command(),
+                                         to_huggingface_command(), to_maxtext_command()};
+  const std::optional<Invocation> invocation = parse_command_line(words, commands);
+  return invocation ? invocation->command->run(invocation->arguments, notes) : 0;
+}
+
+int report(Notes& notes, const std::exception& error, int status) {
+  print_notes(notes);
+  print_error(error.what());
+  return status;
+}
+
+}  // namespace
+}  // namespace tensorferry
+
+int main(int argc, char** argv) {
+  using namespace tensorferry;
+  std::signal(SIGINT, on_signal);
+  std::signal(SIGTERM, on_signal);
+  std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then a failed write like any other.
+  Notes notes;
+  try {
+    const int status = run({argv + 1, argv + argc}, notes);
+    print_notes(notes);
+    return status;
+  } catch (const InputError& error) {
+    return report(notes, error, kBadInput);
+  } catch (const Interrupted& error) {
+    return report(notes, error, kSignalBase + caught_signal);
+  } catch (const std::exception& error) {
+    return report(notes, error, kEnvironmentFailed);
+  }
+}

@@ -1,0 +1,130 @@
+// MaxText's own converter command lines, taken as they are.
+
+#include "base/error.h"
+#include "cli/convert_command.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr const char* kIgnored = "Accepted, and has no effect";
+
+const std::vector<Option>& to_maxtext_flags() {
+  static const std::vector<Option> flags = {
+      {"--hf_model_path", "DIR", "The Hugging Face model, in a local folder"},
+      {"--save_dtype", "TYPE", "The same as --dtype"},
+      {"--lazy_load_tensors", "BOOL", kIgnored},
+      {"--eager_load_method", "NAME", kIgnored},
+      {"--revision", "NAME", kIgnored},
+      {"--simulated_cpu_devices_count", "N", kIgnored}};
+  return flags;
+}
+
+const std::vector<Option>& to_huggingface_flags() {
+  static const std::vector<Option> flags = {
+      {"--hf_model_path", "DIR", "The same as --tokenizer"},
+      {"--override_model_architecture", "",
+       "Accepted: config.json always has the checkpoint's sizes"},
+      {"--nooverride_model_architecture", "", kIgnored}};
+  return flags;
+}
+
+// MaxText also takes its flags as key=value.
+Arguments with_bare_flags(Arguments arguments, const std::vector<Option>& flags) {
+  std::erase_if(arguments.words, [&](const std::string& word) {
+    for (const Option& flag : flags) {
+      if (!("--" + word).starts_with(flag.name + "=")) continue;
+      arguments.values[flag.name] = word.substr(word.find('=') + 1);
+      return true;
+    }
+    return false;
+  });
+  return arguments;
+}
+
+std::string setting(const ModelRequest& request, const std::string& key) {
+  for (const Overrides* said : {&request.overrides, &request.file}) {
+    if (said->contains(key) && said->at(key) != "null") return said->at(key);
+  }
+  return "";
+}
+
+ConvertOptions shared_options(const Arguments& arguments, Target target) {
+  ConvertOptions options;
+  options.target = target;
+  options.request = arguments.request();
+  options.into_existing_folder = true;
+  std::string folder = setting(options.request, "base_output_directory");
+  if (const std::string run = setting(options.request, "run_name");
+      folder.empty() && !run.empty()) {
+    folder = "tmp/" + run;
+  }
+  if (folder.empty()) fail("base_output_directory is missing. Set it to the folder to write.");
+  options.destination = local_path(folder);
+  // MaxText's converters leave a vision tower out unless they are told otherwise.
+  const std::string multimodal = setting(options.request, "use_multimodal");
+  options.request.overrides["use_multimodal"] = multimodal.empty() ? "false" : multimodal;
+  // base.yml's float32 is a default, and says nothing of what this user wants.
+  const std::string dtype = setting(options.request, "weight_dtype");
+  if (!is_one_of(dtype, {"", "float32"})) options.request.overrides["weight_dtype"] = dtype;
+  return options;
+}
+
+int to_huggingface(const Arguments& given, Notes& notes) {
+  const Arguments arguments = with_bare_flags(given, to_huggingface_flags());
+  ConvertOptions options = shared_options(arguments, Target::kHf);
+  std::string source = setting(options.request, "load_parameters_path");
+  if (source.empty()) source = setting(options.request, "load_full_state_path");
+  if (source.empty())
+    fail("load_parameters_path is missing. Set it to the checkpoint, such as .../0/items.");
+  options.source = local_path(source);
+  const std::string tokenizer = arguments.text("--hf_model_path");
+  if (is_folder(tokenizer) || tokenizer.starts_with('/') || tokenizer.starts_with('.')) {
+    options.tokenizer = local_path(tokenizer);
+  } else if (!tokenizer.empty()) {
+    notes.warn(fmt::format(
+        "--hf_model_path {} is not a local folder, so no tokenizer is taken from it.", tokenizer));
+  }
+  return run_conversion(options, arguments, notes);
+}
+
+int to_maxtext(const Arguments& given, Notes& notes) {
+  const Arguments arguments = with_bare_flags(given, to_maxtext_flags());
+  ConvertOptions options = shared_options(arguments, Target::kMaxText);
+  const std::string source = arguments.text("--hf_model_path");
+  if (source.empty() || !is_present(source)) {
+    fail(
+        "--hf_model_path must be a local folder{}. Get the model with `hf download NAME "
+        "--local-dir DIR`.",
+        source.empty() ? "" : fmt::format(", and {} does not exist", source));
+  }
+  options.source = local_path(source);
+  if (arguments.has("--save_dtype")) {
+    options.dtype = parse_weight_dtype(arguments.text("--save_dtype"), "--save_dtype");
+    options.request.overrides.erase("weight_dtype");
+  }
+  return run_conversion(options, arguments, notes);
+}
+
+}  // namespace
+
+Command to_huggingface_command() {
+  return {"to_huggingface",
+          "Export, with MaxText's own command line",
+          "tensorferry to_huggingface base.yml model_name=qwen3-4b load_parameters_path=P "
+          "base_output_directory=O weight_dtype=bfloat16",
+          with_conversion_options(to_huggingface_flags()),
+          true,
+          to_huggingface};
+}
+
+Command to_maxtext_command() {
+  return {"to_maxtext",
+          "Import, with MaxText's own command line",
+          "tensorferry to_maxtext base.yml model_name=qwen3-4b base_output_directory=O "
+          "--hf_model_path=Qwen3-4B",
+          with_conversion_options(to_maxtext_flags()),
+          true,
+          to_maxtext};
+}
+
+}  // namespace tensorferry

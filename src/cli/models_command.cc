@@ -1,0 +1,40 @@
+#include "base/json.h"
+#include "base/units.h"
+#include "cli/command.h"
+#include "cli/console.h"
+#include "models/family.h"
+#include "models/presets.h"
+
+namespace tensorferry {
+namespace {
+
+int list_models(const Arguments& arguments, Notes& /*notes*/) {
+  std::vector<Strings> rows = {{"model", "family", "parameters"}};
+  Json list = Json::array();
+  for (const Preset& preset : presets()) {
+    const Model model = model_from_settings(preset.settings());
+    int64_t parameters = 0;
+    for (const auto& [name, shape] : blueprint_of(weights_of(model), Side::kMaxText)) {
+      parameters += element_count(shape);
+    }
+    const std::string& family = model.architecture.family->names().title;
+    rows.push_back({preset.name, family, format_count(parameters)});
+    list.push_back({{"name", preset.name}, {"family", family}, {"parameters", parameters}});
+  }
+  print_result(arguments.has("--json") ? format_json({{"schema", 1}, {"models", list}})
+                                       : format_table(rows));
+  return 0;
+}
+
+}  // namespace
+
+Command models_command() {
+  return {"models",
+          "List the MaxText models that are supported",
+          "tensorferry models",
+          {json_option()},
+          false,
+          list_models};
+}
+
+}  // namespace tensorferry

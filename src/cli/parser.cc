@@ -1,0 +1,94 @@
+#include "cli/parser.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr const char* kSettings = "KEY=VALUE";
+
+void hide_secrets(Strings& words) {
+  bool follows_token_flag = false;
+  for (std::string& word : words) {
+    const size_t equals = word.find('=');
+    const std::string key = word.substr(0, equals);
+    const bool names_token = lowercase(key).ends_with("token") || contains(key, "access_tok");
+    const bool looks_like_token = word.starts_with("hf_") && word.size() > 20 &&
+                                  word.find_first_of("_=./", 3) == std::string::npos;
+    if (follows_token_flag || looks_like_token) {
+      word = "(hidden)";
+    } else if (names_token && equals != std::string::npos) {
+      word = key + "=(hidden)";
+    }
+    follows_token_flag = names_token && (word.starts_with('-') || contains(word, "hf_")) &&
+                         equals == std::string::npos;
+  }
+}
+
+void declare(const Command& command, CLI::App& parent, Strings& settings) {
+  CLI::App* app = parent.add_subcommand(command.name, command.summary);
+  app->footer("Example:\n  " + command.example);
+  for (const Option& option : command.options) {
+    if (!option.name.starts_with('-')) {
+      app->add_option(option.name, option.help)->required();
+    } else if (option.value_name.empty()) {
+      app->add_flag(option.name)->description(option.help);
+    } else {
+      app->add_option(option.name, option.help)->type_name(option.value_name)->take_last();
+    }
+  }
+  if (command.takes_settings) {
+    app->add_option("settings", settings, "MaxText settings")->type_name(kSettings);
+  }
+}
+
+void collect(const CLI::App& app, const Command& command, Arguments& arguments) {
+  for (const Option& option : command.options) {
+    const CLI::Option* parsed = app.get_option(option.name);
+    if (parsed->count() == 0) continue;
+    const bool is_flag = option.name.starts_with('-') && option.value_name.empty();
+    if (!is_flag || parsed->as<bool>()) arguments.values[option.name] = parsed->results().back();
+  }
+}
+
+}  // namespace
+
+std::optional<Invocation> parse_command_line(Strings words, const std::vector<Command>& commands) {
+  hide_secrets(words);
+  CLI::App app("Converts and checks LLM checkpoints between MaxText and Hugging Face.",
+               "tensorferry");
+  app.set_version_flag("--version", "tensorferry " TENSORFERRY_VERSION);
+  app.require_subcommand(0, 1);
+  Invocation invocation;
+  Strings names;
+  for (const Command& command : commands) {
+    declare(command, app, invocation.arguments.words);
+    names.push_back(command.name);
+    if (!words.empty() && words[0] == command.name) invocation.command = &command;
+  }
+  if (words.empty()) fail("no command was given.\n{}", app.help());
+  if (invocation.command == nullptr && !words[0].starts_with('-')) {
+    fail("'{}' is not a command.{} See `tensorferry --help`.", words[0],
+         suggestion(words[0], names));
+  }
+  try {
+    std::reverse(words.begin(), words.end());
+    app.parse(words);
+    if (invocation.command == nullptr)
+      fail("the command must come first. See `tensorferry --help`.");
+    collect(*app.get_subcommand(invocation.command->name), *invocation.command,
+            invocation.arguments);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::Error& error) {
+    fail("{}. See `tensorferry {}--help`.", error.what(),
+         invocation.command == nullptr ? "" : invocation.command->name + " ");
+  }
+  return invocation;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,143 @@
+#include "config/settings.h"
+
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "base/embedded.h"
+#include "base/error.h"
+#include "config/yaml.h"
+
+namespace tensorferry {
+namespace {
+
+// No real size comes near, and products of two stay far from overflow.
+constexpr double kLargestInteger = 0x1p31;
+
+const Overrides& defaults() {
+  static const std::string name = "maxtext_defaults.yml";
+  static const Overrides values =
+      flatten_yaml(parse_yaml(std::string(embedded_file(name)), name), name);
+  return values;
+}
+
+std::string unquote(const std::string& text) {
+  const bool quoted =
+      text.size() > 1 && (text[0] == '"' || text[0] == '\'') && text.back() == text[0];
+  return quoted ? text.substr(1, text.size() - 2) : text;
+}
+
+std::optional<bool> to_flag(const std::string& text) {
+  if (is_one_of(lowercase(text), {"true", "yes", "on", "y", "t", "1"})) return true;
+  if (is_one_of(lowercase(text), {"false", "no", "off", "n", "f", "0"})) return false;
+  return std::nullopt;
+}
+
+std::optional<double> to_number(const std::string& text) {
+  if (is_one_of(lowercase(text), {"none", "null", "~"})) return 0;
+  const std::string digits = replace_all(text.starts_with('+') ? text.substr(1) : text, "_", "");
+  const char* end = digits.data() + digits.size();
+  double value = 0;
+  const auto [rest, error] = std::from_chars(digits.data(), end, value);
+  if (error != std::errc() || rest != end || !std::isfinite(value)) return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+void require_known_key(const std::string& key) {
+  static const Strings known =
+      split(replace_all(std::string(embedded_file("maxtext_keys.txt")), "\n", " "), ' ');
+  const std::string top = key.substr(0, key.find('.'));
+  if (top.empty() || !is_one_of(top, known)) {
+    fail("'{}' is not a MaxText setting.{} Correct or remove it.", key, suggestion(top, known));
+  }
+}
+
+Overrides parse_overrides(const Strings& words) {
+  Overrides overrides;
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    if (equals == std::string::npos) fail("'{}' is not a setting. Write it as key=value.", word);
+    const std::string key = word.substr(0, equals);
+    require_known_key(key);
+    overrides[key] = unquote(word.substr(equals + 1));
+  }
+  return overrides;
+}
+
+std::string format_overrides(const Overrides& overrides) {
+  Strings words;
+  for (const auto& [key, value] : overrides)
+    words.push_back(fmt::format("{}={}", key, shell_quote(value)));
+  return join(words, " ");
+}
+
+Strings Settings::keys() {
+  Strings keys;
+  for (const auto& [key, value] : defaults()) keys.push_back(key);
+  return keys;
+}
+
+Settings::Settings() : values_(defaults()) {}
+
+Settings Settings::with(const Overrides& overrides) const {
+  Settings result = *this;
+  for (const auto& [key, value] : overrides) {
+    if (is_read(key)) result.values_[key] = value;
+  }
+  return result;
+}
+
+bool Settings::is_read(const std::string& key) { return defaults().contains(key); }
+
+std::string Settings::text(const std::string& key) const { return unquote(spelling(key)); }
+
+bool Settings::flag(const std::string& key) const {
+  const std::optional<bool> value = to_flag(text(key));
+  if (!value) fail("{}={} must be true or false.", key, text(key));
+  return *value;
+}
+
+double Settings::number(const std::string& key) const {
+  const std::optional<double> value = to_number(text(key));
+  if (!value) fail("{}={} must be a number.", key, text(key));
+  return *value;
+}
+
+int64_t Settings::integer(const std::string& key) const {
+  const double value = number(key);
+  if (value != std::floor(value) || std::abs(value) > kLargestInteger) {
+    fail("{}={} must be a whole number below 2^31.", key, text(key));
+  }
+  return static_cast<int64_t>(value);
+}
+
+int64_t Settings::positive(const std::string& key) const {
+  const int64_t value = integer(key);
+  if (value < 1) fail("{}={} must be at least 1.", key, text(key));
+  return value;
+}
+
+Strings Settings::list(const std::string& key) const {
+  const YAML::Node node = parse_yaml(spelling(key), key);
+  if (!node.IsSequence()) fail("{}={} must be a list, such as [a,b].", key, text(key));
+  Strings items;
+  for (const auto& item : node) items.push_back(yaml_text(item));
+  return items;
+}
+
+bool Settings::equals(const std::string& key, const std::string& value) const {
+  const Settings other = with({{key, value}});
+  const std::string& kind = defaults().at(key);
+  if (kind == "true" || kind == "false") return flag(key) == other.flag(key);
+  if (to_number(kind)) return number(key) == other.number(key);
+  if (kind.starts_with('[')) return list(key) == other.list(key);
+  return text(key) == other.text(key);
+}
+
+std::string format_setting(bool value) { return value ? "true" : "false"; }
+std::string format_setting(int64_t value) { return std::to_string(value); }
+std::string format_setting(double value) { return fmt::format("{}", value); }
+
+}  // namespace tensorferry

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "base/text.h"
+
+namespace tensorferry {
+
+// MaxText settings as they are written on a command line: each value is YAML text.
+using Overrides = std::map<std::string, std::string>;
+
+// Reads `key=value` words. A key that no MaxText release has is an error.
+Overrides parse_overrides(const Strings& words);
+// The inverse, quoted for a shell.
+std::string format_overrides(const Overrides& overrides);
+void require_known_key(const std::string& key);
+
+// Overrides laid over MaxText's defaults, read by type.
+class Settings {
+ public:
+  Settings();
+  Settings with(const Overrides& overrides) const;
+
+  // Whether tensorferry reads this key at all.
+  static bool is_read(const std::string& key);
+  static Strings keys();
+
+  const std::string& spelling(const std::string& key) const { return values_.at(key); }
+  std::string text(const std::string& key) const;
+  bool flag(const std::string& key) const;
+  // A null is 0.
+  double number(const std::string& key) const;
+  int64_t integer(const std::string& key) const;
+  int64_t positive(const std::string& key) const;
+  Strings list(const std::string& key) const;
+
+  // By meaning, so that 1e4 equals 10_000.
+  bool equals(const std::string& key, const std::string& value) const;
+
+ private:
+  Overrides values_;
+};
+
+std::string format_setting(bool value);
+std::string format_setting(int64_t value);
+std::string format_setting(double value);
+
+}  // namespace tensorferry

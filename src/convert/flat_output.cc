@@ -1,0 +1,36 @@
+#include "base/error.h"
+#include "convert/output.h"
+#include "formats/safetensors_writer.h"
+#include "plan/model_plan.h"
+
+namespace tensorferry {
+
+Output flat_output(const ConvertOptions& options, Notes& notes) {
+  Checkpoint checkpoint = open_checkpoint(options.source, notes);
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (safetensors_name_of(tensor.dtype).empty()) {
+      fail("{} is {}, which safetensors cannot hold. Save it as complex64.", tensor.name,
+           name_of(tensor.dtype));
+    }
+    if (tensor.name == "__metadata__")
+      fail("safetensors reserves the name {}. Rename that leaf.", tensor.name);
+  }
+  if (checkpoint.tensors.empty())
+    fail("{} holds no tensors. Check the path.", checkpoint.path.string());
+  if (!checkpoint.other_leaves.empty()) {
+    notes.say("leaving out leaves that are text: " + list_some(checkpoint.other_leaves) + ".");
+  }
+  Output output;
+  output.source_text = fmt::format("{}, {}", name_of(checkpoint.format), checkpoint.encoding);
+  output.target_text = "one safetensors file";
+  output.source_paths = checkpoint.files;
+  output.source_paths.push_back(checkpoint.path);
+  output.path = options.destination;
+  output.plan = plan_copy(std::move(checkpoint.tensors), options.dtype);
+  choose_tiles(output.plan, Tiling::kOutputOrder);
+  output.open = write_safetensors_file;
+  output.write_companions = [](const Path&) {};
+  return output;
+}
+
+}  // namespace tensorferry

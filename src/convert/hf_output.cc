@@ -1,0 +1,98 @@
+#include <algorithm>
+
+#include "base/json.h"
+#include "convert/source_model.h"
+#include "formats/safetensors_writer.h"
+#include "models/hf_model.h"
+#include "models/padding.h"
+#include "models/presets.h"
+#include "plan/model_plan.h"
+
+namespace tensorferry {
+namespace {
+
+// What MaxText does not record: from the import, else from beside the tokenizer, else the preset.
+Json starting_config(const KnownModel& known, const ConvertOptions& options) {
+  if (known.config) return text_config(*known.config).json();
+  Json config = Json::object();
+  for (const auto& [key, value] : find_preset(known.model.name()).hf)
+    config[key] = Json::parse(value);
+  const Path beside_tokenizer = options.tokenizer / kHfConfigFile;
+  const Json theirs = !options.tokenizer.empty() && is_file(beside_tokenizer)
+                          ? text_config(HfConfig::read(beside_tokenizer)).json()
+                          : Json();
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    if (theirs.contains(key)) config[key] = theirs[key];
+    // A preset's ids mean nothing in a smaller vocabulary.
+    const Json& ids = member(config, key);
+    const auto is_outside = [&](const Json& id) { return id >= known.model.architecture.vocab; };
+    if (std::any_of(ids.begin(), ids.end(), is_outside)) config[key] = nullptr;
+  }
+  if (known.model.architecture.rotary.type == "yarn") {
+    config["max_position_embeddings"] = known.model.settings.integer("max_position_embeddings");
+  }
+  return config;
+}
+
+// transformers casts every weight to the one type that config.json names.
+DType main_dtype(const Plan& plan) {
+  std::map<DType, int64_t> counts;
+  for (const OutputTensor& output : plan.outputs)
+    counts[output.dtype] += element_count(output.shape);
+  return std::max_element(counts.begin(), counts.end(),
+                          [](const auto& a, const auto& b) { return a.second < b.second; })
+      ->first;
+}
+
+void note_what_differs(const KnownModel& known, const ConvertOptions& options, Notes& notes) {
+  const Model& model = known.model;
+  if (known.tree.side == Side::kHf) return;
+  if (const int64_t padding = model.form.vocab_rows - model.architecture.vocab; padding > 0) {
+    notes.say(fmt::format("leaving out {} rows of vocabulary padding.", padding));
+  }
+  for (const std::string& key : layout_keys()) {
+    const auto said = options.request.overrides.find(key);
+    if (said == options.request.overrides.end() || model.settings.equals(key, said->second))
+      continue;
+    notes.warn(fmt::format("the checkpoint was saved with {}={}, and is read that way.", key,
+                           model.settings.text(key)));
+  }
+  if (!known.config && model.name() == "llama3.3-70b" && !model.form.rotary_pairs) {
+    notes.warn(
+        "MaxText runs llama3.3-70b without the published model's rotary scaling, and so will "
+        "this export. If it was trained with rope_type=llama3.1, pass that.");
+  }
+}
+
+}  // namespace
+
+Output hf_output(WeightTree tree, const ConvertOptions& options, Notes& notes) {
+  KnownModel known = checked_source(std::move(tree), options, Certainty::kBehaviour, notes);
+  find_vocabulary_padding(known);
+  note_what_differs(known, options, notes);
+
+  Output output;
+  describe_source(known, options, output);
+  output.target_text = "Hugging Face";
+  output.path = options.destination;
+  output.plan = plan_model(known.tree, known.model, known.model, Side::kHf, options.dtype);
+  choose_tiles(output.plan, Tiling::kOutputOrder);
+
+  Json config = starting_config(known, options);
+  write_hf_config(known.model.architecture, main_dtype(output.plan), config);
+  const FileSet files = files_to_carry(known, options);
+  if (files.size() == files.count(kGenerationFile)) {
+    notes.say("the export has no tokenizer. To add one, pass --tokenizer DIR.");
+  }
+  output.open = [bytes = options.shard_bytes](const Path& folder,
+                                              const std::vector<OutputTensor>& tensors) {
+    return write_safetensors_folder(folder, tensors, bytes);
+  };
+  output.write_companions = [files, text = format_json(config)](const Path& folder) {
+    copy_files(files, folder);
+    write_file(folder / kHfConfigFile, text);
+  };
+  return output;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,97 @@
+#include "base/error.h"
+#include "convert/source_model.h"
+#include "formats/orbax_writer.h"
+#include "models/choose_settings.h"
+#include "models/record.h"
+#include "plan/model_plan.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr const char* kStep = "0";
+
+// Scanned on axis 1 unless the request says otherwise. Fused projections stay as they are.
+Model in_requested_layout(Model model, const ModelRequest& request) {
+  Overrides layout = {{"scan_layers", "true"}, {"param_scan_axis", "1"}};
+  for (const std::string& key : layout_keys()) {
+    for (const Overrides* said : {&request.file, &request.overrides}) {
+      if (said->contains(key)) layout[key] = said->at(key);
+    }
+  }
+  model.settings = model.settings.with(layout);
+  model.form = model_from_settings(model.settings).form;
+  return model;
+}
+
+std::string stored_name(const std::string& name, TreeKind kind) {
+  if (kind == TreeKind::kLinen) return "params.params." + name;
+  return (kind == TreeKind::kNnxRl ? "base." : "") + name + ".value";
+}
+
+std::string load_arguments(const Model& model, bool is_identified, const Path& tree) {
+  Strings words;
+  if (is_identified) {
+    Overrides changed = differences_from_preset(model.settings);
+    words.push_back(format_overrides({{"model_name", model.name()}}));
+    changed.erase("model_name");
+    if (!changed.empty())
+      words.push_back("override_model_config=true " + format_overrides(changed));
+  }
+  const MaxTextForm& form = model.form;
+  words.push_back("scan_layers=" + format_setting(form.scanned));
+  if (form.scan_axis != 1) words.push_back(fmt::format("param_scan_axis={}", form.scan_axis));
+  if (form.fused_qkv) words.emplace_back("fused_qkv=true");
+  if (form.fused_mlp) words.emplace_back("fused_mlp=true");
+  words.push_back(format_overrides({{"load_parameters_path", tree}}));
+  return join(words, " ");
+}
+
+}  // namespace
+
+Output maxtext_output(WeightTree tree, const ConvertOptions& options, Notes& notes) {
+  KnownModel known = checked_source(std::move(tree), options, Certainty::kShapes, notes);
+  if (known.tree.side == Side::kHf) {
+    known.model = choose_maxtext_model(known.model.architecture, options.request, notes);
+  } else {
+    // Padding rows may have been trained, so a rescan moves them too.
+    known.model.architecture.vocab = known.model.form.vocab_rows;
+  }
+  const Model target = in_requested_layout(known.model, options.request);
+  if (target.form.fused_qkv) {
+    notes.warn(
+        "qkv_proj is laid out for runs without tensor parallelism, which would reorder its heads.");
+  }
+  const OrbaxOptions orbax{options.tree == TreeKind::kLinen ? "items" : "model_params",
+                           options.compress, target.form.scanned};
+  const Path step = options.into_existing_folder ? Path() : Path(kStep);
+
+  Output output;
+  describe_source(known, options, output);
+  output.target_text = fmt::format("MaxText, {}", target.form.scanned ? "scanned" : "unscanned");
+  output.path = options.into_existing_folder ? options.destination / kStep : options.destination;
+  output.maxtext_arguments =
+      load_arguments(target, known.is_identified, options.destination / kStep / orbax.item);
+  output.plan = plan_model(known.tree, known.model, target, Side::kMaxText, options.dtype);
+  for (OutputTensor& tensor : output.plan.outputs)
+    tensor.name = stored_name(tensor.name, options.tree);
+  choose_tiles(output.plan, Tiling::kSourceOrder);
+
+  FileSet files = files_to_carry(known, options);
+  if (known.config) files[kHfConfigFile] = known.files / kHfConfigFile;
+  if (!known.is_identified && !files.empty()) {
+    fail(
+        "--tokenizer is recorded with the model's name, which the shapes do not give. Pass "
+        "--model.");
+  }
+  const Overrides settings =
+      known.is_identified ? differences_from_preset(target.settings) : Overrides{};
+  output.open = [step, orbax](const Path& root, const std::vector<OutputTensor>& tensors) {
+    return write_orbax_step(root / step, tensors, orbax);
+  };
+  output.write_companions = [tree = step / orbax.item, settings, files](const Path& root) {
+    if (!settings.empty()) write_record(root / tree, settings, files);
+  };
+  return output;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "base/dtype.h"
+#include "base/resources.h"
+#include "models/identify.h"
+
+namespace tensorferry {
+
+enum class Target : uint8_t { kHf, kMaxText, kSafetensors };
+
+// How a MaxText output nests its weights.
+enum class TreeKind : uint8_t {
+  kLinen,   // 0/items, params.params.*: what load_parameters_path takes.
+  kNnxSft,  // 0/model_params, *.value: what Tunix restores.
+  kNnxRl,   // The same under `base`.
+};
+
+struct ConvertOptions {
+  Path source;
+  Path destination;
+  std::optional<Target> target;  // By default, the other side.
+  ModelRequest request;
+  std::optional<DType> dtype;
+  Resources resources;
+  bool force = false;
+
+  // For Hugging Face output.
+  int64_t shard_bytes = 5'000'000'000;
+  Path tokenizer;  // Also recorded with MaxText output.
+
+  // For MaxText output.
+  bool compress = false;
+  TreeKind tree = TreeKind::kLinen;
+
+  // MaxText's own converters write into a folder that may exist: then only step 0 is the output,
+  // and for Hugging Face the folder may be an empty one.
+  bool into_existing_folder = false;
+};
+
+}  // namespace tensorferry

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "convert/output.h"
+#include "models/companion_files.h"
+
+// What the Hugging Face and the MaxText output both need of their source.
+namespace tensorferry {
+
+// Identifies the source and refuses it unless every tensor is accounted for.
+KnownModel checked_source(WeightTree tree, const ConvertOptions& options, Certainty certainty,
+                          Notes& notes);
+
+// The tokenizer and generation files that came with the source, or those of --tokenizer.
+FileSet files_to_carry(const KnownModel& known, const ConvertOptions& options);
+
+void describe_source(const KnownModel& known, const ConvertOptions& options, Output& output);
+
+}  // namespace tensorferry

@@ -1,0 +1,65 @@
+#include "formats/checkpoint.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/orbax_directory.h"
+#include "formats/orbax_reader.h"
+#include "formats/safetensors_reader.h"
+
+namespace tensorferry {
+namespace {
+
+// A hub cache entry holds its model folder under snapshots/.
+Path follow_hub_cache(const Path& path) {
+  if (!is_file(path / "refs/main") || !is_folder(path / "snapshots")) return path;
+  const std::string commit = read_file(path / "refs/main");
+  return path_inside(path / "snapshots", commit.substr(0, commit.find_first_of("\r\n")));
+}
+
+[[noreturn]] void fail_no_checkpoint(const Path& folder) {
+  for (const std::string& name : list_folder(folder)) {
+    if (is_one_of(Path(name).extension().string(), {".bin", ".pth", ".pt", ".gguf"})) {
+      fail(
+          "{} has {} but no safetensors. Load the model in transformers and save it with "
+          "save_pretrained.",
+          folder.string(), name);
+    }
+  }
+  fail(
+      "{} holds no checkpoint. Expected an Orbax run, step or tree (such as .../0/items), or a "
+      "folder with model.safetensors.",
+      folder.string());
+}
+
+Checkpoint open_any(const Path& path, Notes& notes, const TensorFilter& wanted) {
+  if (!is_folder(path)) {
+    if (!is_present(path)) fail("{} does not exist. Check the path.", path.string());
+    return open_safetensors(path, wanted);
+  }
+  if (!is_orbax_tree(path) && has_safetensors(path)) return open_safetensors(path, wanted);
+  const std::optional<TreeLocation> tree = locate_orbax_tree(path, notes);
+  if (!tree) fail_no_checkpoint(path);
+  Checkpoint checkpoint = open_orbax_tree(tree->path, wanted);
+  checkpoint.step = tree->step;
+  return checkpoint;
+}
+
+}  // namespace
+
+Checkpoint open_checkpoint(const Path& path, Notes& notes, const TensorFilter& wanted) {
+  const TensorFilter all = [](const std::string&) { return true; };
+  Checkpoint checkpoint = open_any(follow_hub_cache(path), notes, wanted ? wanted : all);
+  std::vector<Tensor>& tensors = checkpoint.tensors;
+  std::sort(tensors.begin(), tensors.end(),
+            [](const Tensor& a, const Tensor& b) { return natural_less(a.name, b.name); });
+  const auto twin =
+      std::adjacent_find(tensors.begin(), tensors.end(),
+                         [](const Tensor& a, const Tensor& b) { return a.name == b.name; });
+  if (twin != tensors.end()) {
+    fail("{} has two tensors named {}. Rename or remove one.", path.string(), twin->name);
+  }
+  return checkpoint;
+}
+
+}  // namespace tensorferry

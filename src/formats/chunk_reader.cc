@@ -1,0 +1,92 @@
+#include "formats/chunk_reader.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "kernels/crc32c.h"
+
+namespace tensorferry {
+namespace {
+
+void fill(const ChunkTable& table, std::byte* data, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += table.element_size) {
+    std::memcpy(data + at, table.fill.data(), table.element_size);
+  }
+}
+
+void to_native(const Encoding& encoding, std::byte* data, int64_t bytes) {
+  for (int64_t at = 0; encoding.swap_bytes > 1 && at < bytes; at += encoding.swap_bytes) {
+    std::reverse(data + at, data + at + encoding.swap_bytes);
+  }
+  const int spare_bits = 8 - encoding.signed_bits;
+  for (int64_t at = 0; encoding.signed_bits > 0 && at < bytes; ++at) {
+    data[at] = static_cast<std::byte>(static_cast<int8_t>(data[at] << spare_bits) >> spare_bits);
+  }
+}
+
+}  // namespace
+
+ChunkReader::ChunkReader(const ChunkTable& table, int64_t chunk) : table_(table), chunk_(chunk) {}
+
+std::string ChunkReader::label() const {
+  return fmt::format("chunk {} of {} in {}",
+                     format_shape(table_.from_stored(table_.grid.position(chunk_))), table_.name,
+                     table_.chunks[chunk_].blob->path.string());
+}
+
+StreamPtr ChunkReader::open(bool single_read) const {
+  const Extent& extent = table_.chunks[chunk_];
+  const Encoding& encoding = table_.encoding;
+  StreamPtr stream = stream_extent(extent);
+  if (encoding.crc) stream = stream_checked(std::move(stream), extent.length - kCrcBytes, label());
+  if (encoding.compression == Compression::kZstd) {
+    stream = stream_zstd(std::move(stream), single_read && !encoding.inner_crc, label());
+  } else if (encoding.compression == Compression::kDeflate) {
+    stream = stream_deflate(std::move(stream), label());
+  }
+  if (encoding.inner_crc) stream = stream_checked(std::move(stream), table_.chunk_bytes(), label());
+  return stream;
+}
+
+void ChunkReader::read(std::byte* data, int64_t bytes) {
+  position_ += bytes;
+  if (!table_.chunks[chunk_]) return fill(table_, data, bytes);
+  if (!stream_) stream_ = open(remaining() == 0);
+  std::byte extra{};
+  if (stream_->read(data, bytes) != bytes || (remaining() == 0 && stream_->read(&extra, 1) != 0)) {
+    fail_damaged("{} does not decode to the {} bytes of its shape", label(), table_.chunk_bytes());
+  }
+  to_native(table_.encoding, data, bytes);
+}
+
+void ChunkReader::skip(int64_t bytes) {
+  std::vector<std::byte> dropped(std::min(bytes, 256 * kKiB));
+  for (; bytes > 0; bytes -= std::ssize(dropped)) {
+    read(dropped.data(), std::min<int64_t>(bytes, std::ssize(dropped)));
+  }
+}
+
+void read_chunk_ranges(const ChunkTable& table, int64_t chunk, const Box& part, std::byte* data) {
+  const int64_t bytes = part.count() * table.element_size;
+  if (!table.chunks[chunk]) return fill(table, data, bytes);
+
+  const Box cell = table.full_cell(chunk);
+  const Shape strides = c_strides(cell.size);
+  const int64_t run = run_length(part.size, cell.size);
+  Box run_starts = part;
+  for (size_t axis = 0; axis < part.rank(); ++axis) {
+    if (strides[axis] < run) run_starts.size[axis] = 1;
+  }
+  const ExtentReader reader(table.chunks[chunk]);
+  const int64_t run_bytes = run * table.element_size;
+  Shape index = part.start;
+  for (int64_t done = 0; done < bytes; done += run_bytes) {
+    reader.read(offset_in(cell, strides, index) * table.element_size, data + done, run_bytes);
+    advance(index, run_starts);
+  }
+  to_native(table.encoding, data, bytes);
+}
+
+}  // namespace tensorferry

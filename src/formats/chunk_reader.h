@@ -1,0 +1,32 @@
+#pragma once
+
+#include "formats/byte_stream.h"
+#include "formats/tensor.h"
+
+namespace tensorferry {
+
+// Decodes one chunk from front to back, in pieces of whole elements. When the last byte has been
+// taken, the chunk's size and checksums have been verified.
+class ChunkReader {
+ public:
+  ChunkReader(const ChunkTable& table, int64_t chunk);
+
+  int64_t position() const { return position_; }
+  int64_t remaining() const { return table_.chunk_bytes() - position_; }
+  void read(std::byte* data, int64_t bytes);
+  void skip(int64_t bytes);
+
+ private:
+  std::string label() const;
+  StreamPtr open(bool single_read) const;
+
+  const ChunkTable& table_;
+  int64_t chunk_;
+  StreamPtr stream_;
+  int64_t position_ = 0;
+};
+
+// Reads `part` of an uncompressed chunk by ranges, into C order. No checksum is verified.
+void read_chunk_ranges(const ChunkTable& table, int64_t chunk, const Box& part, std::byte* data);
+
+}  // namespace tensorferry

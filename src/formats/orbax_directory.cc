@@ -1,0 +1,109 @@
+#include "formats/orbax_directory.h"
+
+#include <algorithm>
+
+#include "base/json.h"
+#include "formats/ocdbt_encoding.h"
+
+namespace tensorferry {
+namespace {
+
+// "10" or "ckpt_000042", with or without the suffix of an unfinished save.
+std::optional<int64_t> step_number(const Path& folder) {
+  std::string name = folder.filename();
+  name = name.substr(0, std::min(name.find(".orbax-checkpoint-tmp"), name.find(".partial_save")));
+  const std::string digits = name.substr(name.rfind('_') + 1);
+  if (!is_digits(digits) || digits.size() > 18 || name.starts_with("ocdbt.")) return std::nullopt;
+  return std::stoll(digits);
+}
+
+bool is_unfinished(const Path& folder) {
+  const std::string name = folder.filename();
+  if (contains(name, ".orbax-checkpoint-tmp") || name.ends_with(".partial_save")) return true;
+  // A copy of an unfinished save from a bucket has no suffix.
+  const Path file = folder / kStepMetadataFile;
+  if (is_file(folder / kCommitFile) || !is_file(file)) return false;
+  const Json metadata = parse_json_object(read_file(file), file.string());
+  return metadata.contains("commit_timestamp_nsecs") &&
+         metadata["commit_timestamp_nsecs"].is_null();
+}
+
+void require_finished(const Path& folder) {
+  if (is_unfinished(folder)) {
+    fail("{} is a save that did not finish. Use an earlier step.", folder.string());
+  }
+}
+
+Strings trees_in(const Path& folder) {
+  Strings names = list_folder(folder);
+  std::erase_if(names, [&](const std::string& name) {
+    return name.starts_with("ocdbt.") || !is_orbax_tree(folder / name);
+  });
+  return names;
+}
+
+Path choose_item(const Path& step, Notes& notes) {
+  Strings items = trees_in(step);
+  if (items.empty()) fail_damaged("the step {} holds no tree", step.string());
+  if (items.size() == 1 && !contains(items[0], "opt")) return step / items[0];
+  for (const char* usual :
+       {"items", "model_params", "model", "params", "state", "default", "pytree"}) {
+    if (std::erase(items, usual) == 0) continue;
+    notes.say(fmt::format("reading the item {}, and not {}.", usual, list_some(items)));
+    return step / usual;
+  }
+  fail("{} holds {}. Give the path of the one with the weights.", step.string(), list_some(items));
+}
+
+// Oldest first.
+std::vector<Path> steps_in(const Path& root) {
+  std::vector<Path> steps;
+  for (const std::string& name : list_folder(root)) {
+    const Path step = root / name;
+    if (!step_number(step) || !is_folder(step)) continue;
+    if (is_orbax_tree(step) || is_file(step / kStepMetadataFile) || !trees_in(step).empty()) {
+      steps.push_back(step);
+    }
+  }
+  std::stable_sort(steps.begin(), steps.end(),
+                   [](const Path& a, const Path& b) { return step_number(a) < step_number(b); });
+  return steps;
+}
+
+Path latest_finished(const Path& root, std::vector<Path> steps, Notes& notes) {
+  for (; !steps.empty() && is_unfinished(steps.back()); steps.pop_back()) {
+    notes.say(
+        fmt::format("passing over {}, which did not finish.", steps.back().filename().string()));
+  }
+  if (steps.empty()) fail("{} has no finished step. Wait for a save to complete.", root.string());
+  notes.say(fmt::format("using step {}, the latest finished one in {}.", *step_number(steps.back()),
+                        root.string()));
+  return steps.back();
+}
+
+}  // namespace
+
+bool is_orbax_tree(const Path& folder) {
+  return is_file(folder / kTreeMetadataFile) || is_file(folder / ocdbt::kManifestFile) ||
+         is_file(folder / kAggregateFile);
+}
+
+std::optional<TreeLocation> locate_orbax_tree(const Path& folder, Notes& notes) {
+  if (is_orbax_tree(folder)) {
+    require_finished(folder);
+    require_finished(folder.parent_path());
+    const std::optional<int64_t> own = step_number(folder);
+    return TreeLocation{folder, own ? own : step_number(folder.parent_path())};
+  }
+  if (!is_file(folder / kStepMetadataFile)) {
+    if (const std::vector<Path> steps = steps_in(folder); !steps.empty()) {
+      return locate_orbax_tree(latest_finished(folder, steps, notes), notes);
+    }
+    if (is_folder(folder / "checkpoints")) return locate_orbax_tree(folder / "checkpoints", notes);
+    if (trees_in(folder).empty()) return std::nullopt;
+  }
+  require_finished(folder);
+  return locate_orbax_tree(choose_item(folder, notes), notes);
+}
+
+}  // namespace tensorferry

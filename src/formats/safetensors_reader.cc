@@ -1,0 +1,164 @@
+#include "formats/safetensors_reader.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <set>
+
+#include "base/json.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr int64_t kLengthBytes = 8;
+constexpr uint64_t kMostHeaderBytes = 100'000'000;
+
+std::string read_header(const File& file, const Path& path) {
+  const int64_t size = file.size();
+  std::string start(std::min<int64_t>(size, 64), '\0');
+  file.read(0, start.data(), std::ssize(start));
+  refuse_lfs_pointer(start, path);
+  if (size < kLengthBytes) fail_damaged("{} is truncated: it has {} bytes", path.string(), size);
+  uint64_t length = 0;
+  std::memcpy(&length, start.data(), kLengthBytes);
+  if (length > kMostHeaderBytes) {
+    fail(
+        "{} is not a safetensors file. Give a .safetensors file, a Hugging Face model folder or "
+        "an Orbax directory.",
+        path.string());
+  }
+  std::string header(std::min<uint64_t>(length, size), '\0');
+  file.read(kLengthBytes, header.data(), std::ssize(header));
+  return header;
+}
+
+// The parser would keep the last of two equal names without a word.
+void refuse_repeated_names(const std::string& header, const Path& path) {
+  std::set<std::string> names;
+  const auto visit = [&](int depth, Json::parse_event_t event, const Json& value) {
+    if (event != Json::parse_event_t::key) return true;
+    if (depth == 1 && !names.insert(value.get<std::string>()).second) {
+      fail("{} lists {} twice. Save the file again.", path.string(), value.get<std::string>());
+    }
+    return false;
+  };
+  const Json nothing = Json::parse(header, visit, /*allow_exceptions=*/false);
+}
+
+void require_exact_cover(std::vector<Shape> ranges, int64_t data_bytes, const Path& path) {
+  std::sort(ranges.begin(), ranges.end());
+  int64_t end = 0;
+  for (const Shape& range : ranges) {
+    if (range[0] != end) fail_damaged("the tensors of {} overlap or leave a gap", path.string());
+    end = range[1];
+  }
+  if (end > data_bytes) {
+    fail_damaged("{} is truncated: it has {} of {} bytes of tensors", path.string(), data_bytes,
+                 end);
+  }
+  if (end < data_bytes) {
+    fail_damaged("{} has {} bytes after its last tensor", path.string(), data_bytes - end);
+  }
+}
+
+std::vector<Tensor> read_tensors(const Path& path) {
+  const File file = File::open(path);
+  const std::string text = read_header(file, path);
+  const Json header = parse_json_object(text, "the header of " + path.string());
+  refuse_repeated_names(text, path);
+  const int64_t data_start = kLengthBytes + std::ssize(text);
+  const Extent data{std::make_shared<Blob>(Blob{path, {}}), data_start, file.size() - data_start};
+
+  std::vector<Tensor> tensors;
+  std::vector<Shape> ranges;
+  for (const auto& item : header.items()) {
+    if (item.key() == "__metadata__") continue;
+    const std::string owner = fmt::format("{} in {}", item.key(), path.string());
+    const Json& entry = item.value();
+    const auto type = reading_json(owner, [&] { return entry.at("dtype").get<std::string>(); });
+    const std::optional<DType> dtype = dtype_from_safetensors(type);
+    if (!dtype) fail("{} has the unsupported type {}. Use an unquantised copy.", owner, type);
+    const TensorInfo info{item.key(), *dtype, json_shape(member(entry, "shape"), owner)};
+    const Shape range = json_shape(member(entry, "data_offsets"), owner);
+    const int64_t bytes = checked_bytes(info.shape, size_of(info.dtype), owner);
+    if (range.size() != 2 || range[1] - range[0] != bytes) {
+      fail_damaged("{} has shape {}, which does not fit its byte range {}", owner,
+                   format_shape(info.shape), format_shape(range));
+    }
+    tensors.push_back(plain_tensor(info, data.part(std::min(range[0], data.length), bytes)));
+    ranges.push_back(range);
+  }
+  require_exact_cover(std::move(ranges), data.length, path);
+  return tensors;
+}
+
+void add_file(const Path& file, Checkpoint& checkpoint) {
+  checkpoint.files.push_back(file);
+  for (Tensor& tensor : read_tensors(file)) checkpoint.tensors.push_back(std::move(tensor));
+}
+
+void add_indexed_files(const Path& index_path, Checkpoint& checkpoint) {
+  const Json index = parse_json_object(read_file(index_path), index_path.string());
+  std::map<std::string, std::set<std::string>> names_by_file;
+  reading_json(index_path.string(), [&] {
+    for (const auto& item : index.at("weight_map").items()) {
+      names_by_file[item.value().get<std::string>()].insert(item.key());
+    }
+  });
+  for (auto& [file_name, names] : names_by_file) {
+    const Path file = path_inside(index_path.parent_path(), file_name);
+    if (!is_file(file)) fail_damaged("{} is missing, and the index lists it", file.string());
+    checkpoint.files.push_back(file);
+    for (Tensor& tensor : read_tensors(file)) {
+      // A second copy yields to the one that the index names. A tensor it does not know is kept.
+      if (names.erase(tensor.name) == 0 && index["weight_map"].contains(tensor.name)) continue;
+      checkpoint.tensors.push_back(std::move(tensor));
+    }
+    if (!names.empty()) {
+      fail_damaged("{} lacks {}, which the index places there", file.string(), *names.begin());
+    }
+  }
+}
+
+Strings safetensors_in(const Path& folder) {
+  Strings names = list_folder(folder);
+  std::erase_if(names, [](const std::string& name) {
+    return !name.ends_with(".safetensors") || name.starts_with('.');
+  });
+  return names;
+}
+
+Path choose_weights(const Path& folder) {
+  if (is_present(folder / kSafetensorsFile)) return folder / kSafetensorsFile;
+  if (is_present(folder / kSafetensorsIndex)) return folder / kSafetensorsIndex;
+  const Strings names = safetensors_in(folder);
+  if (names.size() == 1) return folder / names[0];
+  fail("{} has {} but no {}. Download the index too, or name one file.", folder.string(),
+       list_some(names), kSafetensorsIndex);
+}
+
+}  // namespace
+
+bool has_safetensors(const Path& folder) {
+  return is_present(folder / kSafetensorsIndex) || !safetensors_in(folder).empty();
+}
+
+Checkpoint open_safetensors(const Path& path, const TensorFilter& wanted) {
+  Checkpoint checkpoint;
+  checkpoint.path = path;
+  const Path weights = is_folder(path) ? choose_weights(path) : path;
+  if (weights.string().ends_with(".index.json")) {
+    add_indexed_files(weights, checkpoint);
+  } else {
+    add_file(weights, checkpoint);
+  }
+  checkpoint.encoding = count_of(checkpoint.files.size(), "file");
+  std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) {
+    if (wanted(tensor.name)) return false;
+    checkpoint.filtered_out.push_back(tensor.name);
+    return true;
+  });
+  return checkpoint;
+}
+
+}  // namespace tensorferry

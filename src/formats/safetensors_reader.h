@@ -1,0 +1,15 @@
+#pragma once
+
+#include "formats/checkpoint.h"
+
+namespace tensorferry {
+
+inline constexpr const char* kSafetensorsFile = "model.safetensors";
+inline constexpr const char* kSafetensorsIndex = "model.safetensors.index.json";
+
+bool has_safetensors(const Path& folder);
+
+// Opens one file, an index, or a folder's weights as transformers would choose them.
+Checkpoint open_safetensors(const Path& path, const TensorFilter& wanted);
+
+}  // namespace tensorferry

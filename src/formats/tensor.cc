@@ -1,0 +1,49 @@
+#include "formats/tensor.h"
+
+#include <numeric>
+
+namespace tensorferry {
+namespace {
+
+class PlainStorage : public TensorStorage {
+ public:
+  PlainStorage(TensorInfo info, Extent extent)
+      : info_(std::move(info)), extent_(std::move(extent)) {}
+
+  void require_present(Notes& /*notes*/) const override { require_whole(extent_, info_.name); }
+
+  ChunkTable chunks() const override {
+    ChunkTable table;
+    table.name = info_.name;
+    table.element_size = size_of(info_.dtype);
+    table.order.resize(info_.shape.size());
+    std::iota(table.order.begin(), table.order.end(), 0);
+    table.grid = Grid(info_.shape, contiguous_piece(info_.shape, INT64_MAX));
+    table.chunks.assign(table.grid.size(), extent_);
+    return table;
+  }
+
+ private:
+  TensorInfo info_;
+  Extent extent_;
+};
+
+}  // namespace
+
+Shape ChunkTable::to_stored(const Shape& by_axis) const {
+  Shape stored(order.size());
+  for (size_t k = 0; k < order.size(); ++k) stored[k] = by_axis[order[k]];
+  return stored;
+}
+
+Shape ChunkTable::from_stored(const Shape& by_stored_axis) const {
+  Shape by_axis(order.size());
+  for (size_t k = 0; k < order.size(); ++k) by_axis[order[k]] = by_stored_axis[k];
+  return by_axis;
+}
+
+Tensor plain_tensor(const TensorInfo& info, Extent extent) {
+  return {info, std::make_shared<PlainStorage>(info, std::move(extent))};
+}
+
+}  // namespace tensorferry

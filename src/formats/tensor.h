@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/notes.h"
+#include "base/shape.h"
+#include "storage/extent.h"
+
+namespace tensorferry {
+
+enum class Compression : uint8_t { kNone, kZstd, kDeflate };
+
+// How a chunk's elements became its stored bytes, in the order of encoding.
+struct Encoding {
+  int signed_bits = 0;     // Integers of fewer than 8 bits, one to a byte.
+  int64_t swap_bytes = 0;  // The width of big-endian numbers; 0 for little-endian.
+  bool inner_crc = false;  // A CRC-32C under the compression.
+  Compression compression = Compression::kNone;
+  bool crc = false;
+};
+
+// Where each chunk of a tensor lies. Stored axis k is the tensor's axis order[k], and the grid is
+// in stored axes, so every chunk decodes to a full cell in C order.
+struct ChunkTable {
+  std::string name;
+  int64_t element_size = 0;
+  std::vector<size_t> order;
+  Grid grid;
+  Encoding encoding;
+  std::vector<Extent> chunks;
+  std::array<std::byte, 16> fill{};  // The element that an absent chunk stands for.
+
+  int64_t chunk_bytes() const { return element_count(grid.cell()) * element_size; }
+  Box full_cell(int64_t chunk) const { return {grid.box(chunk).start, grid.cell()}; }
+  Shape to_stored(const Shape& by_axis) const;
+  Box to_stored(const Box& box) const { return {to_stored(box.start), to_stored(box.size)}; }
+  Shape from_stored(const Shape& by_stored_axis) const;
+  Box from_stored(const Box& box) const { return {from_stored(box.start), from_stored(box.size)}; }
+};
+
+class TensorStorage {
+ public:
+  virtual ~TensorStorage() = default;
+  // From metadata and file sizes alone. Throws DamageError for a chunk that is promised but gone.
+  virtual void require_present(Notes& notes) const = 0;
+  virtual ChunkTable chunks() const = 0;
+};
+
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::kFloat32;
+  Shape shape;
+
+  int64_t bytes() const { return element_count(shape) * size_of(dtype); }
+};
+
+// A tensor whose bytes are read only on demand.
+struct Tensor : TensorInfo {
+  std::shared_ptr<const TensorStorage> storage;
+};
+
+// A tensor whose elements lie in `extent`, little-endian and in C order.
+Tensor plain_tensor(const TensorInfo& info, Extent extent);
+
+}  // namespace tensorferry

@@ -1,0 +1,225 @@
+#include "formats/zarr_metadata.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include "base/json.h"
+#include "kernels/cast.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr int64_t kMostChunks = int64_t{1} << 24;
+
+bool is_complex(DType dtype) { return dtype == DType::kComplex64 || dtype == DType::kComplex128; }
+
+class Parser {
+ public:
+  explicit Parser(const std::string& origin) : origin_(origin) {}
+
+  ZarrMetadata parse_v2(const Json& json) {
+    read_shapes(json.at("shape"), json.at("chunks"));
+    std::string type = json.at("dtype").get<std::string>();
+    const bool big_endian = type.starts_with('>');
+    if (type.find_first_of("<>|") == 0) type.erase(0, 1);
+    read_type(type);
+    set_byte_order(big_endian);
+    read_fill(member(json, "fill_value"));
+    if (member(json, "order") == "F") std::reverse(array_.order.begin(), array_.order.end());
+    if (!member(json, "filters").empty()) refuse("filters", json["filters"].dump());
+    if (!member(json, "compressor").is_null()) read_compressor(json["compressor"].at("id"));
+    array_.keys_start_with_c = false;
+    array_.key_separator = json.value("dimension_separator", ".");
+    return array_;
+  }
+
+  ZarrMetadata parse_v3(const Json& json) {
+    const Json& grid = json.at("chunk_grid");
+    if (grid.at("name") != "regular") refuse("chunk grid", grid["name"].dump());
+    if (!member(json, "storage_transformers").empty()) refuse("feature", "storage_transformers");
+    read_shapes(json.at("shape"), grid.at("configuration").at("chunk_shape"));
+    read_type(json.at("data_type"));
+    read_fill(member(json, "fill_value"));
+    const Json& keys = json.at("chunk_key_encoding");
+    array_.keys_start_with_c = keys.at("name") == "default";
+    const Json& separator = member(member(keys, "configuration"), "separator");
+    if (!array_.keys_start_with_c) array_.key_separator = ".";
+    if (!separator.is_null()) array_.key_separator = separator.get<std::string>();
+    read_codecs(json.at("codecs"));
+    return array_;
+  }
+
+ private:
+  [[noreturn]] void refuse(std::string_view what, std::string_view value) const {
+    fail("{} uses the unsupported {} {}. Save it again with Orbax's default settings.", origin_,
+         what, value);
+  }
+
+  Shape read_chunk_shape(const Json& json) const {
+    Shape chunk = json_shape(json, origin_);
+    if (chunk.size() != array_.shape.size() || checked_bytes(chunk, 16, origin_) == 0 ||
+        Grid(array_.shape, chunk).size() > kMostChunks) {
+      refuse("chunk shape", format_shape(chunk));
+    }
+    return chunk;
+  }
+
+  void read_shapes(const Json& shape, const Json& cell) {
+    array_.shape = json_shape(shape, origin_);
+    checked_bytes(array_.shape, 16, origin_);
+    array_.chunk = array_.cell = read_chunk_shape(cell);
+    array_.order.resize(array_.shape.size());
+    std::iota(array_.order.begin(), array_.order.end(), 0);
+  }
+
+  void read_type(const std::string& name) {
+    std::optional<DType> dtype = dtype_from_name(name);
+    if (!dtype) dtype = dtype_from_code(name);
+    if (name == "int4" || name == "int2") {
+      dtype = DType::kInt8;
+      array_.encoding.signed_bits = name.back() - '0';
+    }
+    if (!dtype) refuse("type", name);
+    array_.dtype = *dtype;
+  }
+
+  void set_byte_order(bool big_endian) {
+    if (big_endian) {
+      array_.encoding.swap_bytes = size_of(array_.dtype) / (is_complex(array_.dtype) ? 2 : 1);
+    }
+  }
+
+  void read_fill(const Json& fill) {
+    if (fill.is_null()) return;
+    if (!is_complex(array_.dtype)) return read_number(fill, array_.dtype, array_.fill.data());
+    const DType half = array_.dtype == DType::kComplex64 ? DType::kFloat32 : DType::kFloat64;
+    read_number(fill.at(0), half, array_.fill.data());
+    read_number(fill.at(1), half, array_.fill.data() + size_of(half));
+  }
+
+  void read_number(const Json& json, DType dtype, std::byte* out) const {
+    const std::string text = json.is_string() ? json.get<std::string>() : "";
+    if (!is_float(dtype) || text.starts_with("0x")) {
+      uint64_t bits = json == true ? 1 : 0;
+      if (json.is_number()) bits = json.get<uint64_t>();
+      if (json.is_string()) bits = std::strtoull(text.c_str(), nullptr, 16);
+      std::memcpy(out, &bits, size_of(dtype));
+      return;
+    }
+    // strtod knows zarr's "NaN" and "Infinity".
+    const double value = json.is_string() ? std::strtod(text.c_str(), nullptr) : json.get<double>();
+    if (dtype == DType::kFloat64) {
+      std::memcpy(out, &value, sizeof value);
+    } else if (size_of(dtype) > 1) {
+      cast(reinterpret_cast<const std::byte*>(&value), DType::kFloat64, out, dtype, 1);
+    } else if (value != 0) {
+      refuse("fill value", json.dump());
+    }
+  }
+
+  void read_compressor(const std::string& name) {
+    Encoding& encoding = array_.encoding;
+    if (encoding.compression != Compression::kNone || !is_one_of(name, {"zstd", "gzip", "zlib"})) {
+      refuse("codec", name);
+    }
+    encoding.compression = name == "zstd" ? Compression::kZstd : Compression::kDeflate;
+    encoding.inner_crc = std::exchange(encoding.crc, false);
+  }
+
+  void read_transpose(const Json& configuration) {
+    const Shape axes = json_shape(configuration.at("order"), origin_);
+    const std::vector<size_t> before = array_.order;
+    if (!std::is_permutation(axes.begin(), axes.end(), before.begin(), before.end(),
+                             [](auto a, auto b) { return std::cmp_equal(a, b); })) {
+      refuse("axis order", format_shape(axes));
+    }
+    for (size_t k = 0; k < axes.size(); ++k) array_.order[k] = before[axes[k]];
+  }
+
+  void read_sharding(const Json& configuration) {
+    ZarrMetadata::Sharding sharding{array_.order,
+                                    member(configuration, "index_location") == "start"};
+    for (const Json& codec : configuration.at("index_codecs")) {
+      if (codec.at("name") == "crc32c" && !sharding.index_has_crc) {
+        sharding.index_has_crc = true;
+      } else if (codec.at("name") != "bytes" ||
+                 member(member(codec, "configuration"), "endian") == "big") {
+        refuse("index codec", codec.dump());
+      }
+    }
+    const Shape inner = json_shape(configuration.at("chunk_shape"), origin_);
+    if (inner.size() != array_.order.size()) refuse("chunk shape", format_shape(inner));
+    for (size_t k = 0; k < inner.size(); ++k) {
+      const size_t axis = array_.order[k];
+      if (inner[k] == 0 || array_.cell[axis] % inner[k] != 0)
+        refuse("chunk shape", format_shape(inner));
+      array_.chunk[axis] = inner[k];
+    }
+    read_chunk_shape(array_.chunk);
+    array_.sharding = sharding;
+    read_codecs(configuration.at("codecs"));
+  }
+
+  void read_codecs(const Json& codecs) {
+    for (const Json& codec : codecs) {
+      const std::string name = codec.is_string() ? codec : codec.at("name");
+      const Json& configuration = member(codec, "configuration");
+      if (name == "transpose") {
+        read_transpose(configuration);
+      } else if (name == "bytes") {
+        set_byte_order(member(configuration, "endian") == "big");
+      } else if (name == "sharding_indexed" && !array_.sharding && &codec == &codecs.back()) {
+        read_sharding(configuration);
+      } else if (name == "crc32c" && !array_.encoding.crc) {
+        array_.encoding.crc = true;
+      } else {
+        read_compressor(name);
+      }
+    }
+  }
+
+  const std::string& origin_;
+  ZarrMetadata array_;
+};
+
+}  // namespace
+
+std::string ZarrMetadata::key(const Shape& position) const {
+  Strings parts;
+  if (keys_start_with_c) parts.emplace_back("c");
+  for (const int64_t index : position) parts.push_back(std::to_string(index));
+  return parts.empty() ? "0" : join(parts, key_separator);
+}
+
+std::string zarr_metadata_key(bool zarr3) { return zarr3 ? "zarr.json" : ".zarray"; }
+
+ZarrMetadata parse_zarr_metadata(const std::string& text, bool zarr3, const std::string& origin) {
+  const Json json = parse_json_object(text, origin);
+  return reading_json(origin, [&] {
+    return zarr3 ? Parser(origin).parse_v3(json) : Parser(origin).parse_v2(json);
+  });
+}
+
+std::string format_zarr_metadata(const TensorInfo& tensor, const Shape& chunk, bool compressed) {
+  const Json bytes = {{"name", "bytes"}, {"configuration", {{"endian", "little"}}}};
+  const Json zstd = {{"name", "zstd"}, {"configuration", {{"level", 1}, {"checksum", true}}}};
+  const Json crc = {{"name", "crc32c"}};
+  Json fill = 0;
+  if (tensor.dtype == DType::kBool) fill = false;
+  if (is_complex(tensor.dtype)) fill = {0, 0};
+  const Json json = {
+      {"zarr_format", 3},
+      {"node_type", "array"},
+      {"shape", tensor.shape},
+      {"data_type", name_of(tensor.dtype)},
+      {"fill_value", fill},
+      {"chunk_grid", {{"name", "regular"}, {"configuration", {{"chunk_shape", chunk}}}}},
+      {"chunk_key_encoding", {{"name", "default"}}},
+      {"codecs", Json::array({bytes, compressed ? zstd : crc})}};
+  return json.dump();
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,172 @@
+#include "kernels/strided_copy.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/transpose.h"
+
+namespace tensorferry {
+namespace {
+
+// Strides here are in bytes.
+struct Axis {
+  int64_t extent;
+  int64_t source;
+  int64_t target;
+};
+using Axes = std::vector<Axis>;
+using Side = int64_t Axis::*;
+
+// Keeps the row tables small and a panel's lines in cache.
+constexpr int64_t kPanelRows = 512;
+
+int64_t extent_of(const Axes& axes) {
+  int64_t extent = 1;
+  for (const Axis& axis : axes) extent *= axis.extent;
+  return extent;
+}
+
+// Walks axes, the first one fastest, and keeps the offset on both sides.
+class Odometer {
+ public:
+  explicit Odometer(const Axes& axes) : axes_(axes), index_(axes.size(), 0) {}
+  const Axis& offset() const { return offset_; }
+
+  bool next() {
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const Axis& axis = axes_[i];
+      const bool wraps = ++index_[i] == axis.extent;
+      const int64_t steps = wraps ? 1 - axis.extent : 1;
+      offset_.source += steps * axis.source;
+      offset_.target += steps * axis.target;
+      if (!wraps) return true;
+      index_[i] = 0;
+    }
+    return false;
+  }
+
+  void take(int64_t count, Side side, std::vector<int64_t>& offsets) {
+    offsets.resize(count);
+    for (int64_t& entry : offsets) {
+      entry = offset_.*side;
+      next();
+    }
+  }
+
+ private:
+  const Axes& axes_;
+  Shape index_;
+  Axis offset_{0, 0, 0};
+};
+
+// Moves the axis that continues `run` without a gap on `side` from `rest` into it.
+bool extend_run(Axes& run, Axes& rest, Side side, int64_t element_size) {
+  const int64_t stride = extent_of(run) * element_size;
+  const auto next =
+      std::find_if(rest.begin(), rest.end(), [&](const Axis& a) { return a.*side == stride; });
+  if (next == rest.end()) return false;
+  run.push_back(*next);
+  rest.erase(next);
+  return true;
+}
+
+void transpose_panels(const std::byte* source, const Axes& source_run, std::byte* target,
+                      const Axes& target_run, int64_t element_size) {
+  const int64_t height = extent_of(target_run);
+  const int64_t width = extent_of(source_run);
+  std::vector<int64_t> source_rows;
+  std::vector<int64_t> target_rows;
+  Odometer columns(source_run);
+  for (int64_t j = 0; j < width; j += kPanelRows) {
+    columns.take(std::min(kPanelRows, width - j), &Axis::target, target_rows);
+    Odometer rows(target_run);
+    for (int64_t i = 0; i < height; i += kPanelRows) {
+      rows.take(std::min(kPanelRows, height - i), &Axis::source, source_rows);
+      transpose(source + j * element_size, source_rows, target + i * element_size, target_rows,
+                element_size);
+    }
+  }
+}
+
+}  // namespace
+
+void strided_copy(const Shape& size, const std::byte* source, const Shape& source_strides,
+                  std::byte* target, const Shape& target_strides, int64_t element_size) {
+  Axes axes;
+  for (size_t i = 0; i < size.size(); ++i) {
+    if (size[i] == 0) return;
+    if (size[i] > 1) {
+      axes.push_back({size[i], source_strides[i] * element_size, target_strides[i] * element_size});
+    }
+  }
+  std::sort(axes.begin(), axes.end(),
+            [](const Axis& a, const Axis& b) { return a.target < b.target; });
+
+  // What is unbroken on both sides moves as one large element.
+  while (!axes.empty() && axes[0].source == element_size && axes[0].target == element_size) {
+    element_size *= axes[0].extent;
+    axes.erase(axes.begin());
+  }
+
+  Axes rest = axes;
+  Axes source_run;
+  Axes target_run;
+  const bool transposes = element_size <= 8 && 8 % element_size == 0 &&
+                          extend_run(source_run, rest, &Axis::source, element_size) &&
+                          extend_run(target_run, rest, &Axis::target, element_size);
+  if (!transposes) {
+    Odometer each(axes);
+    do {
+      std::memcpy(target + each.offset().target, source + each.offset().source, element_size);
+    } while (each.next());
+    return;
+  }
+
+  // The shorter run has the first pick of the axes that either could use.
+  for (bool grew = true; grew;) {
+    const auto grow_source = [&] {
+      return extend_run(source_run, rest, &Axis::source, element_size);
+    };
+    const auto grow_target = [&] {
+      return extend_run(target_run, rest, &Axis::target, element_size);
+    };
+    grew = extent_of(source_run) < extent_of(target_run) ? grow_source() || grow_target()
+                                                         : grow_target() || grow_source();
+  }
+  Odometer each(rest);
+  do {
+    transpose_panels(source + each.offset().source, source_run, target + each.offset().target,
+                     target_run, element_size);
+  } while (each.next());
+}
+
+void copy_into(const View& part, std::byte* target, const Box& box, int64_t element_size) {
+  const Shape strides = c_strides(box.size);
+  strided_copy(part.box.size, part.data, part.strides,
+               target + offset_in(box, strides, part.box.start) * element_size, strides,
+               element_size);
+}
+
+int64_t cast_into(const View& view, DType source_type, std::byte* target, DType target_type,
+                  Arithmetic arithmetic) {
+  int64_t run = 1;
+  Axes rest;
+  for (size_t i = view.box.rank(); i-- > 0;) {
+    if (view.box.size[i] == 1) continue;
+    if (rest.empty() && view.strides[i] == run) {
+      run *= view.box.size[i];
+    } else {
+      rest.push_back({view.box.size[i], view.strides[i] * size_of(source_type), 0});
+    }
+  }
+  int64_t overflows = 0;
+  Odometer each(rest);
+  do {
+    overflows +=
+        cast(view.data + each.offset().source, source_type, target, target_type, run, arithmetic);
+    target += run * size_of(target_type);
+  } while (each.next());
+  return overflows;
+}
+
+}  // namespace tensorferry

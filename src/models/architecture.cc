@@ -1,0 +1,94 @@
+#include "models/architecture.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr int64_t kMostLayers = 10'000;
+
+// Floats are compared as printed, at about the precision that either framework computes in.
+std::string show(double value) { return fmt::format("{:.7g}", value); }
+std::string show(int64_t value) { return std::to_string(value); }
+std::string show(bool value) { return value ? "yes" : "no"; }
+std::string show_cap(double value) { return value == 0 ? "none" : show(value); }
+
+std::string show_scaling(const Rotary& rotary) {
+  if (rotary.type == "default") return "none";
+  Strings parameters;
+  for (const auto& [name, value] : rotary.scaling) parameters.push_back(name + " " + show(value));
+  return fmt::format("{} ({})", rotary.type, join(parameters, ", "));
+}
+
+std::string show_windows(const Architecture& architecture) {
+  Strings full;
+  for (size_t layer = 0; layer < architecture.windows.size(); ++layer) {
+    if (architecture.windows[layer] == 0) full.push_back(std::to_string(layer));
+  }
+  if (full.size() == architecture.windows.size()) return "none";
+  return show(architecture.widest_window()) +
+         (full.empty() ? "" : " but for layers " + join(full, ","));
+}
+
+std::vector<std::pair<std::string, std::string>> properties(const Architecture& a) {
+  return {{"hidden size", show(a.embed)},
+          {"layer count", show(a.layers)},
+          {"query head count", show(a.query_heads)},
+          {"KV head count", show(a.kv_heads)},
+          {"head size", show(a.head_dim)},
+          {"MLP size", show(a.mlp)},
+          {kVocabProperty, show(a.vocab)},
+          {"tied head", show(a.tied)},
+          {"attention bias", show(a.qkv_bias)},
+          {"query and key norm", show(a.qk_norm)},
+          {"norm after attention", show(a.post_attention_norm)},
+          {"norm after the MLP", show(a.post_mlp_norm)},
+          {"activation", a.activation},
+          {"norm epsilon", show(a.epsilon)},
+          {"query scalar", show(a.query_scalar)},
+          {"attention soft cap", show_cap(a.attention_cap)},
+          {"logit soft cap", show_cap(a.logit_cap)},
+          {kWindowProperty, show_windows(a)},
+          {"rotary base", show(a.rotary.base)},
+          {"rotary scaling", show_scaling(a.rotary)}};
+}
+
+}  // namespace
+
+int64_t Architecture::widest_window() const {
+  return windows.empty() ? 0 : *std::max_element(windows.begin(), windows.end());
+}
+
+std::vector<Difference> differences(const Architecture& first, const Architecture& second) {
+  const auto firsts = properties(first);
+  const auto seconds = properties(second);
+  std::vector<Difference> all;
+  for (size_t i = 0; i < firsts.size(); ++i) {
+    all.push_back({firsts[i].first, firsts[i].second, seconds[i].second});
+  }
+  if (first.widest_window() > 0 && second.widest_window() > 0) {
+    const Rotary& a = first.window_rotary;
+    const Rotary& b = second.window_rotary;
+    all.push_back({"rotary base of sliding layers", show(a.base), show(b.base)});
+    all.push_back({"rotary scaling of sliding layers", show_scaling(a), show_scaling(b)});
+  }
+  std::erase_if(all, [](const Difference& d) { return d.first == d.second; });
+  return all;
+}
+
+void require_sane(const Architecture& a, const std::string& origin) {
+  if (a.layers > kMostLayers) fail("{} asks for {} layers. Correct it.", origin, a.layers);
+  if (a.head_dim < 1) fail("{} has more heads than its hidden size. Correct it.", origin);
+  checked_bytes({a.layers, a.embed, std::max(a.query_heads, a.kv_heads), a.head_dim}, 1, origin);
+  checked_bytes({a.layers, a.embed, std::max(a.mlp, a.vocab)}, 1, origin);
+}
+
+Shape cycled_windows(int64_t layers, int64_t cycle, int64_t window) {
+  Shape windows(layers, window);
+  for (int64_t layer = cycle - 1; layer < layers; layer += cycle) windows[layer] = 0;
+  return windows;
+}
+
+}  // namespace tensorferry

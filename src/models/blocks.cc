@@ -1,0 +1,104 @@
+#include "models/blocks.h"
+
+#include "base/error.h"
+#include "models/family.h"
+
+namespace tensorferry {
+namespace {
+
+Dim embed_dim(const Architecture& a, const char* logical = "embed") {
+  return {logical, a.embed, "base_emb_dim"};
+}
+
+struct Projection {
+  const char* role;
+  Dim heads;
+  Dim head;
+  int64_t first_fused_head;
+  Fold fold;
+};
+
+void add_projection(WeightList& weights, const std::string& module, const Projection& projection) {
+  const Architecture& a = weights.architecture();
+  const std::string role = projection.role;
+  std::string maxtext = fmt::format("{}.{}", module, role);
+  Dims outputs = {projection.heads, projection.head};
+  if (weights.model().form.fused_qkv) {
+    maxtext = module + ".qkv_proj";
+    outputs[0] = Dim{"heads", projection.heads.size}.within(a.query_heads + 2 * a.kv_heads,
+                                                            projection.first_fused_head);
+  }
+  const std::string hf = fmt::format("self_attn.{}_proj", role[0]);
+  weights.kernel({role, maxtext + ".kernel", hf + ".weight"}, {embed_dim(a)}, outputs,
+                 projection.fold);
+  if (a.qkv_bias) {
+    weights.vector({role + "_bias", maxtext + ".bias", hf + ".bias"}, outputs, projection.fold);
+  }
+}
+
+}  // namespace
+
+void add_ends(WeightList& weights, Fold embedding, Fold norm) {
+  const Architecture& a = weights.architecture();
+  const MaxTextForm& form = weights.model().form;
+  const Dim vocab = Dim{"vocab", a.vocab, "vocab_size"}.within(form.vocab_rows);
+  const Dim embed = embed_dim(a, "embed_vocab");
+  // transformers does not scale tied logits, so the final norm takes that factor.
+  if (form.scales_logits && !a.family->scales_embedding()) {
+    norm = Fold::over_root_of(static_cast<double>(a.embed)).inverse();
+  }
+  weights.table({"embedding", kMaxTextEmbedding, kHfEmbedding}, vocab, embed, embedding);
+  add_norm(weights, {"final_norm", "decoder.decoder_norm", "model.norm"}, norm);
+  if (!a.tied) weights.kernel({"head", kMaxTextHead, kHfHead}, {embed}, {vocab});
+}
+
+void add_norm(WeightList& weights, const WeightList::Names& names, Fold fold) {
+  weights.vector({names.role, names.maxtext + ".scale", names.hf + ".weight"},
+                 {embed_dim(weights.architecture(), "norm")}, fold);
+}
+
+void add_attention(WeightList& weights, const std::string& module, Fold query, Fold norm) {
+  const Architecture& a = weights.architecture();
+  const Dim query_heads{"q_heads", a.query_heads, "base_num_query_heads"};
+  const Dim kv_heads{"kv_heads", a.kv_heads, "base_num_kv_heads"};
+  const Dim head{"kv", a.head_dim, "head_dim"};
+  const Dim rotary_head{"kv", a.head_dim, "head_dim", true};
+  add_projection(weights, module, {"query", query_heads, rotary_head, 0, query});
+  add_projection(weights, module, {"key", kv_heads, rotary_head, a.query_heads, {}});
+  add_projection(weights, module, {"value", kv_heads, head, a.query_heads + a.kv_heads, {}});
+  if (a.qk_norm) {
+    const Dim scale{"norm", a.head_dim, "head_dim", true};
+    weights.vector({"query_norm", module + ".query_norm.scale", "self_attn.q_norm.weight"}, {scale},
+                   norm);
+    weights.vector({"key_norm", module + ".key_norm.scale", "self_attn.k_norm.weight"}, {scale},
+                   norm);
+  }
+  weights.kernel({"out", module + ".out.kernel", "self_attn.o_proj.weight"},
+                 {{"heads", a.query_heads, "base_num_query_heads"}, head}, {embed_dim(a)});
+}
+
+void add_gated_mlp(WeightList& weights, const std::string& module) {
+  const Architecture& a = weights.architecture();
+  const Dim inner{"mlp", a.mlp, "base_mlp_dim"};
+  for (const int index : {0, 1}) {
+    const std::string role = index == 0 ? "gate" : "up";
+    const std::string hf = fmt::format("mlp.{}_proj.weight", role);
+    if (weights.model().form.fused_mlp) {
+      weights.kernel({role, module + ".wi.kernel", hf}, {embed_dim(a)},
+                     {Dim::slot("num_activations", index, 2), inner});
+    } else {
+      weights.kernel({role, fmt::format("{}.wi_{}.kernel", module, index), hf}, {embed_dim(a)},
+                     {inner});
+    }
+  }
+  weights.kernel({"down", module + ".wo.kernel", "mlp.down_proj.weight"}, {inner}, {embed_dim(a)});
+}
+
+void add_llama_layer(WeightList& weights, Fold query) {
+  add_norm(weights, {"attention_norm", "pre_self_attention_layer_norm", "input_layernorm"});
+  add_attention(weights, "self_attention", query);
+  add_norm(weights, {"mlp_norm", "post_self_attention_layer_norm", "post_attention_layernorm"});
+  add_gated_mlp(weights, "mlp");
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,131 @@
+#include "models/choose_settings.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "models/family.h"
+#include "models/presets.h"
+
+namespace tensorferry {
+namespace {
+
+Model model_like(const Architecture& architecture, const Settings& base, const Overrides& given) {
+  return model_from_settings(base.with(settings_for(architecture, base.with(given))).with(given));
+}
+
+std::vector<Difference> lost_behaviour(const Architecture& wanted, const Model& model) {
+  Architecture got = model.architecture;
+  got.vocab = wanted.vocab;
+  // A scale that is folded into the queries can be any.
+  for (const Weight& weight : weights_of(model)) {
+    if (weight.role == "query" && !weight.fold.to_maxtext.is_none())
+      got.query_scalar = wanted.query_scalar;
+  }
+  std::vector<Difference> lost = differences(wanted, got);
+  for (const std::string& feature : got.unsupported)
+    lost.push_back({"behaviour", "plain", feature});
+  return lost;
+}
+
+Model nearest_preset(const Architecture& architecture, const ModelRequest& request) {
+  std::optional<Model> best;
+  std::pair<size_t, size_t> best_cost;
+  for (const Preset& preset : presets()) {
+    const Settings base = preset.settings(request.file);
+    if (base.text("decoder_block") != architecture.family->names().decoder_block) continue;
+    // Only a model that needs Llama 3.1's scaling gets the rotary order that comes with it.
+    if (preset.name.starts_with("llama3.1") && architecture.rotary.type != "llama3") continue;
+    Model model = model_like(architecture, base, request.model_settings());
+    const std::pair cost(lost_behaviour(architecture, model).size(),
+                         differences_from_preset(model.settings).size());
+    if (!best || cost < best_cost) {
+      best = std::move(model);
+      best_cost = cost;
+    }
+  }
+  return *best;
+}
+
+Model named_preset(const Architecture& architecture, const ModelRequest& request) {
+  const Overrides given = request.model_settings();
+  const Settings base = find_preset(request.name()).settings(request.file);
+  const Model plain = model_from_settings(base.with(given));
+  if (plain.architecture.family != architecture.family) {
+    fail("{} is a {} model, but config.json describes a {} one. Correct the name, or leave it out.",
+         plain.name(), plain.architecture.family->names().title,
+         architecture.family->names().title);
+  }
+  Model model = model_like(architecture, base, given);
+  if (model.form.rotary_pairs == plain.form.rotary_pairs) return model;
+  // The weights must suit the name alone: in the wrong rotary order they would load without a word.
+  return model_from_settings(
+      model.settings.with({{"rope_type", plain.settings.text("rope_type")}}));
+}
+
+void require_same_tensors(const Architecture& architecture, const Model& model,
+                          const Overrides& given) {
+  Model as_set = model;
+  as_set.architecture.vocab = architecture.vocab;
+  Model as_stored = model;
+  as_stored.architecture = architecture;
+  if (model.form.vocab_rows < architecture.vocab) {
+    fail(
+        "vocab_size={} would cut off tokens: config.json has {}. Leave the setting out, or raise "
+        "it.",
+        model.form.vocab_rows, architecture.vocab);
+  }
+  if (blueprint_of(weights_of(as_set), Side::kMaxText) ==
+      blueprint_of(weights_of(as_stored), Side::kMaxText)) {
+    return;
+  }
+  const Difference first = differences(architecture, as_set.architecture).front();
+  fail(
+      "the {} is {} in config.json, but {} with {}. Leave that setting out: sizes come from "
+      "config.json.",
+      first.property, first.first, first.second, format_overrides(given));
+}
+
+}  // namespace
+
+Model choose_maxtext_model(const Architecture& architecture, const ModelRequest& request,
+                           Notes& notes) {
+  const Family& family = *architecture.family;
+  if (architecture.layers % family.layers_per_block() != 0) {
+    fail(
+        "config.json has num_hidden_layers {}, but MaxText builds {} in groups of {} layers. This "
+        "model cannot be imported.",
+        architecture.layers, family.names().title, family.layers_per_block());
+  }
+  const bool named = !request.name().empty();
+  const Overrides given = request.model_settings();
+  Model model = named ? named_preset(architecture, request) : nearest_preset(architecture, request);
+  require_same_tensors(architecture, model, given);
+
+  // What the user's own settings change is their choice.
+  const std::vector<Difference> unavoidable =
+      named ? std::vector<Difference>{}
+            : lost_behaviour(architecture, nearest_preset(architecture, {}));
+  for (const Difference& lost : lost_behaviour(architecture, model)) {
+    const std::string text =
+        fmt::format("the {} is {} in config.json, but MaxText's {} will use {}", lost.property,
+                    lost.first, model.name(), lost.second);
+    const bool is_unavoidable =
+        std::any_of(unavoidable.begin(), unavoidable.end(),
+                    [&](const Difference& d) { return d.property == lost.property; });
+    if (lost.property == kWindowProperty) {
+      notes.warn(text + ". Results will differ on inputs longer than the window.");
+    } else if (is_unavoidable) {
+      fail("{}, so it would compute other results. To convert anyway, pass --model {}.", text,
+           model.name());
+    } else if (architecture.rotary.type == "llama3" && !model.form.rotary_pairs &&
+               contains(lost.property, "scaling")) {
+      notes.warn(text + ". To keep it, convert and train with rope_type=llama3.1.");
+    } else {
+      notes.warn(text + ". Results will differ.");
+    }
+  }
+  model.architecture = architecture;
+  return model;
+}
+
+}  // namespace tensorferry

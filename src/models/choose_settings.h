@@ -1,0 +1,13 @@
+#pragma once
+
+#include "models/identify.h"
+
+namespace tensorferry {
+
+// The MaxText model for a Hugging Face one: the named preset, or else the nearest, with overrides
+// for what differs. Its architecture stays that of config.json. Behaviour that MaxText cannot
+// reproduce is refused, or, once the user names a model or a setting, warned about.
+Model choose_maxtext_model(const Architecture& architecture, const ModelRequest& request,
+                           Notes& notes);
+
+}  // namespace tensorferry

@@ -1,0 +1,40 @@
+#include "models/companion_files.h"
+
+#include "base/units.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr const char* kTemplateFolder = "additional_chat_templates";
+
+bool is_companion(const std::string& name) {
+  return name.starts_with("tokeniz") || name.starts_with("chat_template") ||
+         name.ends_with(".tiktoken") || name.ends_with(".model") ||
+         is_one_of(name, {kGenerationFile, "special_tokens_map.json", "added_tokens.json",
+                          "vocab.json", "vocab.txt", "merges.txt", "tekken.json"});
+}
+
+}  // namespace
+
+FileSet companion_files(const Path& folder) {
+  FileSet files;
+  for (const std::string& name : list_folder(folder)) {
+    if (is_companion(name) && !is_folder(folder / name)) files[name] = folder / name;
+  }
+  if (is_folder(folder / kTemplateFolder)) {
+    for (const std::string& name : list_folder(folder / kTemplateFolder)) {
+      files[Path(kTemplateFolder) / name] = folder / kTemplateFolder / name;
+    }
+  }
+  // A broken link or a Git LFS pointer should stop the run now, not after the weights.
+  for (const auto& [name, path] : files) {
+    if (File::open(path).size() < kKiB) read_file(path);
+  }
+  return files;
+}
+
+void copy_files(const FileSet& files, const Path& folder) {
+  for (const auto& [name, path] : files) write_file(folder / name, read_file(path));
+}
+
+}  // namespace tensorferry

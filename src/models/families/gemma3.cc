@@ -1,0 +1,82 @@
+#include <array>
+#include <cmath>
+
+#include "base/json.h"
+#include "models/blocks.h"
+#include "models/families/families.h"
+#include "models/families/gemma.h"
+#include "models/hf_model.h"
+
+namespace tensorferry {
+namespace {
+
+float round_to_bfloat16(float value) {
+  std::array<std::byte, 2> half{};
+  cast(reinterpret_cast<std::byte*>(&value), DType::kFloat32, half.data(), DType::kBFloat16, 1);
+  cast(half.data(), DType::kBFloat16, reinterpret_cast<std::byte*>(&value), DType::kFloat32, 1);
+  return value;
+}
+
+class Gemma3 : public Gemma {
+ public:
+  Gemma3()
+      : Gemma({"Gemma 3", "gemma3", "gemma3_text", "Gemma3ForCausalLM", R"("vocab_size": 262208)"},
+              6) {}
+
+  // The model was trained with this constant rounded.
+  void describe_ends(WeightList& weights) const override {
+    const auto root = static_cast<float>(std::sqrt(weights.architecture().embed));
+    add_ends(weights, Fold::times(round_to_bfloat16(root)), Fold::plus(1));
+  }
+
+  void describe_layer(WeightList& weights, int64_t /*layer*/) const override {
+    add_layer(weights, "", {});
+  }
+
+  // One stack for each place in the cycle. Layers after the last whole cycle are not stacked.
+  LayerSlot slot(const Architecture& a, int64_t layer) const override {
+    const int64_t cycles = a.layers / cycle();
+    const bool left_over = layer / cycle() == cycles;
+    return {fmt::format("layers_{}", layer),
+            fmt::format("{}.layers_{}", left_over ? "layers_remainder" : "layers", layer % cycle()),
+            layer / cycle(), left_over ? 0 : cycles};
+  }
+
+  void read_hf(const HfConfig& config, Architecture& a) const override {
+    Gemma::read_hf(config, a);
+    a.qk_norm = true;
+    const HfConfig parameters = config.child("rope_parameters");
+    a.rotary = read_hf_rotary(config, parameters.child("full_attention"),
+                              {"rope_theta", "rope_scaling", 1e6});
+    a.window_rotary = read_hf_rotary(config, parameters.child("sliding_attention"),
+                                     {"rope_local_base_freq", "", 1e4});
+  }
+
+  void write_hf(const Architecture& a, Json& config) const override {
+    Gemma::write_hf(a, config);
+    config["rope_local_base_freq"] = a.window_rotary.base;
+    config["rope_parameters"] = {{"full_attention", rope_parameters(a.rotary)},
+                                 {"sliding_attention", rope_parameters(a.window_rotary)}};
+    config.emplace("sliding_window_pattern", cycle());
+  }
+
+  void read_maxtext(const Settings& settings, Architecture& a) const override {
+    Gemma::read_maxtext(settings, a);
+    a.qk_norm = true;
+    if (a.window_rotary.type == "linear") a.window_rotary = {a.window_rotary.base};
+  }
+
+  void write_maxtext(const Architecture& a, Overrides& out) const override {
+    Gemma::write_maxtext(a, out);
+    out["local_rope_max_timescale"] = format_setting(a.window_rotary.base);
+  }
+};
+
+}  // namespace
+
+const Family& gemma3() {
+  static const Gemma3 family;
+  return family;
+}
+
+}  // namespace tensorferry

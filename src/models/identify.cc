@@ -1,0 +1,176 @@
+#include "models/identify.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "models/blocks.h"
+#include "models/family.h"
+#include "models/hf_model.h"
+#include "models/observe.h"
+#include "models/record.h"
+
+namespace tensorferry {
+namespace {
+
+Strings names_of(const std::vector<const Preset*>& some) {
+  Strings names;
+  for (const Preset* preset : some) names.push_back(preset->name);
+  return names;
+}
+
+Settings settings_of(const Overrides& named, const Overrides& file) {
+  const Preset& preset = find_preset(named.at("model_name"));
+  return preset.settings(file).with(named).with({{"model_name", preset.name}});
+}
+
+// What would differ between the exports of two models with equal shapes.
+Strings behaviour_differences(const Model& a, const Model& b) {
+  Strings properties;
+  if (a.architecture.family != b.architecture.family) properties.emplace_back("family");
+  if (a.form.rotary_pairs != b.form.rotary_pairs) properties.emplace_back("rotary order");
+  for (const Difference& difference : differences(a.architecture, b.architecture)) {
+    properties.push_back(difference.property);
+  }
+  return properties;
+}
+
+// The first difference among presets that all fit the tree.
+Strings sibling_differences(const std::vector<const Preset*>& fitting, const Overrides& given) {
+  const Model first = model_from_settings(fitting[0]->settings().with(given));
+  for (const Preset* preset : fitting) {
+    Strings properties =
+        behaviour_differences(first, model_from_settings(preset->settings().with(given)));
+    if (!properties.empty()) return properties;
+  }
+  return {};
+}
+
+[[noreturn]] void ask_for_model(const KnownModel& closest,
+                                const std::vector<const Preset*>& fitting, const Overrides& given) {
+  const std::string path = closest.tree.checkpoint.path;
+  if (!fitting.empty()) {
+    fail("{} has the shapes of {}, which differ in {}. Say which it is with --model.", path,
+         join(names_of(fitting), ", "), join(sibling_differences(fitting, given), ", "));
+  }
+  require_exact_tensors(closest);
+  Overrides sizes = {{"logits_via_embedding", closest.model.settings.text("logits_via_embedding")}};
+  for (const std::string& key : size_keys()) sizes[key] = closest.model.settings.text(key);
+  const std::vector<const Preset*> relatives = fitting_presets(closest.tree, sizes);
+  fail(
+      "{} has the sizes of no MaxText preset. Name the model that it was trained as with --model "
+      "(one of {}), and add any key=value that changed its behaviour.",
+      path, join(names_of(relatives), ", "));
+}
+
+// Sizes that the user did not state come from the checkpoint, unless that makes it another preset.
+Settings adopt_sizes(const WeightTree& tree, const Settings& settings, const Overrides& given,
+                     Notes& notes) {
+  Overrides sizes = observe_sizes(tree, settings);
+  const std::string name = settings.text("model_name");
+  std::erase_if(sizes, [&](const auto& entry) { return given.contains(entry.first); });
+  if (sizes.empty()) return settings;
+  if (const auto others = fitting_presets(tree, {}); !others.empty() && name != "default") {
+    fail("{} does not have the shapes of {}, but those of {}. Correct the model's name.",
+         tree.checkpoint.path.string(), name, join(names_of(others), " or "));
+  }
+  notes.warn(fmt::format("the checkpoint is not the size of {}. Taking {} from its shapes.", name,
+                         format_overrides(sizes)));
+  return settings.with(sizes);
+}
+
+void identify_from_record(KnownModel& known, const Record& record, const ModelRequest& request,
+                          const Overrides& layout, Notes& notes) {
+  const Model recorded = model_from_settings(settings_of(record.settings, {}).with(layout));
+  known.model = model_from_settings(recorded.settings.with(request.model_settings()));
+  known.config = record.config();
+  known.files = record.files;
+  const std::string imported_as =
+      fmt::format("{} was imported as {}", known.tree.checkpoint.path.string(), recorded.name());
+  if (known.model.form.rotary_pairs != recorded.form.rotary_pairs) {
+    fail("{}, and rope_type would now change its rotary order. Leave that setting out.",
+         imported_as);
+  }
+  if (!request.name().empty() && find_preset(request.name()).name != recorded.name()) {
+    if (find_preset(request.name()).settings().text("decoder_block") !=
+        recorded.settings.text("decoder_block")) {
+      fail("{}, which is not of the family of {}. Leave the model's name out.", imported_as,
+           request.name());
+    }
+    notes.warn(fmt::format("{}. Its recorded settings are used, not those of {}.", imported_as,
+                           request.name()));
+  }
+  if (!known.config) return;
+  // config.json knows what MaxText's settings cannot say: the real vocabulary, a folded query
+  // scale.
+  const Architecture original = architecture_from_hf(*known.config);
+  Architecture& architecture = known.model.architecture;
+  if (differences(architecture, recorded.architecture).empty() &&
+      architecture.unsupported.empty()) {
+    architecture = original;
+  }
+  architecture.query_scalar = original.query_scalar;
+  architecture.vocab = std::min(original.vocab, known.model.form.vocab_rows);
+}
+
+}  // namespace
+
+std::string ModelRequest::name() const {
+  if (overrides.contains("model_name")) return overrides.at("model_name");
+  if (file.contains("model_name") && file.at("model_name") != "default")
+    return file.at("model_name");
+  return overrides.contains("decoder_block") ? "default" : "";
+}
+
+Overrides ModelRequest::model_settings() const {
+  Overrides given = overrides;
+  std::erase_if(given, [](const auto& entry) {
+    const std::string& key = entry.first;
+    return key == "model_name" || !Settings::is_read(key) || is_one_of(key, layout_keys());
+  });
+  return given;
+}
+
+KnownModel identify_maxtext(WeightTree tree, const ModelRequest& request, Certainty certainty,
+                            Notes& notes) {
+  KnownModel known{std::move(tree)};
+  Overrides layout = observe_layout(known.tree);
+  if (const auto axis = request.overrides.find("param_scan_axis");
+      axis != request.overrides.end()) {
+    layout.insert(*axis);
+  }
+  if (const std::optional<Record> record = read_record(known.tree.checkpoint.path)) {
+    identify_from_record(known, *record, request, layout, notes);
+    return known;
+  }
+
+  const Overrides given = request.model_settings();
+  std::string name = request.name();
+  if (name.empty()) {
+    const std::vector<const Preset*> fitting = fitting_presets(known.tree, given);
+    if (fitting.empty() || !sibling_differences(fitting, given).empty()) {
+      known.model = model_from_settings(closest_settings(known.tree));
+      known.is_identified = false;
+      if (certainty == Certainty::kBehaviour) ask_for_model(known, fitting, given);
+      return known;
+    }
+    name = fitting[0]->name;
+    notes.say(fmt::format("the shapes are those of {}.", join(names_of(fitting), " and ")));
+  }
+  const Settings settings =
+      settings_of({{"model_name", name}}, request.file).with(given).with(layout);
+  known.model = model_from_settings(adopt_sizes(known.tree, settings, given, notes));
+  return known;
+}
+
+Overrides differences_from_preset(const Settings& settings) {
+  const Settings preset = find_preset(settings.text("model_name")).settings();
+  Overrides changed = {{"model_name", settings.text("model_name")}};
+  for (const std::string& key : Settings::keys()) {
+    if (!is_one_of(key, layout_keys()) && !preset.equals(key, settings.spelling(key))) {
+      changed[key] = settings.spelling(key);
+    }
+  }
+  return changed;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,60 @@
+#include "base/error.h"
+#include "base/units.h"
+#include "formats/chunk_reader.h"
+#include "models/blocks.h"
+#include "models/hf_model.h"
+#include "models/identify.h"
+
+namespace tensorferry {
+namespace {
+
+bool have_equal_bytes(const Tensor& a, const Tensor& b) {
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  const ChunkTable first = a.storage->chunks();
+  const ChunkTable second = b.storage->chunks();
+  if (first.chunks.empty()) return true;
+  ChunkReader x(first, 0);
+  ChunkReader y(second, 0);
+  std::string these;
+  std::string those;
+  while (x.remaining() > 0 && these == those) {
+    const int64_t bytes = std::min(x.remaining(), 256 * kKiB);
+    these.resize(bytes);
+    those.resize(bytes);
+    x.read(reinterpret_cast<std::byte*>(these.data()), bytes);
+    y.read(reinterpret_cast<std::byte*>(those.data()), bytes);
+  }
+  return these == those;
+}
+
+}  // namespace
+
+KnownModel identify_hf(WeightTree tree) {
+  KnownModel known{std::move(tree)};
+  known.files = known.tree.checkpoint.folder();
+  known.config = HfConfig::read(known.files / kHfConfigFile);
+  known.model.architecture = architecture_from_hf(*known.config);
+  known.model.form.vocab_rows = known.model.architecture.vocab;
+  if (!known.model.architecture.tied) return known;
+  // Writers that drop shared tensors keep either name.
+  if (auto head = known.tree.tensors.extract(kHfHead)) {
+    if (!known.tree.tensors.try_emplace(kHfEmbedding, head.mapped()).second) {
+      known.tied_head_copy = head.mapped();
+    }
+  }
+  return known;
+}
+
+void require_tied_copy_equal(const KnownModel& known) {
+  if (!known.tied_head_copy ||
+      have_equal_bytes(*known.tied_head_copy, *known.tree.find(kHfEmbedding))) {
+    return;
+  }
+  fail(
+      "{} says that the head is tied, but {} differs from the embedding. Set tie_word_embeddings "
+      "to "
+      "false to keep it, or remove the tensor.",
+      known.config->origin(), known.tied_head_copy->name);
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "config/settings.h"
+#include "models/architecture.h"
+
+namespace tensorferry {
+
+// How MaxText stores a model, as far as that does not change what it computes.
+struct MaxTextForm {
+  bool scanned = true;
+  size_t scan_axis = 1;
+  bool fused_qkv = false;
+  bool fused_mlp = false;
+  bool rotary_pairs = false;   // Neighbours rotate together, not the two halves of a head.
+  bool scales_logits = false;  // Tied logits are divided by the root of the hidden size.
+  int64_t vocab_rows = 0;      // The vocabulary and its padding.
+};
+
+// Enough to name every weight on both sides.
+struct Model {
+  Settings settings;
+  Architecture architecture;
+  MaxTextForm form;
+
+  std::string name() const { return settings.text("model_name"); }
+};
+
+// The model that MaxText builds from these settings.
+Model model_from_settings(const Settings& settings);
+
+// The settings that make MaxText compute `architecture`, as nearly as it can.
+Overrides settings_for(const Architecture& architecture, const Settings& base);
+
+// The settings that say how weights are arranged, and nothing about the model.
+const Strings& layout_keys();
+
+// What `global_parameter_scale` multiplies this size setting by.
+int64_t scale_of(const Settings& settings, const std::string& key);
+
+}  // namespace tensorferry

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "models/presets.h"
+#include "models/weight_tree.h"
+
+// What a MaxText tree's names and shapes say about the settings it was saved with.
+namespace tensorferry {
+
+// Scanning, its axis and the fused projections, as far as the tree shows them.
+Overrides observe_layout(const WeightTree& tree);
+
+// The sizes that differ from `settings`, which must have the tree's layout. Where tensors disagree
+// the majority wins, so that one misshapen tensor is blamed itself.
+Overrides observe_sizes(const WeightTree& tree, const Settings& settings);
+
+// Whether MaxText would build exactly this tree.
+bool fits(const WeightTree& tree, const Settings& settings);
+
+// The presets that fit once `overrides` and the tree's layout are applied.
+std::vector<const Preset*> fitting_presets(const WeightTree& tree, const Overrides& overrides);
+
+// The settings of the family that comes closest to the tree, at the tree's own sizes.
+Settings closest_settings(const WeightTree& tree);
+
+}  // namespace tensorferry

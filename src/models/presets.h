@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/settings.h"
+
+namespace tensorferry {
+
+// One of MaxText's `model_name`s.
+struct Preset {
+  std::string name;
+  Overrides overrides;
+  Overrides hf;  // Members of the published config.json, as JSON text.
+
+  // MaxText's defaults, then `file` (a user's .yml), then the preset.
+  Settings settings(const Overrides& file = {}) const;
+  // The tokens among `rows` of the embedding: fewer, if these are the preset's padded rows.
+  int64_t real_vocabulary(int64_t rows) const;
+};
+
+const std::vector<Preset>& presets();
+// In any letter case. "default" is MaxText's model without a preset.
+const Preset& find_preset(const std::string& name);
+
+// The settings that show in the shapes of a dense model.
+const Strings& size_keys();
+
+}  // namespace tensorferry

@@ -1,0 +1,132 @@
+#include "models/weight_tree.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "models/blocks.h"
+
+namespace tensorferry {
+namespace {
+
+bool is_nnx_leaf(const std::string& name) {
+  return name.ends_with(".value") || name.ends_with(".raw_value");
+}
+
+std::string maxtext_name(const std::string& stored) {
+  Strings parts = split(stored, '.');
+  if (is_nnx_leaf(stored)) parts.pop_back();
+  std::string name;
+  for (const std::string& part : parts) {
+    if (name.empty() && is_one_of(part, {"params", "base", "model", "model_params"})) continue;
+    // An NNX list spells layers_0 as layers, 0.
+    if (!name.empty()) name += is_digits(part) ? '_' : '.';
+    name += part;
+  }
+  return name;
+}
+
+std::string hf_name(std::string name) {
+  // A multimodal model nests its language model, in two ways; a bare model has no prefix.
+  if (name.starts_with("language_model.")) name.erase(0, name.find('.') + 1);
+  name = replace_all(name, "model.language_model.", "model.");
+  const bool bare = is_one_of(name.substr(0, name.find('.')), {"embed_tokens", "layers", "norm"});
+  return bare ? "model." + name : name;
+}
+
+bool is_vision(const std::string& name) {
+  return contains(name, "vision_encoder.") || contains(name, "vision_tower.") ||
+         contains(name, "multi_modal_projector.");
+}
+
+bool has_maxtext_names(const Checkpoint& checkpoint) {
+  return std::any_of(checkpoint.tensors.begin(), checkpoint.tensors.end(),
+                     [](const Tensor& tensor) {
+                       const std::string name = maxtext_name(tensor.name);
+                       return name == kMaxTextEmbedding || name == "decoder.decoder_norm.scale";
+                     });
+}
+
+std::string maxtext_layout(const Checkpoint& checkpoint) {
+  for (const std::string& name : checkpoint.filtered_out) {
+    if (name.starts_with("opt")) return "train state";
+  }
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (is_nnx_leaf(tensor.name)) return tensor.name.starts_with("base.") ? "NNX-RL" : "NNX-SFT";
+  }
+  return "Linen";
+}
+
+}  // namespace
+
+const Tensor* WeightTree::find(const std::string& name) const {
+  const auto found = tensors.find(name);
+  return found == tensors.end() ? nullptr : &found->second;
+}
+
+std::string WeightTree::stored_name(const std::string& name) const {
+  if (const Tensor* tensor = find(name)) return tensor->name;
+  if (side == Side::kHf) return name;
+  for (const auto& [other, tensor] : tensors) {
+    const size_t at = tensor.name.find(other);
+    if (at != std::string::npos) return std::string(tensor.name).replace(at, other.size(), name);
+  }
+  return name;
+}
+
+bool is_weight(const std::string& stored_name) {
+  const Strings parts = split(stored_name, '.');
+  return !is_one_of(parts[0], {"opt_state", "optimizer", "optimizer_state", "step", "nnx_aux"}) &&
+         !is_one_of("rngs", parts) && !is_one_of("rotary_emb", parts);
+}
+
+WeightTree open_weights(const Path& path, Notes& notes) {
+  return weight_tree(open_checkpoint(path, notes, is_weight));
+}
+
+WeightTree weight_tree(Checkpoint checkpoint) {
+  std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) {
+    if (!is_weight(tensor.name)) checkpoint.filtered_out.push_back(tensor.name);
+    return !is_weight(tensor.name);
+  });
+  if (checkpoint.tensors.empty()) {
+    fail("{} holds no weights. Give the path of the model's parameters.", checkpoint.path.string());
+  }
+  WeightTree tree;
+  const bool is_maxtext = checkpoint.format == Format::kOrbax || has_maxtext_names(checkpoint);
+  tree.side = is_maxtext ? Side::kMaxText : Side::kHf;
+  tree.layout = is_maxtext ? maxtext_layout(checkpoint) : "Hugging Face";
+  for (Tensor& tensor : std::exchange(checkpoint.tensors, {})) {
+    const std::string name = is_maxtext ? maxtext_name(tensor.name) : hf_name(tensor.name);
+    if (is_vision(name)) {
+      tree.vision.push_back(tensor.name);
+    } else if (const Tensor* twin = tree.find(name)) {
+      fail("{} has both {} and {}, which are the same weight. Save only one.",
+           checkpoint.path.string(), twin->name, tensor.name);
+    } else {
+      tree.tensors.emplace(name, std::move(tensor));
+    }
+  }
+  tree.checkpoint = std::move(checkpoint);
+  return tree;
+}
+
+Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree) {
+  Mismatches found;
+  for (const auto& [name, shape] : expected) {
+    const Tensor* tensor = tree.find(name);
+    if (tensor == nullptr) {
+      found.missing.push_back(name);
+    } else if (tensor->shape != shape) {
+      found.misshapen.push_back(name);
+    }
+  }
+  for (const auto& [name, tensor] : tree.tensors) {
+    if (!expected.contains(name)) found.extra.push_back(name);
+  }
+  for (Strings* names : {&found.missing, &found.extra, &found.misshapen}) {
+    std::sort(names->begin(), names->end(), natural_less);
+  }
+  return found;
+}
+
+}  // namespace tensorferry

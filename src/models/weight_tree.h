@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "formats/checkpoint.h"
+#include "models/weights.h"
+
+namespace tensorferry {
+
+// A checkpoint's weights under the names that families use, however its writer nested them.
+struct WeightTree {
+  Checkpoint checkpoint;  // Its tensors have moved to `tensors`.
+  Side side = Side::kHf;
+  std::string layout;  // "Linen", "NNX-SFT", "NNX-RL", "train state" or "Hugging Face".
+  std::map<std::string, Tensor> tensors;
+  Strings vision;  // The names of a vision tower's tensors, which are not among `tensors`.
+
+  const Tensor* find(const std::string& name) const;
+  // As the checkpoint spells it, or would.
+  std::string stored_name(const std::string& name) const;
+};
+
+// False for optimizer and RNG state, step counters and old rotary buffers.
+bool is_weight(const std::string& stored_name);
+
+// Opens the weights alone.
+WeightTree open_weights(const Path& path, Notes& notes);
+// Takes the weights of a checkpoint that is already open.
+WeightTree weight_tree(Checkpoint checkpoint);
+
+struct Mismatches {
+  Strings missing;
+  Strings extra;
+  Strings misshapen;
+
+  size_t count() const { return missing.size() + extra.size() + misshapen.size(); }
+};
+
+Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree);
+
+}  // namespace tensorferry

@@ -1,0 +1,202 @@
+#include "plan/executor.h"
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "base/interrupt.h"
+#include "base/threads.h"
+
+namespace tensorferry {
+namespace {
+
+bool is_staged(Route route) { return route == Route::kMemory || route == Route::kScratch; }
+
+class Executor {
+ public:
+  Executor(const Workload& workload, const Schedule& schedule, const Path& scratch_folder,
+           const ProgressCallback& progress, const std::function<void(TaskContext&)>& run)
+      : workload_(workload),
+        schedule_(schedule),
+        scratch_folder_(scratch_folder),
+        progress_(progress),
+        run_(run),
+        feeds_(workload.demands.size()),
+        unfinished_(schedule.jobs.size()) {
+    for (const Task& task : workload.tasks) task_bytes_ += task.bytes;
+    total_work_ = task_bytes_;
+    for (size_t source = 0; source < feeds_.size(); ++source) {
+      if (schedule.routes[source] == Route::kDirect) feeds_[source] = open_feed(source);
+      if (is_staged(schedule.routes[source]))
+        total_work_ += workload.demands[source].decoded_bytes();
+    }
+  }
+
+  void work(int worker) {
+    Workspace workspace;
+    try {
+      while (const std::optional<Step> step = next_step()) {
+        if (step->run == nullptr) {
+          feeds_[step->source]->stage(step->chunk, workspace,
+                                      [&](int64_t bytes) { advance(bytes); });
+        } else {
+          for (const size_t task : *step->run) run_task(task, worker, workspace);
+        }
+        finish(*step);
+      }
+    } catch (const Cancelled&) {
+      // Another worker has the error to report.
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      failed_ = true;
+      changed_.notify_all();
+      throw;
+    }
+  }
+
+ private:
+  struct Cancelled {};
+
+  // A run of tasks, or else a chunk to stage.
+  struct Step {
+    size_t job = 0;
+    const std::vector<size_t>* run = nullptr;
+    size_t source = 0;
+    int64_t chunk = 0;
+  };
+
+  std::unique_ptr<Feed> open_feed(size_t source) const {
+    const Demand& demand = workload_.demands[source];
+    switch (schedule_.routes[source]) {
+      case Route::kDirect:
+        return direct_feed(demand);
+      case Route::kStream:
+        return stream_feed(demand);
+      case Route::kMemory:
+        return memory_feed(demand);
+      default:
+        return scratch_feed(demand, scratch_folder_, schedule_.slab_bytes[source]);
+    }
+  }
+
+  // Runs come before staging: they feed the disk and give memory back.
+  std::optional<Step> next_step() {
+    std::unique_lock lock(mutex_);
+    while (!failed_) {
+      for (std::deque<Step>* queue : {&runs_, &chunks_}) {
+        if (queue->empty()) continue;
+        const Step step = queue->front();
+        queue->pop_front();
+        return step;
+      }
+      const bool all_started = next_job_ == schedule_.jobs.size();
+      if (all_started && jobs_in_flight_ == 0) break;
+      if (!all_started && (jobs_in_flight_ == 0 || has_room_for(schedule_.jobs[next_job_]))) {
+        start(next_job_++);
+      } else {
+        changed_.wait(lock);
+      }
+    }
+    return std::nullopt;
+  }
+
+  bool has_room_for(const Job& job) const {
+    return memory_held_ + job.memory <= schedule_.staging_budget;
+  }
+
+  void start(size_t number) {
+    const Job& job = schedule_.jobs[number];
+    ++jobs_in_flight_;
+    memory_held_ += job.memory;
+    for (const size_t source : job.sources) {
+      feeds_[source] = open_feed(source);
+      if (!is_staged(schedule_.routes[source])) continue;
+      for (int64_t chunk = 0; chunk < workload_.demands[source].table.grid.size(); ++chunk) {
+        chunks_.push_back({number, nullptr, source, chunk});
+        ++unfinished_[number];
+      }
+    }
+    if (unfinished_[number] == 0) queue_runs(number);
+    changed_.notify_all();
+  }
+
+  void queue_runs(size_t number) {
+    for (const std::vector<size_t>& run : schedule_.jobs[number].runs) {
+      runs_.push_back({number, &run, 0, 0});
+      ++unfinished_[number];
+    }
+  }
+
+  void finish(const Step& step) {
+    std::unique_lock lock(mutex_);
+    if (--unfinished_[step.job] > 0) return;
+    if (step.run == nullptr) {
+      queue_runs(step.job);
+    } else {
+      // Giving back a large file or mapping is slow, so others go on meanwhile.
+      const Job& job = schedule_.jobs[step.job];
+      lock.unlock();
+      for (const size_t source : job.sources) feeds_[source].reset();
+      lock.lock();
+      memory_held_ -= job.memory;
+      --jobs_in_flight_;
+    }
+    changed_.notify_all();
+  }
+
+  void run_task(size_t number, int worker, Workspace& workspace) {
+    const Task& task = workload_.tasks[number];
+    TaskContext context{number, worker, workspace, [&](size_t index) {
+                          const Read& read = task.reads[index];
+                          return feeds_[read.source]->read(read.request, workspace);
+                        }};
+    run_(context);
+    advance(task.bytes);
+  }
+
+  void advance(int64_t bytes) {
+    throw_if_interrupted();
+    if (failed_) throw Cancelled();
+    if (!progress_) return;
+    const std::lock_guard lock(progress_mutex_);
+    work_done_ += bytes;
+    // Staging counts as progress, but the user is told in bytes of output.
+    const double fraction =
+        static_cast<double>(work_done_) / static_cast<double>(std::max<int64_t>(total_work_, 1));
+    progress_(static_cast<int64_t>(fraction * static_cast<double>(task_bytes_)), task_bytes_);
+  }
+
+  const Workload& workload_;
+  const Schedule& schedule_;
+  const Path& scratch_folder_;
+  const ProgressCallback& progress_;
+  const std::function<void(TaskContext&)>& run_;
+  std::vector<std::unique_ptr<Feed>> feeds_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Step> runs_;
+  std::deque<Step> chunks_;
+  std::vector<int64_t> unfinished_;  // For each job, the steps left of its present phase.
+  size_t next_job_ = 0;
+  int jobs_in_flight_ = 0;
+  int64_t memory_held_ = 0;
+  std::atomic<bool> failed_ = false;
+
+  std::mutex progress_mutex_;
+  int64_t task_bytes_ = 0;
+  int64_t total_work_ = 0;
+  int64_t work_done_ = 0;
+};
+
+}  // namespace
+
+void execute(const Workload& workload, const Schedule& schedule, const Path& scratch_folder,
+             const ProgressCallback& progress, const std::function<void(TaskContext&)>& run) {
+  Executor executor(workload, schedule, scratch_folder, progress, run);
+  run_threads(schedule.workers, [&](int worker) { executor.work(worker); });
+}
+
+}  // namespace tensorferry

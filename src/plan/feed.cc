@@ -1,0 +1,189 @@
+#include "plan/feed.h"
+
+#include <algorithm>
+#include <atomic>
+
+namespace tensorferry {
+namespace {
+
+bool is_one_run(const Box& part, const Shape& outer) {
+  return run_length(part.size, outer) == part.count();
+}
+
+// Whether each chunk is whole rows, so that chunks in a row are the tensor in C order.
+bool is_banded(const Grid& grid) {
+  return grid.shape().empty() ||
+         std::equal(grid.cell().begin() + 1, grid.cell().end(), grid.shape().begin() + 1);
+}
+
+int64_t first_byte(const ChunkTable& table, const Box& box) {
+  const Shape& shape = table.grid.shape();
+  return offset_in(Box::whole(shape), c_strides(shape), box.start) * table.element_size;
+}
+
+class DirectFeed : public Feed {
+ public:
+  explicit DirectFeed(const Demand& demand) : Feed(demand), verified_(demand.table.chunks.size()) {}
+
+  View read_stored(size_t request, Workspace& workspace) override {
+    const auto fetch = [&](int64_t chunk, const Box& part, std::byte* data) {
+      if (part.size == table().grid.cell()) {
+        return ChunkReader(table(), chunk).read(data, table().chunk_bytes());
+      }
+      // Ranges pass the checksum by, so the first reader of a chunk checks all of it.
+      if (table().encoding.crc && !verified_[chunk].exchange(true)) {
+        ChunkReader(table(), chunk).skip(table().chunk_bytes());
+      }
+      read_chunk_ranges(table(), chunk, part, data);
+    };
+    return assemble(demand().requests[request], workspace, fetch);
+  }
+
+ private:
+  std::vector<std::atomic<bool>> verified_;
+};
+
+class StreamFeed : public Feed {
+ public:
+  explicit StreamFeed(const Demand& demand) : Feed(demand) {}
+
+  View read_stored(size_t request, Workspace& workspace) override {
+    const Box& box = demand().requests[request];
+    const int64_t bytes = box.count() * table().element_size;
+    const int64_t start = first_byte(table(), box);
+    std::byte* data = workspace.input.reserve(bytes);
+    for (int64_t done = 0; done < bytes;) {
+      const int64_t chunk = (start + done) / table().chunk_bytes();
+      if (!workspace.stream || workspace.stream_chunk != chunk) {
+        drain(workspace);
+        workspace.stream.emplace(table(), chunk);
+        workspace.stream_chunk = chunk;
+      }
+      ChunkReader& reader = *workspace.stream;
+      reader.skip((start + done) % table().chunk_bytes() - reader.position());
+      const int64_t taken = std::min(bytes - done, reader.remaining());
+      reader.read(data + done, taken);
+      done += taken;
+    }
+    if (request + 1 == demand().requests.size() || demand().starts_chunk(request + 1)) {
+      drain(workspace);
+    }
+    return View::packed(data, box);
+  }
+
+ private:
+  // The checksum comes last, so a chunk is decoded to its end even if that is not wanted.
+  static void drain(Workspace& workspace) {
+    if (workspace.stream) workspace.stream->skip(workspace.stream->remaining());
+    workspace.stream.reset();
+  }
+};
+
+class MemoryFeed : public Feed {
+ public:
+  explicit MemoryFeed(const Demand& demand) : Feed(demand) {
+    memory_.reserve(demand.decoded_bytes());
+  }
+
+  void stage(int64_t chunk, Workspace& /*workspace*/, const Advance& advance) override {
+    ChunkReader(table(), chunk).read(place_of(chunk), table().chunk_bytes());
+    advance(table().chunk_bytes());
+  }
+
+  View read_stored(size_t request, Workspace& workspace) override {
+    const Box& box = demand().requests[request];
+    const int64_t element_size = table().element_size;
+    if (is_banded(table().grid)) {
+      return View::packed(memory_.data(), Box::whole(table().grid.shape())).part(box, element_size);
+    }
+    std::byte* data = workspace.input.reserve(box.count() * element_size);
+    for (const int64_t chunk : table().grid.cells_touching(box)) {
+      const View cell = View::packed(place_of(chunk), table().full_cell(chunk));
+      copy_into(cell.part(intersect(cell.box, box), element_size), data, box, element_size);
+    }
+    return View::packed(data, box);
+  }
+
+ private:
+  std::byte* place_of(int64_t chunk) const {
+    return memory_.data() + chunk * table().chunk_bytes();
+  }
+
+  Buffer memory_;
+};
+
+}  // namespace
+
+int64_t Demand::requested_bytes() const {
+  int64_t count = 0;
+  for (const Box& request : requests) count += request.count();
+  return count * table.element_size;
+}
+
+bool Demand::suits_direct(int64_t shortest_run) const {
+  const bool compressed = table.encoding.compression != Compression::kNone;
+  std::vector<bool> decoded(compressed ? table.chunks.size() : 0);
+  const Shape& cell = table.grid.cell();
+  for (const Box& request : requests) {
+    for (const int64_t chunk : table.grid.cells_touching(request)) {
+      const Box part = intersect(table.grid.box(chunk), request);
+      if (compressed) {
+        if (part.size != cell || decoded[chunk]) return false;
+        decoded[chunk] = true;
+      } else if (!is_one_run(part, cell) &&
+                 run_length(part.size, cell) * table.element_size < shortest_run) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+bool Demand::suits_stream() const {
+  if (!is_banded(table.grid)) return false;
+  int64_t end = 0;
+  for (const Box& request : requests) {
+    const int64_t start = first_byte(table, request);
+    if (start < end || !is_one_run(request, table.grid.shape())) return false;
+    end = start + request.count() * table.element_size;
+  }
+  return true;
+}
+
+bool Demand::starts_chunk(size_t request) const {
+  return first_byte(table, requests[request]) % table.chunk_bytes() == 0;
+}
+
+View Feed::read(size_t request, Workspace& workspace) {
+  const View stored = read_stored(request, workspace);
+  return {stored.data, table().from_stored(stored.box), table().from_stored(stored.strides)};
+}
+
+View Feed::assemble(const Box& request, Workspace& workspace, const Fetch& fetch) const {
+  const int64_t element_size = table().element_size;
+  std::byte* data = workspace.input.reserve(request.count() * element_size);
+  View whole = View::packed(data, request);
+  for (const int64_t chunk : table().grid.cells_touching(request)) {
+    const Box part = intersect(table().grid.box(chunk), request);
+    if (is_one_run(part, request.size)) {
+      fetch(chunk, part, data + offset_in(request, whole.strides, part.start) * element_size);
+    } else {
+      std::byte* packed = workspace.spare.reserve(part.count() * element_size);
+      fetch(chunk, part, packed);
+      copy_into(View::packed(packed, part), data, request, element_size);
+    }
+  }
+  return whole;
+}
+
+std::unique_ptr<Feed> direct_feed(const Demand& demand) {
+  return std::make_unique<DirectFeed>(demand);
+}
+std::unique_ptr<Feed> stream_feed(const Demand& demand) {
+  return std::make_unique<StreamFeed>(demand);
+}
+std::unique_ptr<Feed> memory_feed(const Demand& demand) {
+  return std::make_unique<MemoryFeed>(demand);
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/buffer.h"
+#include "formats/chunk_reader.h"
+#include "kernels/strided_copy.h"
+
+namespace tensorferry {
+
+// One thread's working memory. Each buffer grows to about a tile.
+struct Workspace {
+  Buffer input;   // What a feed returns.
+  Buffer output;  // For whoever consumes it.
+  Buffer spare;   // For anyone, within one call.
+  std::optional<ChunkReader> stream;
+  int64_t stream_chunk = 0;
+};
+
+// How the boxes asked of one tensor are served, with each chunk decoded once.
+enum class Route : uint8_t {
+  kDirect,   // Whole chunks, or long ranges of uncompressed ones.
+  kStream,   // Compressed, but asked for in the order it decodes in.
+  kMemory,   // Decoded whole, first.
+  kScratch,  // Decoded in slabs to a file laid out request by request, first.
+};
+
+// A tensor and all that will be asked of it. Boxes are in stored axes.
+struct Demand {
+  ChunkTable table;
+  std::vector<Box> requests;
+
+  int64_t decoded_bytes() const { return table.grid.size() * table.chunk_bytes(); }
+  int64_t requested_bytes() const;
+  // Whether ranges would have to be no shorter than `shortest_run` bytes.
+  bool suits_direct(int64_t shortest_run) const;
+  bool suits_stream() const;
+  // Whether a stream can start afresh at this request, on any thread.
+  bool starts_chunk(size_t request) const;
+};
+
+class Feed {
+ public:
+  using Advance = std::function<void(int64_t bytes)>;
+
+  virtual ~Feed() = default;
+  // On the memory and scratch routes, must be done for every chunk, on any threads, before a read.
+  virtual void stage(int64_t /*chunk*/, Workspace& /*workspace*/, const Advance& /*advance*/) {}
+  // In the tensor's own axes. Valid until the workspace's next read.
+  View read(size_t request, Workspace& workspace);
+
+ protected:
+  explicit Feed(const Demand& demand) : demand_(demand) {}
+  const Demand& demand() const { return demand_; }
+  const ChunkTable& table() const { return demand_.table; }
+  virtual View read_stored(size_t request, Workspace& workspace) = 0;
+
+  // Joins a request from the part of it in each chunk, which `fetch` writes in C order.
+  using Fetch = std::function<void(int64_t chunk, const Box& part, std::byte* data)>;
+  View assemble(const Box& request, Workspace& workspace, const Fetch& fetch) const;
+
+ private:
+  const Demand& demand_;
+};
+
+std::unique_ptr<Feed> direct_feed(const Demand& demand);
+std::unique_ptr<Feed> stream_feed(const Demand& demand);
+std::unique_ptr<Feed> memory_feed(const Demand& demand);
+std::unique_ptr<Feed> scratch_feed(const Demand& demand, const Path& folder, int64_t slab_bytes);
+
+}  // namespace tensorferry

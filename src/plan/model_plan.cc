@@ -1,0 +1,63 @@
+#include "plan/model_plan.h"
+
+#include <map>
+#include <stdexcept>
+
+namespace tensorferry {
+namespace {
+
+// Layers of unlike types can share a stack only in one that holds them all.
+DType common_type(DType a, DType b) {
+  if (a == b) return a;
+  return a == DType::kFloat64 || b == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+}
+
+}  // namespace
+
+Plan plan_model(const WeightTree& tree, const Model& source, const Model& target, Side side,
+                std::optional<DType> dtype) {
+  const std::vector<Weight> from = weights_of(source);
+  const std::vector<Weight> to = weights_of(target);
+  Plan plan;
+  std::map<std::string, size_t> sources;
+  std::map<std::string, size_t> outputs;
+  for (size_t i = 0; i < from.size(); ++i) {
+    if (from.size() != to.size() || from[i].block != to[i].block) {
+      throw std::logic_error("two layouts of one model disagree about " + from[i].maxtext.name);
+    }
+    const Home& old_home = from[i].home(tree.side);
+    const Home& new_home = to[i].home(side);
+    const Tensor& tensor = *tree.find(old_home.name);
+    const size_t input = sources.emplace(old_home.name, sources.size()).first->second;
+    if (input == plan.sources.size()) plan.sources.push_back(tensor);
+    const size_t output = outputs.emplace(new_home.name, outputs.size()).first->second;
+    if (output == plan.outputs.size()) {
+      plan.outputs.push_back({{new_home.name, tensor.dtype, new_home.shape}, {}});
+      plan.moves.emplace_back();
+    }
+    plan.outputs[output].dtype =
+        dtype.value_or(common_type(plan.outputs[output].dtype, tensor.dtype));
+
+    Arithmetic arithmetic;
+    if (side != tree.side)
+      arithmetic = side == Side::kHf ? from[i].fold.to_hf : to[i].fold.to_maxtext;
+    plan.moves[output].push_back(
+        {input, to[i].block, old_home.placement, new_home.placement, arithmetic});
+  }
+  return plan;
+}
+
+Plan plan_copy(std::vector<Tensor> tensors, std::optional<DType> dtype) {
+  Plan plan;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Tensor& tensor = tensors[i];
+    const DType type = is_float(tensor.dtype) ? dtype.value_or(tensor.dtype) : tensor.dtype;
+    const Placement whole = Placement::identity(tensor.shape.size());
+    plan.outputs.push_back({{tensor.name, type, tensor.shape}, {}});
+    plan.moves.push_back({{i, tensor.shape, whole, whole, {}}});
+  }
+  plan.sources = std::move(tensors);
+  return plan;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,60 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tensorferry {
+namespace {
+
+// Output axes from slowest to fastest in the source. Stacking axes come first.
+std::vector<size_t> source_order(const Move& move, const Shape& source_shape) {
+  const Shape block_strides = move.from.block_strides(move.block, c_strides(source_shape));
+  Shape strides(move.to.axes.size(), INT64_MAX);
+  for (size_t k = 0; k < strides.size(); ++k) {
+    for (const size_t axis : move.to.axes[k])
+      strides[k] = std::min(strides[k], block_strides[axis]);
+  }
+  std::vector<size_t> order(strides.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return strides[a] > strides[b]; });
+  return order;
+}
+
+Shape source_order_tile(const Shape& shape, const Move& move, const Shape& source_shape,
+                        int64_t limit) {
+  if (element_count(shape) <= limit / 8) return shape;
+  const std::vector<size_t> order = source_order(move, source_shape);
+  Shape reordered;
+  // One layer to a tile, so that a layer can be read back without its neighbours.
+  for (const size_t axis : order) reordered.push_back(move.to.axes[axis].empty() ? 1 : shape[axis]);
+  const Shape piece = contiguous_piece(reordered, limit);
+  Shape tile(shape.size());
+  for (size_t k = 0; k < order.size(); ++k) tile[order[k]] = piece[k];
+  return tile;
+}
+
+}  // namespace
+
+int64_t Plan::output_bytes() const {
+  int64_t bytes = 0;
+  for (const OutputTensor& output : outputs) bytes += output.bytes();
+  return bytes;
+}
+
+void choose_tiles(Plan& plan, Tiling tiling, int64_t tile_bytes) {
+  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    OutputTensor& output = plan.outputs[i];
+    int64_t widest = size_of(output.dtype);
+    for (const Move& move : plan.moves[i]) {
+      widest = std::max(widest, size_of(plan.sources[move.source].dtype));
+    }
+    const Move& first = plan.moves[i].front();
+    output.tile = tiling == Tiling::kOutputOrder
+                      ? contiguous_piece(output.shape, tile_bytes / widest)
+                      : source_order_tile(output.shape, first, plan.sources[first.source].shape,
+                                          tile_bytes / widest);
+  }
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "base/units.h"
+#include "formats/tensor_writer.h"
+#include "kernels/cast.h"
+#include "steps/placement.h"
+
+namespace tensorferry {
+
+// A block that goes from its place in a source to its place in an output.
+struct Move {
+  size_t source = 0;
+  Shape block;
+  Placement from;
+  Placement to;
+  Arithmetic arithmetic;
+};
+
+// Everything a conversion will do, known from metadata alone. What no move covers is zeros.
+struct Plan {
+  std::vector<Tensor> sources;
+  std::vector<OutputTensor> outputs;
+  std::vector<std::vector<Move>> moves;  // For each output.
+
+  int64_t output_bytes() const;
+};
+
+// The unit of work: large enough for the disk, small enough for the cache.
+constexpr int64_t kTileBytes = 8 * kMiB;
+
+enum class Tiling : uint8_t {
+  kOutputOrder,  // Each tile is one run of the output, as safetensors needs.
+  kSourceOrder,  // Each tile is one run of the source, for outputs that can have any chunks.
+};
+
+void choose_tiles(Plan& plan, Tiling tiling, int64_t tile_bytes = kTileBytes);
+
+}  // namespace tensorferry

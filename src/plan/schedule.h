@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "base/resources.h"
+#include "plan/feed.h"
+
+namespace tensorferry {
+
+struct Read {
+  size_t source = 0;
+  size_t request = 0;
+};
+
+// A unit of work for one thread: some reads, and what is done with them.
+struct Task {
+  std::vector<Read> reads;
+  int64_t bytes = 0;  // What it adds to the progress.
+};
+
+// Tasks and the boxes they read, to be collected before anything runs.
+struct Workload {
+  std::vector<Demand> demands;  // For each source.
+  std::vector<Task> tasks;
+
+  // Checks that the tensor is whole, and returns its number as a source.
+  size_t add_source(const Tensor& tensor, Notes& notes);
+  // Adds a read to the last task. `box` is in the tensor's own axes.
+  void add_read(size_t source, const Box& box);
+};
+
+// Tasks that share staged sources, whose memory is held from the first task to the last.
+struct Job {
+  std::vector<size_t> sources;
+  std::vector<std::vector<size_t>> runs;  // A run's tasks go to one thread, in order.
+  int64_t memory = 0;
+  int64_t scratch = 0;
+  int64_t longest_step = 0;  // Bytes that one thread must decode alone.
+};
+
+// How a workload will run within a memory budget.
+struct Schedule {
+  int workers = 1;
+  int64_t workspace_bytes = 0;  // For each worker.
+  int64_t staging_budget = 0;   // Shared by the jobs in flight.
+  std::vector<Route> routes;    // For each source.
+  std::vector<int64_t> slab_bytes;
+  std::vector<Job> jobs;
+
+  int64_t peak_memory() const;
+  int64_t peak_scratch() const;
+};
+
+Schedule make_schedule(const Workload& workload, const Resources& resources);
+
+}  // namespace tensorferry

@@ -1,0 +1,96 @@
+#include "plan/transfer.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tensorferry {
+
+Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Tensor>& beside)
+    : plan_(std::move(plan)), overflowed_(plan_.outputs.size()) {
+  for (const Tensor& source : plan_.sources) workload_.add_source(source, notes);
+  for (const Tensor& source : beside) workload_.add_source(source, notes);
+  for (size_t index = 0; index < plan_.outputs.size(); ++index) {
+    const OutputTensor& output = plan_.outputs[index];
+    first_tasks_.push_back(workload_.tasks.size());
+    const Grid tiles(output.shape, output.tile);
+    for (int64_t number = 0; number < tiles.size(); ++number) {
+      const Box box = tiles.box(number);
+      workload_.tasks.push_back({{}, box.count() * size_of(output.dtype)});
+      for (const Share& share : shares_of({index, box})) {
+        workload_.add_read(share.move->source, share.source_box);
+      }
+      if (!beside.empty()) workload_.add_read(plan_.sources.size() + index, box);
+    }
+  }
+}
+
+Transfer::Tile Transfer::tile(size_t task) const {
+  const size_t index =
+      std::upper_bound(first_tasks_.begin(), first_tasks_.end(), task) - first_tasks_.begin() - 1;
+  const OutputTensor& output = plan_.outputs[index];
+  return {index,
+          Grid(output.shape, output.tile).box(static_cast<int64_t>(task - first_tasks_[index]))};
+}
+
+std::vector<Transfer::Share> Transfer::shares_of(const Tile& tile) const {
+  std::vector<Share> shares;
+  for (const Move& move : plan_.moves[tile.output]) {
+    if (!move.to.reaches(move.block, tile.box)) continue;
+    Share share{&move, move.to.parts_in(move.block, tile.box), {}};
+    share.source_box = move.from.bounds(move.block, share.parts.front());
+    for (const Box& part : share.parts) {
+      share.source_box = enclose(share.source_box, move.from.bounds(move.block, part));
+    }
+    shares.push_back(std::move(share));
+  }
+  return shares;
+}
+
+View Transfer::cast_view(const View& view, const Move& move, size_t output, Buffer& spare) {
+  const DType from = plan_.sources[move.source].dtype;
+  const DType to = plan_.outputs[output].dtype;
+  if (from == to && move.arithmetic.is_none()) return view;
+  std::byte* data = spare.reserve(view.box.count() * size_of(to));
+  if (cast_into(view, from, data, to, move.arithmetic) > 0) overflowed_[output] = true;
+  return View::packed(data, view.box);
+}
+
+const std::byte* Transfer::compute(TaskContext& context) {
+  const Tile target = tile(context.task);
+  const std::vector<Share> shares = shares_of(target);
+  const int64_t element_size = size_of(plan_.outputs[target.output].dtype);
+  const int64_t bytes = target.box.count() * element_size;
+  const Shape target_strides = c_strides(target.box.size);
+  std::byte* data = context.workspace.output.reserve(bytes);
+
+  int64_t covered = 0;
+  for (const Share& share : shares) {
+    for (const Box& part : share.parts) covered += part.count();
+  }
+  if (covered < target.box.count()) std::memset(data, 0, bytes);
+
+  for (size_t i = 0; i < shares.size(); ++i) {
+    const Move& move = *shares[i].move;
+    const View view = cast_view(context.read(i), move, target.output, context.workspace.spare);
+    const Shape from_strides = move.from.block_strides(move.block, view.strides);
+    const Shape to_strides = move.to.block_strides(move.block, target_strides);
+    for (const Box& part : shares[i].parts) {
+      const Shape from = move.from.bounds(move.block, part).start;
+      const Shape to = move.to.bounds(move.block, part).start;
+      strided_copy(part.size, view.data + offset_in(view.box, view.strides, from) * element_size,
+                   from_strides, data + offset_in(target.box, target_strides, to) * element_size,
+                   to_strides, element_size);
+    }
+  }
+  return data;
+}
+
+Strings Transfer::overflowed() const {
+  Strings names;
+  for (size_t index = 0; index < overflowed_.size(); ++index) {
+    if (overflowed_[index]) names.push_back(plan_.outputs[index].name);
+  }
+  return names;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,48 @@
+#include "storage/output_files.h"
+
+#include "base/units.h"
+
+namespace tensorferry {
+
+OutputFiles::OutputFiles() : sender_([this] { send_ranges(); }) {}
+
+OutputFiles::~OutputFiles() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  changed_.notify_one();
+  sender_.join();
+}
+
+const File& OutputFiles::create(const Path& path) {
+  return files_.emplace_back(File::create(path));
+}
+
+void OutputFiles::written(const File& file, int64_t offset, int64_t bytes) {
+  if (bytes < 64 * kKiB) return;
+  {
+    const std::lock_guard lock(mutex_);
+    ranges_.push_back({&file, offset, bytes});
+  }
+  changed_.notify_one();
+}
+
+void OutputFiles::flush() {
+  for (const File& file : files_) file.flush();
+}
+
+void OutputFiles::send_ranges() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return closing_ || !ranges_.empty(); });
+    if (closing_) return;
+    const Range range = ranges_.front();
+    ranges_.pop_front();
+    lock.unlock();
+    range.file->start_flush(range.offset, range.bytes);
+    lock.lock();
+  }
+}
+
+}  // namespace tensorferry

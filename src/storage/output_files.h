@@ -1,0 +1,41 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "storage/file.h"
+
+namespace tensorferry {
+
+// The large files of one output. A thread of its own sends each written range on to the disk, so
+// the disk works while the next range is computed, and little is left for the final flush.
+class OutputFiles {
+ public:
+  OutputFiles();
+  ~OutputFiles();
+
+  // Stays valid as long as this object. Not safe to call from two threads at once.
+  const File& create(const Path& path);
+  void written(const File& file, int64_t offset, int64_t bytes);
+  void flush();
+
+ private:
+  struct Range {
+    const File* file;
+    int64_t offset;
+    int64_t bytes;
+  };
+
+  void send_ranges();
+
+  std::deque<File> files_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Range> ranges_;
+  bool closing_ = false;
+  std::thread sender_;
+};
+
+}  // namespace tensorferry
