@@ -1,0 +1,135 @@
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <random>
+
+#include "kernels/cast.h"
+#include "kernels/crc32c.h"
+#include "kernels/strided_copy.h"
+
+namespace tensorferry {
+namespace {
+
+// Runs each test on every instruction set that this machine has.
+class Kernels : public testing::TestWithParam<int64_t> {
+  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+};
+INSTANTIATE_TEST_SUITE_P(Targets, Kernels, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()));
+
+template <typename To, typename From>
+std::vector<To> cast_all(const std::vector<From>& values, DType from, DType to,
+                         Arithmetic arithmetic = {}) {
+  std::vector<To> result(values.size());
+  cast(reinterpret_cast<const std::byte*>(values.data()), from,
+       reinterpret_cast<std::byte*>(result.data()), to, std::ssize(values), arithmetic);
+  return result;
+}
+
+// The plain definition of a positive 16-bit float.
+double value_of(int code, int mantissa_bits) {
+  const int bias = (1 << (14 - mantissa_bits)) - 1;
+  const int exponent = code >> mantissa_bits;
+  const int mantissa = code % (1 << mantissa_bits) + (exponent > 0 ? 1 << mantissa_bits : 0);
+  return std::ldexp(mantissa, std::max(exponent, 1) - bias - mantissa_bits);
+}
+
+TEST_P(Kernels, EveryMidpointRoundsToEvenAndItsNeighboursToNearest) {
+  for (const auto& [dtype, mantissa_bits, infinity] :
+       {std::tuple(DType::kBFloat16, 7, 0x7F80), std::tuple(DType::kFloat16, 10, 0x7C00)}) {
+    std::vector<float> floats;
+    std::vector<double> doubles;
+    std::vector<uint16_t> expected;
+    for (int code = 0; code < infinity; ++code) {
+      const double middle = (value_of(code, mantissa_bits) + value_of(code + 1, mantissa_bits)) / 2;
+      const auto narrow = static_cast<float>(middle);
+      floats.insert(floats.end(),
+                    {std::nextafter(narrow, 0.0F), -narrow, std::nextafter(narrow, INFINITY)});
+      doubles.insert(doubles.end(),
+                     {std::nextafter(middle, 0.0), -middle, std::nextafter(middle, 1e300)});
+      for (const int rounded : {code, 0x8000 + code + code % 2, code + 1})
+        expected.push_back(rounded);
+    }
+    EXPECT_EQ(cast_all<uint16_t>(floats, DType::kFloat32, dtype), expected);
+    EXPECT_EQ(cast_all<uint16_t>(doubles, DType::kFloat64, dtype), expected);
+
+    std::vector<uint16_t> codes(infinity);
+    std::iota(codes.begin(), codes.end(), 0);
+    const std::vector<float> widened = cast_all<float>(codes, dtype, DType::kFloat32);
+    for (const uint16_t code : codes) ASSERT_EQ(widened[code], value_of(code, mantissa_bits));
+  }
+}
+
+TEST_P(Kernels, NanStaysNanAndOverflowIsCounted) {
+  const std::vector<float> values = {std::bit_cast<float>(0x7F800001), INFINITY, 1e6F, -1e6F, 1};
+  EXPECT_EQ(cast_all<uint16_t>(values, DType::kFloat32, DType::kBFloat16)[0], 0x7FC0);
+  std::vector<uint16_t> halves(values.size());
+  EXPECT_EQ(cast(reinterpret_cast<const std::byte*>(values.data()), DType::kFloat32,
+                 reinterpret_cast<std::byte*>(halves.data()), DType::kFloat16, 5),
+            2);
+  EXPECT_EQ(halves, (std::vector<uint16_t>{0x7E00, 0x7C00, 0x7C00, 0xFC00, 0x3C00}));
+}
+
+TEST_P(Kernels, ArithmeticIsOneFloat32Operation) {
+  const std::vector<float> values = {0.1F, -7, 3e-5F};
+  const auto apply = [&](Arithmetic::Op op) {
+    return cast_all<float>(values, DType::kFloat32, DType::kFloat32, {op, 3});
+  };
+  for (size_t i = 0; i < values.size(); ++i) {
+    EXPECT_EQ(apply(Arithmetic::Op::kMultiply)[i], values[i] * 3);
+    EXPECT_EQ(apply(Arithmetic::Op::kDivide)[i], values[i] / 3);
+    EXPECT_EQ(apply(Arithmetic::Op::kAdd)[i], values[i] + 3);
+  }
+}
+
+// Strides of the axes in a random order, now and then with a gap. Returns the elements spanned.
+int64_t random_strides(const Shape& size, std::mt19937& random, Shape& strides) {
+  std::vector<size_t> order(size.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), random);
+  strides.resize(size.size());
+  int64_t span = 1;
+  for (const size_t axis : order) {
+    strides[axis] = span + (random() % 5 == 0 ? 1 : 0);
+    span = strides[axis] * size[axis];
+  }
+  return span;
+}
+
+TEST_P(Kernels, StridedCopyEqualsAnElementLoop) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 300; ++trial) {
+    const int64_t element = int64_t{1} << (random() % 5);
+    const Shape limits = {1, 1, 700, 40, 14};
+    Shape size(random() % 5);
+    for (int64_t& extent : size) extent = 1 + static_cast<int64_t>(random() % limits[size.size()]);
+    Shape from;
+    Shape to;
+    std::vector<std::byte> source(random_strides(size, random, from) * element);
+    std::vector<std::byte> expected(random_strides(size, random, to) * element);
+    std::vector<std::byte> actual = expected;
+    for (std::byte& value : source) value = static_cast<std::byte>(random());
+
+    const Box all = Box::whole(size);
+    Shape index = all.start;
+    do {
+      std::memcpy(&expected[offset_in(all, to, index) * element],
+                  &source[offset_in(all, from, index) * element], element);
+    } while (advance(index, all));
+    strided_copy(size, source.data(), from, actual.data(), to, element);
+    ASSERT_TRUE(actual == expected) << format_shape(size) << " of " << element << " bytes";
+  }
+}
+
+TEST(Crc32c, MatchesTheCheckValueInPieces) {
+  EXPECT_EQ(crc32c("123456789", 9), 0xE3069283);
+  EXPECT_EQ(crc32c("6789", 4, crc32c("12345", 5)), 0xE3069283);
+}
+
+}  // namespace
+}  // namespace tensorferry

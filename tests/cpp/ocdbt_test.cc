@@ -1,0 +1,39 @@
+#include <gtest/gtest.h>
+
+#include "base/error.h"
+#include "formats/ocdbt_reader.h"
+#include "formats/ocdbt_writer.h"
+#include "temporary_folder.h"
+
+namespace tensorferry {
+namespace {
+
+TEST(Ocdbt, ManyKeysGoUnderAnInteriorNode) {
+  const TemporaryFolder folder;
+  write_file(folder.path() / "d/values", "0123456789");
+  OcdbtWriter writer(folder.path(), {"d/values"}, /*keys_per_leaf=*/3);
+  for (int64_t i = 0; i < 10; ++i) {
+    writer.add(fmt::format("key{}/chunk", i), {0, i, 1});
+    writer.add_inline(fmt::format("key{}/text", i), std::string(i, 'x'));
+  }
+  writer.finish();
+
+  const auto store = open_ocdbt_store(folder.path(), [](const std::string&) { return true; });
+  for (int64_t i = 0; i < 10; ++i) {
+    EXPECT_EQ(read_extent(store->find(fmt::format("key{}/chunk", i))), std::to_string(i));
+    EXPECT_EQ(read_extent(store->find(fmt::format("key{}/text", i))), std::string(i, 'x'));
+  }
+  EXPECT_FALSE(store->find("key3"));
+}
+
+TEST(Ocdbt, DataFileOutsideTheFolderIsRefused) {
+  const TemporaryFolder folder;
+  OcdbtWriter writer(folder.path(), {"../elsewhere"});
+  writer.add("key", {0, 0, 1});
+  writer.finish();
+  EXPECT_THROW(open_ocdbt_store(folder.path(), [](const std::string&) { return true; }),
+               InputError);
+}
+
+}  // namespace
+}  // namespace tensorferry

@@ -1,0 +1,157 @@
+#include "plan/transfer.h"
+
+#include <gtest/gtest.h>
+#include <zstd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <random>
+#include <set>
+
+#include "temporary_folder.h"
+
+namespace tensorferry {
+namespace {
+
+using Numbers = std::vector<int32_t>;
+
+std::vector<size_t> shuffled(size_t count, std::mt19937& random) {
+  std::vector<size_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  if (random() % 3 != 0) std::shuffle(order.begin(), order.end(), random);
+  return order;
+}
+
+// A tensor whose elements are their own positions in C order, plus one.
+class CountingStorage : public TensorStorage {
+ public:
+  CountingStorage(const Shape& shape, std::mt19937& random) {
+    table_.element_size = sizeof(int32_t);
+    table_.order = shuffled(shape.size(), random);
+    Shape cell = table_.to_stored(shape);
+    for (int64_t& extent : cell) {
+      if (random() % 3 == 0) extent = ceil_div(extent, 2 + static_cast<int64_t>(random() % 3));
+    }
+    table_.grid = Grid(table_.to_stored(shape), cell);
+    table_.encoding.compression = random() % 3 == 0 ? Compression::kNone : Compression::kZstd;
+    const Shape strides = table_.to_stored(c_strides(shape));
+    for (int64_t chunk = 0; chunk < table_.grid.size(); ++chunk) {
+      const Box box = table_.full_cell(chunk);
+      Numbers values;
+      Shape index = box.start;
+      do {
+        values.push_back(static_cast<int32_t>(1 + offset_in(Box::whole(shape), strides, index)));
+      } while (advance(index, box));
+      table_.chunks.push_back(Extent::in_memory("memory", encode(values)));
+    }
+  }
+
+  void require_present(Notes& /*notes*/) const override {}
+  ChunkTable chunks() const override { return table_; }
+
+ private:
+  std::string encode(const Numbers& values) const {
+    std::string raw(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(int32_t));
+    if (table_.encoding.compression == Compression::kNone) return raw;
+    std::string frame(ZSTD_compressBound(raw.size()), '\0');
+    frame.resize(ZSTD_compress(frame.data(), frame.size(), raw.data(), raw.size(), 1));
+    return frame;
+  }
+
+  ChunkTable table_;
+};
+
+// Groups the block's axes at random into a tensor's, with some room around them.
+Placement random_placement(const Shape& block, std::mt19937& random, Shape& shape) {
+  Placement placement;
+  for (const size_t axis : shuffled(block.size(), random)) {
+    if (shape.empty() || random() % 3 != 0) {
+      placement.axes.emplace_back();
+      shape.push_back(1);
+    }
+    placement.axes.back().push_back(axis);
+    shape.back() *= block[axis];
+  }
+  for (int64_t& extent : shape) {
+    const bool roomy = random() % 4 == 0;
+    placement.origin.push_back(roomy ? 2 : 0);
+    extent += roomy ? 3 : 0;
+  }
+  return placement;
+}
+
+int64_t position(const Placement& placement, const Shape& shape, const Shape& block,
+                 const Shape& index) {
+  int64_t flat = 0;
+  for (size_t k = 0; k < shape.size(); ++k) {
+    int64_t along = 0;
+    for (const size_t axis : placement.axes[k]) along = along * block[axis] + index[axis];
+    flat = flat * shape[k] + placement.origin[k] + along;
+  }
+  return flat;
+}
+
+TEST(Transfer, AnyMoveOnAnyRouteEqualsAnElementLoop) {
+  const TemporaryFolder scratch;
+  std::mt19937 random(7);
+  std::set<Route> routes;
+  for (int trial = 0; trial < 400; ++trial) {
+    const Shape block = {3 + trial % 50, 2, 5 + trial % 7, 20 + trial % 23};
+    Shape source_shape;
+    Shape output_shape;
+    Move move{0, block, random_placement(block, random, source_shape), {}, {}};
+    move.to = random_placement(block, random, output_shape);
+    Plan plan{{{{"source", DType::kInt32, source_shape},
+                std::make_shared<CountingStorage>(source_shape, random)}},
+              {{{"output", DType::kInt32, output_shape}, {}}},
+              {{move}}};
+    choose_tiles(plan, trial % 2 == 0 ? Tiling::kOutputOrder : Tiling::kSourceOrder,
+                 500 + random() % 20000);
+
+    Numbers expected(element_count(output_shape), 0);
+    Shape index(block.size(), 0);
+    do {
+      expected[position(move.to, output_shape, block, index)] =
+          static_cast<int32_t>(1 + position(move.from, source_shape, block, index));
+    } while (advance(index, Box::whole(block)));
+
+    Notes notes;
+    Transfer transfer(std::move(plan), notes);
+    Schedule schedule = make_schedule(transfer.workload(), {trial % 4 < 2 ? kGiB : kKiB, 3, {}});
+    schedule.workers = 3;
+    schedule.slab_bytes[0] = 4 + static_cast<int64_t>(random() % 30000);
+    routes.insert(schedule.routes[0]);
+    Numbers actual(expected.size(), -1);
+    execute(transfer.workload(), schedule, scratch.path(), {}, [&](TaskContext& context) {
+      copy_into(View::packed(transfer.compute(context), transfer.tile(context.task).box),
+                reinterpret_cast<std::byte*>(actual.data()), Box::whole(output_shape),
+                sizeof(int32_t));
+    });
+    ASSERT_TRUE(actual == expected) << "trial " << trial;
+  }
+  EXPECT_EQ(routes.size(), 4);
+}
+
+// Llama 70B's wi_0, in chunks of 2 GiB, asked for in the tiles of an export.
+TEST(Schedule, StaysInItsBudgetWhenChunksAreLarger) {
+  Workload workload;
+  ChunkTable table{"wi_0", 2, {0, 1, 2}, Grid({8192, 80, 28672}, {256, 80, 28672})};
+  table.encoding.compression = Compression::kZstd;
+  table.chunks.resize(table.grid.size());
+  workload.demands.push_back({table, {}});
+  const Grid tiles(table.grid.shape(), {8192, 1, 512});
+  for (int64_t tile = 0; tile < tiles.size(); ++tile) {
+    workload.tasks.push_back({{}, kTileBytes});
+    workload.add_read(0, tiles.box(tile));
+  }
+  for (const int64_t budget : {64 * kMiB, 128 * kMiB, kGiB}) {
+    const Schedule schedule = make_schedule(workload, {budget, 96, {}});
+    EXPECT_EQ(schedule.routes[0], Route::kScratch);
+    EXPECT_LE(schedule.peak_memory(), budget);
+    EXPECT_EQ(schedule.peak_scratch(), workload.demands[0].decoded_bytes());
+  }
+}
+
+}  // namespace
+}  // namespace tensorferry
