@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs every linter, with warnings as errors. With --fix, only formats.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+mapfile -t cpp < <(find src tests -name '*.cc' -o -name '*.h' | sort)
+if [[ ${1:-} == --fix ]]; then
+  clang-format -i "${cpp[@]}"
+  build/venv/bin/ruff check --quiet --fix-only .
+  exec build/venv/bin/ruff format --quiet .
+fi
+
+clang-format --dry-run --Werror "${cpp[@]}"
+build/venv/bin/ruff check .
+build/venv/bin/ruff format --check .
+build/venv/bin/mypy
+printf '%s\n' "${cpp[@]}" | grep '\.cc$' |
+  xargs -P "$(nproc)" -n 4 clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option 2>&1 |
+  { grep -v 'warnings\? generated\.$' || true; }
+echo "The linters found nothing."
