@@ -19,17 +19,17 @@ class Failed(Exception):
 
 
 def convert(source, destination, *options):
-    """Runs `tensorferry convert` and returns its standard output."""
+    """Runs `tensorferry convert`, which must succeed."""
     command = [str(part) for part in (PROGRAM, "convert", source, destination, *options)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
         raise Failed(f"{shlex.join(command)} exited with {done.returncode}:\n{done.stderr}")
-    return done.stdout
+    return done
 
 
 def import_model(source, destination, *options):
     """Converts to MaxText and returns the arguments that tensorferry says will load the result."""
-    output = convert(source, destination, "--to", "maxtext", *options)
+    output = convert(source, destination, "--to", "maxtext", *options).stdout
     lines = [line for line in output.splitlines() if line.lstrip().startswith("model_name=")]
     if len(lines) != 1:
         raise Failed(f"expected one line of MaxText arguments in:\n{output}")

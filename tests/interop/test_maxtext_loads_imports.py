@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from interop_support import assert_logits_agree, import_model
+from interop_support import assert_logits_agree, convert, import_model
 from tiny_models import CASES, TOKENS
 
 CONTROL = "wrong-rope"
 
 
 @pytest.fixture(scope="module")
-def loaded(tmp_path_factory, originals, maxtext):
+def loaded(request, tmp_path_factory, originals, maxtext):
     folder = tmp_path_factory.mktemp("imports")
 
     def prepare(name):
@@ -19,12 +19,20 @@ def loaded(tmp_path_factory, originals, maxtext):
             arguments += ["override_model_config=true", "rope_use_scale=false"]
         return {"action": "logits", "arguments": arguments, "tokens": TOKENS}
 
-    return maxtext.run_each([*CASES, CONTROL], prepare)
+    # MaxText takes seconds to build a model, so with `-k` only the selected cases are run.
+    selected = {item.name for item in request.session.items}
+    names = [name for name in CASES if f"test_logits_agree_with_transformers[{name}]" in selected]
+    return maxtext.run_each([*names, CONTROL], prepare)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_logits_agree_with_transformers(name, loaded, expected):
-    assert_logits_agree(loaded[name]["logits"], expected[CASES[name].model])
+    assert_logits_agree(loaded[name]["logits"], expected[CASES[name].in_maxtext])
+
+
+def test_a_window_that_maxtext_ignores_is_warned_about(originals, tmp_path):
+    assert "sliding window" in convert(originals / "mistral-window", tmp_path / "window").stderr
+    assert "sliding window" not in convert(originals / "mistral", tmp_path / "plain").stderr
 
 
 def test_the_subtlest_wrong_setting_would_be_noticed(loaded, expected):

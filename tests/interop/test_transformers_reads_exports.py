@@ -52,9 +52,10 @@ def read(request, major, export):
 
 @pytest.mark.parametrize("name", EXPORTS)
 def test_logits_equal_the_originals(name, major, read, expected):
-    result, wanted = read[name], expected[EXPORTS[name][0].model]
+    case, source = EXPORTS[name]
+    result, wanted = read[name], expected[case.model if source == "record" else case.in_maxtext]
     assert result["version"].startswith(f"{major}.")
     # Only the record knows how much of a padded vocabulary is real.
-    if EXPORTS[name][1] == "record":
+    if source == "record":
         assert result["logits"].shape == wanted.shape
     assert_logits_agree(result["logits"], wanted)

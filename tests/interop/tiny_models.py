@@ -22,7 +22,13 @@ TOKENS = [(37 * position + 5) % SIZES["vocab_size"] for position in range(48)]
 
 # MaxText's Gemma embedding is scaled by sqrt(width), then rounded to bfloat16 as the head.
 # With a power of two for that root nothing is lost, and unmodified transformers is the judge.
-GEMMA = {"hidden_size": 64, "head_dim": 12, "tie_word_embeddings": True, "sliding_window": 7}
+GEMMA = {
+    "hidden_size": 64,
+    "head_dim": 12,
+    "tie_word_embeddings": True,
+    "sliding_window": 7,
+    "rms_norm_eps": 1e-6,  # MaxText's Gemma layers have this built in.
+}
 
 
 def rope(kind="default", theta=3000.0, **more):
@@ -80,12 +86,19 @@ MODELS = {
 class Case:
     model: str
     options: tuple[str, ...] = ()
+    nearest: str | None = None  # What MaxText computes instead, where it cannot be `model`.
+
+    @property
+    def in_maxtext(self):
+        return self.nearest or self.model
 
 
 UNSCANNED = ("scan_layers=false",)
 FUSED = ("fused_qkv=true", "fused_mlp=true")
 
 CASES = {name: Case(name) for name in MODELS} | {
+    # MaxText's Mistral has no window. The two models have the same weights.
+    "mistral-window": Case("mistral-window", nearest="mistral"),
     "llama-unscanned": Case("llama-rope-llama3", UNSCANNED),
     "gemma2-unscanned": Case("gemma2", UNSCANNED),
     "gemma3-unscanned": Case("gemma3", UNSCANNED),
