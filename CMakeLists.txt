@@ -37,6 +37,9 @@ find_package(CLI11 REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libhwy libisal libzstd yaml-cpp zlib)
 pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 
+find_package(OpenMP REQUIRED)
+find_library(ONEDNN dnnl REQUIRED)
+
 include(cmake/embed.cmake)
 embed_data(EMBEDDED_DATA)
 
@@ -47,7 +50,7 @@ target_include_directories(tensorferry PUBLIC src)
 target_compile_definitions(tensorferry PUBLIC TENSORFERRY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tensorferry
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE PkgConfig::LIBRARIES PkgConfig::MSGPACK)
+  PRIVATE PkgConfig::LIBRARIES PkgConfig::MSGPACK ${ONEDNN} ${OpenMP_CXX_LIBRARIES})
 
 file(GLOB CLI_SOURCES CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(tensorferry_cli ${CLI_SOURCES})

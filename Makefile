@@ -1,7 +1,7 @@
 # A thin front on CMake. Each target sets up what it needs.
 PYTHON := build/venv/bin/python
 
-.PHONY: build venv demo test lint format interop bench clean
+.PHONY: build venv demo test lint format faults interop bench clean
 
 build:
 	@scripts/system-packages.sh build
@@ -27,6 +27,9 @@ lint: build venv
 format: venv
 	@scripts/system-packages.sh lint
 	@scripts/lint.sh --fix
+
+faults: build venv
+	$(PYTHON) -m faults
 
 interop: build venv
 	@scripts/peer-env.sh maxtext

@@ -7,6 +7,7 @@
 llama2-7b:
   sizes: [4096, 32, 32, 128, 11008, 32, 32000]
   decoder_block: llama2
+  logical_axis_rules: [[norm, fsdp]]
   hf: {bos_token_id: 1, eos_token_id: 2, max_position_embeddings: 4096}
 llama2-13b: {like: llama2-7b, sizes: [5120, 40, 40, 128, 13824, 40, 32000]}
 llama2-70b: {like: llama2-7b, sizes: [8192, 64, 8, 128, 28672, 80, 32000]}
@@ -94,3 +95,39 @@ gemma3-4b:
   hf: {bos_token_id: 2, eos_token_id: [1, 106], pad_token_id: 0, max_position_embeddings: 131072}
 gemma3-12b: {like: gemma3-4b, sizes: [3840, 16, 8, 256, 15360, 48, 262144]}
 gemma3-27b: {like: gemma3-4b, sizes: [5376, 32, 16, 128, 21504, 62, 262144]}
+
+deepseek3-test:
+  sizes: [512, 128, 128, 128, 18432, 61, 129280]
+  decoder_block: deepseek
+  attention_type: mla
+  q_lora_rank: 1536
+  num_experts: 256
+  num_experts_per_tok: 8
+  base_moe_mlp_dim: 512
+  shared_experts: 1
+  first_num_dense_layers: 3
+  routed_scaling_factor: 2.5
+  routed_bias: true
+  normalization_layer_epsilon: 1.0e-6
+  rope_type: yarn
+deepseek3-tiny:
+  {like: deepseek3-test, sizes: [64, 4, 4, 128, 64, 61, 129280], base_moe_mlp_dim: 64,
+   num_experts: 16, q_lora_rank: 32, kv_lora_rank: 16}
+deepseek3-671b:
+  {like: deepseek3-test, sizes: [7168, 128, 128, 128, 18432, 61, 129280], base_moe_mlp_dim: 2048}
+deepseek3-671b-2dfsdp:
+  like: deepseek3-671b
+  override_logical_axis_rules: true
+  logical_axis_rules:
+    [[activation_batch, [data, fsdp, fsdp_transpose, expert, context]], [embed, fsdp],
+     [embed_moe, fsdp], [embed_vocab, [fsdp, fsdp_transpose]], [q_lora, fsdp], [kv_lora, fsdp],
+     [layers, stage], [q_lora_up_proj, &wide [fsdp_transpose, expert]], [kv_lora_up_proj, *wide],
+     [q_heads, *wide], [kv_heads, *wide], [heads, *wide], [mlp, *wide], [mlp_moe, *wide]]
+deepseek3-671b-batchsplit:
+  like: deepseek3-671b
+  n_routing_groups: 8
+  topk_routing_group: 4
+  override_logical_axis_rules: true
+  logical_axis_rules:
+    [[activation_batch, [data, fsdp, expert, context]], [embed, fsdp], [embed_moe, fsdp],
+     [embed_vocab, fsdp], [q_lora, fsdp], [kv_lora, fsdp], [exp, expert]]

@@ -17,6 +17,7 @@ ninja-build has_program ninja
 ccache true
 pkg-config has_program pkg-config
 libcli11-dev has_header CLI/CLI.hpp
+libdnnl-dev has_header dnnl.h
 libfmt-dev has_header fmt/core.h
 libgtest-dev has_header gtest/gtest.h
 libhwy-dev has_header hwy/base.h

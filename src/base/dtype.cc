@@ -55,6 +55,12 @@ bool is_float(DType dtype) { return describe(dtype).is_float; }
 std::string_view name_of(DType dtype) { return describe(dtype).name; }
 std::string_view safetensors_name_of(DType dtype) { return describe(dtype).safetensors; }
 
+double roundoff_of(DType dtype) {
+  if (size_of(dtype) >= 4) return 0x1p-24;  // Nothing here computes in more than float32.
+  if (size_of(dtype) == 1) return 0x1p-3;
+  return dtype == DType::kFloat16 ? 0x1p-11 : 0x1p-8;
+}
+
 std::optional<DType> dtype_from_name(std::string_view name) {
   return find(&Description::name, name);
 }

@@ -32,6 +32,9 @@ enum class DType : uint8_t {
 int64_t size_of(DType dtype);
 bool is_float(DType dtype);
 
+// The largest relative error of rounding to a float type.
+double roundoff_of(DType dtype);
+
 // NumPy's spelling, which zarr3 and config.json share.
 std::string_view name_of(DType dtype);
 // Empty where safetensors has no such type.

@@ -17,7 +17,13 @@ class InputError : public std::runtime_error {
 // Stored bytes are absent or fail their checksum.
 class DamageError : public InputError {
  public:
-  using InputError::InputError;
+  explicit DamageError(const std::string& problem)
+      : InputError(problem + ". Copy or download the checkpoint again."), length_(problem.size()) {}
+  // The message without its remedy.
+  std::string problem() const { return {what(), length_}; }
+
+ private:
+  size_t length_;
 };
 
 // The machine failed us: disk, memory, permissions.
@@ -33,8 +39,7 @@ template <typename... Args>
 
 template <typename... Args>
 [[noreturn]] void fail_damaged(fmt::format_string<Args...> format, Args&&... args) {
-  throw DamageError(fmt::format(format, std::forward<Args>(args)...) +
-                    ". Copy or download the checkpoint again.");
+  throw DamageError(fmt::format(format, std::forward<Args>(args)...));
 }
 
 }  // namespace tensorferry

@@ -87,6 +87,18 @@ std::string list_some(const Strings& items, size_t most) {
   return fmt::format("{} and {} more", join(first, ", "), items.size() - most);
 }
 
+Strings format_ranges(const std::set<int64_t>& numbers, std::string_view dash) {
+  Strings ranges;
+  for (const int64_t first : numbers) {
+    if (numbers.contains(first - 1)) continue;
+    int64_t last = first;
+    while (numbers.contains(last + 1)) ++last;
+    ranges.push_back(last == first ? std::to_string(first)
+                                   : fmt::format("{}{}{}", first, dash, last));
+  }
+  return ranges;
+}
+
 std::string count_of(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +20,8 @@ std::string replace_all(std::string text, std::string_view from, std::string_vie
 
 // "a, b, c and 7 more".
 std::string list_some(const Strings& items, size_t most = 4);
+// Runs of consecutive numbers: "0", "2-5".
+Strings format_ranges(const std::set<int64_t>& numbers, std::string_view dash);
 // "1 tensor", "2 tensors".
 std::string count_of(size_t count, std::string_view noun);
 // " Did you mean x?" when one of `choices` is close to `word`, else nothing.

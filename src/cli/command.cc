@@ -17,6 +17,13 @@ int64_t Arguments::count(const std::string& name, int64_t otherwise) const {
   return std::stoll(digits);
 }
 
+void Arguments::take_word(const std::string& key, const std::string& option) {
+  std::erase_if(words, [&](const std::string& word) {
+    if (word.starts_with(key + "=")) values[option] = word.substr(key.size() + 1);
+    return word.starts_with(key + "=");
+  });
+}
+
 Resources Arguments::resources() const {
   Resources resources;
   if (has("--memory")) resources.memory = parse_bytes(text("--memory"), "--memory");

@@ -12,6 +12,9 @@
 // Commands are declared as data, so that only one file has to compile the parser.
 namespace tensorferry {
 
+// The value name of a positional argument that may be left out.
+inline constexpr const char* kOptional = "optional";
+
 struct Option {
   // "--force" is a flag, "--to" with a value name takes one, and "SRC" is required and positional.
   std::string name;
@@ -27,6 +30,8 @@ class Arguments {
   bool has(const std::string& name) const { return values.contains(name); }
   std::string text(const std::string& name) const { return has(name) ? values.at(name) : ""; }
   int64_t count(const std::string& name, int64_t otherwise) const;
+  // Takes `key=value` out of the words, as the value of `option`.
+  void take_word(const std::string& key, const std::string& option);
   // --memory and --threads.
   Resources resources() const;
   // --model, a leading .yml file and the key=value words.
@@ -50,6 +55,11 @@ Option json_option();
 
 Command inspect_command();
 Command convert_command();
+Command validate_command();
+Command diff_command();
+Command blueprint_command();
+Command logits_command();
+Command generate_command();
 Command models_command();
 Command to_huggingface_command();
 Command to_maxtext_command();

@@ -23,8 +23,10 @@ void on_signal(int number) {
 }
 
 int run(const Strings& words, Notes& notes) {
-  const std::vector<Command> commands = {inspect_command(), convert_command(), models_command(),
-                                         to_huggingface_command(), to_maxtext_command()};
+  const std::vector<Command> commands = {
+      inspect_command(),        convert_command(),   validate_command(), diff_command(),
+      blueprint_command(),      logits_command(),    generate_command(), models_command(),
+      to_huggingface_command(), to_maxtext_command()};
   const std::optional<Invocation> invocation = parse_command_line(words, commands);
   return invocation ? invocation->command->run(invocation->arguments, notes) : 0;
 }

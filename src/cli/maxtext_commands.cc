@@ -30,14 +30,7 @@ const std::vector<Option>& to_huggingface_flags() {
 
 // MaxText also takes its flags as key=value.
 Arguments with_bare_flags(Arguments arguments, const std::vector<Option>& flags) {
-  std::erase_if(arguments.words, [&](const std::string& word) {
-    for (const Option& flag : flags) {
-      if (!("--" + word).starts_with(flag.name + "=")) continue;
-      arguments.values[flag.name] = word.substr(word.find('=') + 1);
-      return true;
-    }
-    return false;
-  });
+  for (const Option& flag : flags) arguments.take_word(flag.name.substr(2), flag.name);
   return arguments;
 }
 

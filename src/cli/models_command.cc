@@ -9,7 +9,7 @@ namespace tensorferry {
 namespace {
 
 int list_models(const Arguments& arguments, Notes& /*notes*/) {
-  std::vector<Strings> rows = {{"model", "family", "parameters"}};
+  std::vector<Strings> rows = {{"model", "family", "parameters", "supports"}};
   Json list = Json::array();
   for (const Preset& preset : presets()) {
     const Model model = model_from_settings(preset.settings());
@@ -18,8 +18,14 @@ int list_models(const Arguments& arguments, Notes& /*notes*/) {
       parameters += element_count(shape);
     }
     const std::string& family = model.architecture.family->names().title;
-    rows.push_back({preset.name, family, format_count(parameters)});
-    list.push_back({{"name", preset.name}, {"family", family}, {"parameters", parameters}});
+    Strings supports = {"blueprint", "validate", "diff"};
+    if (model.architecture.family->converts())
+      supports.insert(supports.end(), {"convert", "forward"});
+    rows.push_back({preset.name, family, format_count(parameters), join(supports, ", ")});
+    list.push_back({{"name", preset.name},
+                    {"family", family},
+                    {"parameters", parameters},
+                    {"supports", supports}});
   }
   print_result(arguments.has("--json") ? format_json({{"schema", 1}, {"models", list}})
                                        : format_table(rows));

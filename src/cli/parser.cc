@@ -33,7 +33,7 @@ void declare(const Command& command, CLI::App& parent, Strings& settings) {
   app->footer("Example:\n  " + command.example);
   for (const Option& option : command.options) {
     if (!option.name.starts_with('-')) {
-      app->add_option(option.name, option.help)->required();
+      app->add_option(option.name, option.help)->required(option.value_name != kOptional);
     } else if (option.value_name.empty()) {
       app->add_flag(option.name)->description(option.help);
     } else {
@@ -45,12 +45,23 @@ void declare(const Command& command, CLI::App& parent, Strings& settings) {
   }
 }
 
+// Where the path may be left out, the first setting takes its place.
+bool is_setting(const std::string& word) {
+  const size_t equals = word.find('=');
+  return word.ends_with(".yml") || (equals < word.find('/') && !is_present(word));
+}
+
 void collect(const CLI::App& app, const Command& command, Arguments& arguments) {
   for (const Option& option : command.options) {
     const CLI::Option* parsed = app.get_option(option.name);
     if (parsed->count() == 0) continue;
     const bool is_flag = option.name.starts_with('-') && option.value_name.empty();
-    if (!is_flag || parsed->as<bool>()) arguments.values[option.name] = parsed->results().back();
+    const std::string& value = parsed->results().back();
+    if (option.value_name == kOptional && is_setting(value)) {
+      arguments.words.insert(arguments.words.begin(), value);
+    } else if (!is_flag || parsed->as<bool>()) {
+      arguments.values[option.name] = value;
+    }
   }
 }
 

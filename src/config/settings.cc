@@ -127,7 +127,24 @@ Strings Settings::list(const std::string& key) const {
   return items;
 }
 
+std::vector<std::pair<std::string, Strings>> Settings::rules(const std::string& key) const {
+  const YAML::Node list = parse_yaml(spelling(key), key);
+  std::vector<std::pair<std::string, Strings>> rules;
+  for (size_t i = 0; !list.IsSequence() || i < list.size(); ++i) {
+    if (!list.IsSequence() || !list[i].IsSequence() || list[i].size() != 2) {
+      fail("{} must be a list of pairs, such as [[embed,[fsdp]],[mlp,tensor]].", key);
+    }
+    const YAML::Node axes = list[i][1];
+    rules.push_back({yaml_text(list[i][0]), {}});
+    if (axes.IsScalar()) rules.back().second.push_back(axes.Scalar());
+    for (size_t k = 0; axes.IsSequence() && k < axes.size(); ++k)
+      rules.back().second.push_back(yaml_text(axes[k]));
+  }
+  return rules;
+}
+
 bool Settings::equals(const std::string& key, const std::string& value) const {
+  if (value == spelling(key)) return true;
   const Settings other = with({{key, value}});
   const std::string& kind = defaults().at(key);
   if (kind == "true" || kind == "false") return flag(key) == other.flag(key);

@@ -35,6 +35,8 @@ class Settings {
   int64_t integer(const std::string& key) const;
   int64_t positive(const std::string& key) const;
   Strings list(const std::string& key) const;
+  // A list of [name, axis or axes] pairs, as logical_axis_rules is.
+  std::vector<std::pair<std::string, Strings>> rules(const std::string& key) const;
 
   // By meaning, so that 1e4 equals 10_000.
   bool equals(const std::string& key, const std::string& value) const;

@@ -18,10 +18,26 @@ void check_vision(const WeightTree& tree, const ModelRequest& request, Notes& no
     fail(
         "{} has a vision tower ({}), which is not supported. Pass use_multimodal=false to convert "
         "the text model alone.",
-        tree.checkpoint.path.string(), list_some(tree.vision, 1));
+        tree.checkpoint.path.string(), tree.vision.begin()->second.name);
   }
   notes.warn(
       fmt::format("leaving out the vision tower's {}.", count_of(tree.vision.size(), "tensor")));
+}
+
+void require_convertible(const Model& model) {
+  const Family& family = *model.architecture.family;
+  if (!family.converts()) {
+    fail(
+        "{} checkpoints can be validated and compared, but not converted. `tensorferry models` "
+        "lists what can.",
+        family.names().title);
+  }
+  for (const Weight& weight : weights_of(model)) {
+    if (weight.hf.name.empty() && !weight.maxtext.name.starts_with("vision")) {
+      fail("{} has no counterpart in Hugging Face's {}, so this model cannot be converted.",
+           weight.maxtext.name, family.names().title);
+    }
+  }
 }
 
 }  // namespace
@@ -31,6 +47,7 @@ KnownModel checked_source(WeightTree tree, const ConvertOptions& options, Certai
   KnownModel known = tree.side == Side::kHf
                          ? identify_hf(std::move(tree))
                          : identify_maxtext(std::move(tree), options.request, certainty, notes);
+  require_convertible(known.model);
   check_vision(known.tree, options.request, notes);
   if (known.tree.side == Side::kHf && !known.model.architecture.unsupported.empty()) {
     fail("{} has {}, which MaxText's {} lacks. This model cannot be converted.",

@@ -21,6 +21,7 @@ struct Encoding {
   int64_t swap_bytes = 0;  // The width of big-endian numbers; 0 for little-endian.
   bool inner_crc = false;  // A CRC-32C under the compression.
   Compression compression = Compression::kNone;
+  bool has_own_checksum = false;  // The compressor checks what it decodes.
   bool crc = false;
 };
 

@@ -40,7 +40,7 @@ class ZarrStorage : public TensorStorage {
       if (array_.sharding) {
         add_shard(cell, value, table);
       } else {
-        add_chunk(table.grid.number(table.to_stored(cells_.position(cell))), value, table);
+        table.chunks[table.grid.number(table.to_stored(cells_.position(cell)))] = value;
       }
     }
     return table;
@@ -57,19 +57,20 @@ class ZarrStorage : public TensorStorage {
     Extent value = find(store_, name_, array_.key(cells_.position(cell)));
     if (value) {
       require_whole(value, name_);
+      if (!array_.sharding) require_chunk_size(value);
     } else {
       note_absent(cell);
     }
     return value;
   }
 
-  void add_chunk(int64_t number, const Extent& extent, ChunkTable& table) const {
-    const int64_t expected = table.chunk_bytes() + (table.encoding.crc ? kCrcBytes : 0);
-    if (table.encoding.compression == Compression::kNone && extent.length != expected) {
+  void require_chunk_size(const Extent& extent) const {
+    const int64_t expected =
+        element_count(array_.chunk) * size_of(array_.dtype) + (array_.encoding.crc ? kCrcBytes : 0);
+    if (array_.encoding.compression == Compression::kNone && extent.length != expected) {
       fail_damaged("a chunk of {} in {} is truncated or has grown: it has {} bytes, not {}", name_,
                    extent.blob->path.string(), extent.length, expected);
     }
-    table.chunks[number] = extent;
   }
 
   [[noreturn]] void fail_index(const Extent& shard) const {
@@ -109,8 +110,8 @@ class ZarrStorage : public TensorStorage {
         continue;
       }
       if (offset > size || length > size - offset) fail_index(shard);
-      add_chunk(number, shard.part(static_cast<int64_t>(offset), static_cast<int64_t>(length)),
-                table);
+      table.chunks[number] = shard.part(static_cast<int64_t>(offset), static_cast<int64_t>(length));
+      require_chunk_size(table.chunks[number]);
     }
   }
 

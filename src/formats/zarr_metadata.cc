@@ -126,6 +126,7 @@ class Parser {
       refuse("codec", name);
     }
     encoding.compression = name == "zstd" ? Compression::kZstd : Compression::kDeflate;
+    encoding.has_own_checksum = name != "zstd";
     encoding.inner_crc = std::exchange(encoding.crc, false);
   }
 
@@ -177,6 +178,7 @@ class Parser {
         array_.encoding.crc = true;
       } else {
         read_compressor(name);
+        array_.encoding.has_own_checksum |= member(configuration, "checksum") == true;
       }
     }
   }

@@ -1,6 +1,7 @@
 #include "kernels/cast.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "kernels/rare_floats.h"
@@ -56,7 +57,7 @@ HWY_INLINE IntVector narrow_float16(IntVector magnitude) {
                         hn::Min(normal, constant(0x7C00)));
 }
 
-void widen(const uint16_t* halves, bool is_bfloat, float* values, size_t count) {
+void widen_halves(const uint16_t* halves, bool is_bfloat, float* values, size_t count) {
   for (size_t i = 0; i < count; i += hn::Lanes(Floats())) {
     const auto half = hn::PromoteTo(Ints(), hn::Load(Halves(), halves + i));
     hn::Store(as_floats(is_bfloat ? hn::ShiftLeft<16>(half) : widen_float16(half)), Floats(),
@@ -111,7 +112,7 @@ int64_t cast_blocks(const std::byte* source, DType source_type, std::byte* targe
 
     if (source_size == 2) {
       std::memcpy(halves, from, 2 * n);
-      widen(halves, source_type == DType::kBFloat16, values, n);
+      widen_halves(halves, source_type == DType::kBFloat16, values, n);
     } else if (source_size == 4) {
       std::memcpy(values, from, 4 * n);
     } else if (source_size == 1) {
@@ -146,6 +147,22 @@ int64_t cast(const std::byte* source, DType source_type, std::byte* target, DTyp
              int64_t count, Arithmetic arithmetic) {
   return HWY_DYNAMIC_DISPATCH(cast_blocks)(source, source_type, target, target_type, count,
                                            arithmetic);
+}
+
+void round_through(DType dtype, float* values, int64_t count, Arithmetic arithmetic) {
+  constexpr int64_t kStep = 2048;
+  std::array<std::byte, kStep * sizeof(double)> stored;
+  for (int64_t done = 0; done < count; done += kStep) {
+    const int64_t n = std::min(kStep, count - done);
+    cast(reinterpret_cast<std::byte*>(values + done), DType::kFloat32, stored.data(), dtype, n,
+         arithmetic);
+    widen(stored.data(), dtype, values + done, n);
+  }
+}
+
+float rounded_to(DType dtype, float value) {
+  round_through(dtype, &value, 1);
+  return value;
 }
 
 }  // namespace tensorferry

@@ -147,8 +147,8 @@ void copy_into(const View& part, std::byte* target, const Box& box, int64_t elem
                element_size);
 }
 
-int64_t cast_into(const View& view, DType source_type, std::byte* target, DType target_type,
-                  Arithmetic arithmetic) {
+void for_each_run(const View& view, int64_t element_size,
+                  const std::function<void(const std::byte* data, int64_t count)>& visit) {
   int64_t run = 1;
   Axes rest;
   for (size_t i = view.box.rank(); i-- > 0;) {
@@ -156,16 +156,22 @@ int64_t cast_into(const View& view, DType source_type, std::byte* target, DType 
     if (rest.empty() && view.strides[i] == run) {
       run *= view.box.size[i];
     } else {
-      rest.push_back({view.box.size[i], view.strides[i] * size_of(source_type), 0});
+      rest.push_back({view.box.size[i], view.strides[i] * element_size, 0});
     }
   }
-  int64_t overflows = 0;
   Odometer each(rest);
   do {
-    overflows +=
-        cast(view.data + each.offset().source, source_type, target, target_type, run, arithmetic);
-    target += run * size_of(target_type);
+    visit(view.data + each.offset().source, run);
   } while (each.next());
+}
+
+int64_t cast_into(const View& view, DType source_type, std::byte* target, DType target_type,
+                  Arithmetic arithmetic) {
+  int64_t overflows = 0;
+  for_each_run(view, size_of(source_type), [&](const std::byte* data, int64_t count) {
+    overflows += cast(data, source_type, target, target_type, count, arithmetic);
+    target += count * size_of(target_type);
+  });
   return overflows;
 }
 

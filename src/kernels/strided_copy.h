@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "base/shape.h"
@@ -30,6 +31,10 @@ void strided_copy(const Shape& size, const std::byte* source, const Shape& sourc
 
 // Copies `part` to its place in `target`, which holds `box` in C order.
 void copy_into(const View& part, std::byte* target, const Box& box, int64_t element_size);
+
+// Calls `visit` on each unbroken run of the view, in C order.
+void for_each_run(const View& view, int64_t element_size,
+                  const std::function<void(const std::byte* data, int64_t count)>& visit);
 
 // Casts a view to C order in `target`. Returns how many finite values became infinite.
 int64_t cast_into(const View& view, DType source_type, std::byte* target, DType target_type,

@@ -7,7 +7,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kMostLayers = 10'000;
+constexpr int64_t kMostLayers = 10'000;  // And as many experts.
 
 // Floats are compared as printed, at about the precision that either framework computes in.
 std::string show(double value) { return fmt::format("{:.7g}", value); }
@@ -33,26 +33,40 @@ std::string show_windows(const Architecture& architecture) {
 }
 
 std::vector<std::pair<std::string, std::string>> properties(const Architecture& a) {
-  return {{"hidden size", show(a.embed)},
-          {"layer count", show(a.layers)},
-          {"query head count", show(a.query_heads)},
-          {"KV head count", show(a.kv_heads)},
-          {"head size", show(a.head_dim)},
-          {"MLP size", show(a.mlp)},
-          {kVocabProperty, show(a.vocab)},
-          {"tied head", show(a.tied)},
-          {"attention bias", show(a.qkv_bias)},
-          {"query and key norm", show(a.qk_norm)},
-          {"norm after attention", show(a.post_attention_norm)},
-          {"norm after the MLP", show(a.post_mlp_norm)},
-          {"activation", a.activation},
-          {"norm epsilon", show(a.epsilon)},
-          {"query scalar", show(a.query_scalar)},
-          {"attention soft cap", show_cap(a.attention_cap)},
-          {"logit soft cap", show_cap(a.logit_cap)},
-          {kWindowProperty, show_windows(a)},
-          {"rotary base", show(a.rotary.base)},
-          {"rotary scaling", show_scaling(a.rotary)}};
+  const LatentAttention latent = a.latent.value_or(LatentAttention{});
+  const Experts experts = a.experts.value_or(Experts{});
+  return {
+      {"hidden size", show(a.embed)},
+      {"layer count", show(a.layers)},
+      {"query head count", show(a.query_heads)},
+      {"KV head count", show(a.kv_heads)},
+      {"head size", show(a.head_dim)},
+      {"MLP size", show(a.mlp)},
+      {kVocabProperty, show(a.vocab)},
+      {"tied head", show(a.tied)},
+      {"attention bias", show(a.qkv_bias)},
+      {"query and key norm", show(a.qk_norm)},
+      {"norm after attention", show(a.post_attention_norm)},
+      {"norm after the MLP", show(a.post_mlp_norm)},
+      {"activation", a.activation},
+      {"norm epsilon", show(a.epsilon)},
+      {kQueryScalarProperty, show(a.query_scalar)},
+      {"attention soft cap", show_cap(a.attention_cap)},
+      {"logit soft cap", show_cap(a.logit_cap)},
+      {kWindowProperty, show_windows(a)},
+      {"rotary base", show(a.rotary.base)},
+      {"rotary scaling", show_scaling(a.rotary)},
+      {"latent ranks", format_shape({latent.query_rank, latent.kv_rank})},
+      {"latent head sizes", format_shape({latent.plain_dim, latent.rotary_dim, latent.value_dim})},
+      {"expert count", show(experts.count)},
+      {"experts per token", show(experts.per_token)},
+      {"expert size", show(experts.mlp)},
+      {"shared expert count", show(experts.shared)},
+      {"dense layer count", show(experts.dense_layers)},
+      {"router scaling", show(experts.scaling)},
+      {kRoutingProperty, experts.groups <= 1
+                             ? "none"
+                             : fmt::format("{} of {}", experts.groups_per_token, experts.groups)}};
 }
 
 }  // namespace
@@ -83,6 +97,10 @@ void require_sane(const Architecture& a, const std::string& origin) {
   if (a.head_dim < 1) fail("{} has more heads than its hidden size. Correct it.", origin);
   checked_bytes({a.layers, a.embed, std::max(a.query_heads, a.kv_heads), a.head_dim}, 1, origin);
   checked_bytes({a.layers, a.embed, std::max(a.mlp, a.vocab)}, 1, origin);
+  if (!a.experts) return;
+  if (a.experts->count > kMostLayers)
+    fail("{} asks for {} experts. Correct it.", origin, a.experts->count);
+  checked_bytes({a.layers, a.embed, a.experts->count, a.experts->mlp}, 1, origin);
 }
 
 Shape cycled_windows(int64_t layers, int64_t cycle, int64_t window) {

@@ -6,10 +6,6 @@
 namespace tensorferry {
 namespace {
 
-Dim embed_dim(const Architecture& a, const char* logical = "embed") {
-  return {logical, a.embed, "base_emb_dim"};
-}
-
 struct Projection {
   const char* role;
   Dim heads;
@@ -37,6 +33,10 @@ void add_projection(WeightList& weights, const std::string& module, const Projec
 }
 
 }  // namespace
+
+Dim embed_dim(const Architecture& a, const char* logical) {
+  return {logical, a.embed, "base_emb_dim"};
+}
 
 void add_ends(WeightList& weights, Fold embedding, Fold norm) {
   const Architecture& a = weights.architecture();
@@ -78,20 +78,26 @@ void add_attention(WeightList& weights, const std::string& module, Fold query, F
 }
 
 void add_gated_mlp(WeightList& weights, const std::string& module) {
-  const Architecture& a = weights.architecture();
-  const Dim inner{"mlp", a.mlp, "base_mlp_dim"};
-  for (const int index : {0, 1}) {
-    const std::string role = index == 0 ? "gate" : "up";
-    const std::string hf = fmt::format("mlp.{}_proj.weight", role);
-    if (weights.model().form.fused_mlp) {
-      weights.kernel({role, module + ".wi.kernel", hf}, {embed_dim(a)},
-                     {Dim::slot("num_activations", index, 2), inner});
-    } else {
-      weights.kernel({role, fmt::format("{}.wi_{}.kernel", module, index), hf}, {embed_dim(a)},
-                     {inner});
-    }
+  add_gated_mlp(weights, {"", module, "mlp"}, {"mlp", weights.architecture().mlp, "base_mlp_dim"});
+}
+
+void add_gated_mlp(WeightList& weights, const WeightList::Names& names, const Dim& inner) {
+  const MaxTextForm& form = weights.model().form;
+  const Dim embed = embed_dim(weights.architecture());
+  const auto named = [&](const char* role, const std::string& kernel) {
+    return WeightList::Names{names.role + role, fmt::format("{}.{}.kernel", names.maxtext, kernel),
+                             fmt::format("{}.{}_proj.weight", names.hf, role)};
+  };
+  if (!form.gated_mlp) {
+    weights.kernel(named("up", "wi"), {embed}, {inner});
+  } else if (form.fused_mlp) {
+    weights.kernel(named("gate", "wi"), {embed}, {Dim::slot("num_activations", 0, 2), inner});
+    weights.kernel(named("up", "wi"), {embed}, {Dim::slot("num_activations", 1, 2), inner});
+  } else {
+    weights.kernel(named("gate", "wi_0"), {embed}, {inner});
+    weights.kernel(named("up", "wi_1"), {embed}, {inner});
   }
-  weights.kernel({"down", module + ".wo.kernel", "mlp.down_proj.weight"}, {inner}, {embed_dim(a)});
+  weights.kernel(named("down", "wo"), {inner}, {embed});
 }
 
 void add_llama_layer(WeightList& weights, Fold query) {

@@ -20,6 +20,10 @@ void add_norm(WeightList& weights, const WeightList::Names& names, Fold fold = {
 void add_attention(WeightList& weights, const std::string& module, Fold query, Fold norm = {});
 
 void add_gated_mlp(WeightList& weights, const std::string& module);
+// `names` has what starts each role, and the two modules.
+void add_gated_mlp(WeightList& weights, const WeightList::Names& names, const Dim& inner);
+
+Dim embed_dim(const Architecture& architecture, const char* logical = "embed");
 
 // Norm, attention, norm, MLP, under the names that Llama's relatives share.
 void add_llama_layer(WeightList& weights, Fold query);

@@ -13,39 +13,6 @@ Model model_like(const Architecture& architecture, const Settings& base, const O
   return model_from_settings(base.with(settings_for(architecture, base.with(given))).with(given));
 }
 
-std::vector<Difference> lost_behaviour(const Architecture& wanted, const Model& model) {
-  Architecture got = model.architecture;
-  got.vocab = wanted.vocab;
-  // A scale that is folded into the queries can be any.
-  for (const Weight& weight : weights_of(model)) {
-    if (weight.role == "query" && !weight.fold.to_maxtext.is_none())
-      got.query_scalar = wanted.query_scalar;
-  }
-  std::vector<Difference> lost = differences(wanted, got);
-  for (const std::string& feature : got.unsupported)
-    lost.push_back({"behaviour", "plain", feature});
-  return lost;
-}
-
-Model nearest_preset(const Architecture& architecture, const ModelRequest& request) {
-  std::optional<Model> best;
-  std::pair<size_t, size_t> best_cost;
-  for (const Preset& preset : presets()) {
-    const Settings base = preset.settings(request.file);
-    if (base.text("decoder_block") != architecture.family->names().decoder_block) continue;
-    // Only a model that needs Llama 3.1's scaling gets the rotary order that comes with it.
-    if (preset.name.starts_with("llama3.1") && architecture.rotary.type != "llama3") continue;
-    Model model = model_like(architecture, base, request.model_settings());
-    const std::pair cost(lost_behaviour(architecture, model).size(),
-                         differences_from_preset(model.settings).size());
-    if (!best || cost < best_cost) {
-      best = std::move(model);
-      best_cost = cost;
-    }
-  }
-  return *best;
-}
-
 Model named_preset(const Architecture& architecture, const ModelRequest& request) {
   const Overrides given = request.model_settings();
   const Settings base = find_preset(request.name()).settings(request.file);
@@ -87,6 +54,39 @@ void require_same_tensors(const Architecture& architecture, const Model& model,
 
 }  // namespace
 
+std::vector<Difference> lost_behaviour(const Architecture& wanted, const Model& model) {
+  Architecture got = model.architecture;
+  got.vocab = wanted.vocab;
+  // A scale that is folded into the queries can be any.
+  for (const Weight& weight : weights_of(model)) {
+    if (weight.role == "query" && !weight.fold.to_maxtext.is_none())
+      got.query_scalar = wanted.query_scalar;
+  }
+  std::vector<Difference> lost = differences(wanted, got);
+  for (const std::string& feature : got.unsupported)
+    lost.push_back({"model", "described otherwise", feature});
+  return lost;
+}
+
+Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest& request) {
+  std::optional<Model> best;
+  std::pair<size_t, size_t> best_cost;
+  for (const Preset& preset : presets()) {
+    const Settings base = preset.settings(request.file);
+    if (base.text("decoder_block") != architecture.family->names().decoder_block) continue;
+    // Only a model that needs Llama 3.1's scaling gets the rotary order that comes with it.
+    if (preset.name.starts_with("llama3.1") && architecture.rotary.type != "llama3") continue;
+    Model model = model_like(architecture, base, request.model_settings());
+    const std::pair cost(lost_behaviour(architecture, model).size(),
+                         differences_from_preset(model.settings).size());
+    if (!best || cost < best_cost) {
+      best = std::move(model);
+      best_cost = cost;
+    }
+  }
+  return *best;
+}
+
 Model choose_maxtext_model(const Architecture& architecture, const ModelRequest& request,
                            Notes& notes) {
   const Family& family = *architecture.family;
@@ -98,13 +98,14 @@ Model choose_maxtext_model(const Architecture& architecture, const ModelRequest&
   }
   const bool named = !request.name().empty();
   const Overrides given = request.model_settings();
-  Model model = named ? named_preset(architecture, request) : nearest_preset(architecture, request);
+  Model model =
+      named ? named_preset(architecture, request) : nearest_maxtext_model(architecture, request);
   require_same_tensors(architecture, model, given);
 
   // What the user's own settings change is their choice.
   const std::vector<Difference> unavoidable =
       named ? std::vector<Difference>{}
-            : lost_behaviour(architecture, nearest_preset(architecture, {}));
+            : lost_behaviour(architecture, nearest_maxtext_model(architecture, {}));
   for (const Difference& lost : lost_behaviour(architecture, model)) {
     const std::string text =
         fmt::format("the {} is {} in config.json, but MaxText's {} will use {}", lost.property,

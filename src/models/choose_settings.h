@@ -10,4 +10,10 @@ namespace tensorferry {
 Model choose_maxtext_model(const Architecture& architecture, const ModelRequest& request,
                            Notes& notes);
 
+// The same choice with no model named, and no complaints.
+Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest& request);
+
+// Where what MaxText computes differs from `wanted`. Padding and a folded scale do not count.
+std::vector<Difference> lost_behaviour(const Architecture& wanted, const Model& model);
+
 }  // namespace tensorferry

@@ -8,6 +8,11 @@ namespace tensorferry {
 
 void Family::describe_ends(WeightList& weights) const { add_ends(weights, {}, {}); }
 
+void Family::describe_vision(WeightList& /*weights*/) const {
+  fail("use_multimodal=true does not apply to {}, which has no vision tower. Leave it out.",
+       names_.title);
+}
+
 LayerSlot Family::slot(const Architecture& architecture, int64_t layer) const {
   const int64_t block = layer / layers_per_block();
   return {fmt::format("layers_{}", block), "layers", block,
@@ -15,8 +20,8 @@ LayerSlot Family::slot(const Architecture& architecture, int64_t layer) const {
 }
 
 const std::vector<const Family*>& families() {
-  static const std::vector<const Family*> all = {&llama(), &mistral(), &qwen2(),
-                                                 &qwen3(), &gemma2(),  &gemma3()};
+  static const std::vector<const Family*> all = {&llama(),  &mistral(), &qwen2(),    &qwen3(),
+                                                 &gemma2(), &gemma3(),  &deepseek3()};
   return all;
 }
 

@@ -29,6 +29,10 @@ class Family {
   virtual void describe_layer(WeightList& weights, int64_t layer) const = 0;
   virtual void describe_ends(WeightList& weights) const;
   virtual LayerSlot slot(const Architecture& architecture, int64_t layer) const;
+  // Adds a vision tower, if the family has one.
+  virtual void describe_vision(WeightList& weights) const;
+  // False for a family that can be checked, but not yet converted or run.
+  virtual bool converts() const { return true; }
   // Hugging Face layers in one of MaxText's.
   virtual int64_t layers_per_block() const { return 1; }
   // Whether the embedding is multiplied by the root of the hidden size.

@@ -12,15 +12,11 @@
 namespace tensorferry {
 namespace {
 
-Strings names_of(const std::vector<const Preset*>& some) {
-  Strings names;
-  for (const Preset* preset : some) names.push_back(preset->name);
-  return names;
-}
-
-Settings settings_of(const Overrides& named, const Overrides& file) {
-  const Preset& preset = find_preset(named.at("model_name"));
-  return preset.settings(file).with(named).with({{"model_name", preset.name}});
+// Settings of one run, which say nothing about the weights and are not recorded with them.
+bool is_run_key(const std::string& key) {
+  return key.ends_with("_parallelism") || contains(key, "logical_axis_rules") ||
+         is_one_of(key, {"dtype", "weight_dtype", "attention", "per_device_batch_size",
+                         "max_target_length", "num_slices", "tokenizer_path", "use_multimodal"});
 }
 
 // What would differ between the exports of two models with equal shapes.
@@ -147,7 +143,7 @@ KnownModel identify_maxtext(WeightTree tree, const ModelRequest& request, Certai
   std::string name = request.name();
   if (name.empty()) {
     const std::vector<const Preset*> fitting = fitting_presets(known.tree, given);
-    if (fitting.empty() || !sibling_differences(fitting, given).empty()) {
+    if (!behave_alike(fitting, given)) {
       known.model = model_from_settings(closest_settings(known.tree));
       known.is_identified = false;
       if (certainty == Certainty::kBehaviour) ask_for_model(known, fitting, given);
@@ -162,11 +158,21 @@ KnownModel identify_maxtext(WeightTree tree, const ModelRequest& request, Certai
   return known;
 }
 
+Settings settings_of(const Overrides& named, const Overrides& file) {
+  const Preset& preset = find_preset(named.at("model_name"));
+  return preset.settings(file).with(named).with({{"model_name", preset.name}});
+}
+
+bool behave_alike(const std::vector<const Preset*>& fitting, const Overrides& given) {
+  return !fitting.empty() && sibling_differences(fitting, given).empty();
+}
+
 Overrides differences_from_preset(const Settings& settings) {
   const Settings preset = find_preset(settings.text("model_name")).settings();
   Overrides changed = {{"model_name", settings.text("model_name")}};
   for (const std::string& key : Settings::keys()) {
-    if (!is_one_of(key, layout_keys()) && !preset.equals(key, settings.spelling(key))) {
+    if (!is_one_of(key, layout_keys()) && !is_run_key(key) &&
+        !preset.equals(key, settings.spelling(key))) {
       changed[key] = settings.spelling(key);
     }
   }

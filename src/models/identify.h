@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "config/hf_config.h"
+#include "models/presets.h"
 #include "models/weight_tree.h"
 
 namespace tensorferry {
@@ -45,6 +46,12 @@ void require_tied_copy_equal(const KnownModel& known);
 
 // Refuses a tensor that is unknown, missing, misshapen or not floating point.
 void require_exact_tensors(const KnownModel& known);
+
+// The preset that `named` names, between a user's .yml and the overrides in `named`.
+Settings settings_of(const Overrides& named, const Overrides& file = {});
+
+// Whether the presets, which have equal shapes, also compute the same.
+bool behave_alike(const std::vector<const Preset*>& fitting, const Overrides& given);
 
 // model_name and the settings that differ from its preset.
 Overrides differences_from_preset(const Settings& settings);

@@ -79,18 +79,21 @@ void write_rotary(const Rotary& rotary, const Settings& base, Overrides& out) {
 
 void note_unsupported(const Settings& settings, Architecture& architecture) {
   const Settings defaults;
-  for (const char* key : {"rope_min_timescale", "use_untrainable_positional_embedding",
-                          "trainable_position_size", "attention_type", "use_multimodal"}) {
+  for (const char* key :
+       {"rope_min_timescale", "use_untrainable_positional_embedding", "trainable_position_size"}) {
     if (!settings.equals(key, defaults.spelling(key))) {
       architecture.unsupported.push_back(fmt::format("{}={}", key, settings.text(key)));
     }
+  }
+  if (settings.text("attention_type") != (architecture.latent ? "mla" : "global")) {
+    architecture.unsupported.push_back("attention_type=" + settings.text("attention_type"));
   }
   const Strings activations = settings.list("mlp_activations");
   if (activations.size() != 2 || activations[1] != "linear") {
     architecture.unsupported.push_back("mlp_activations=" + settings.text("mlp_activations"));
   }
   // MaxText splits the fused heads within each shard, so their order depends on the mesh.
-  if (settings.flag("fused_qkv") && settings.integer("ici_tensor_parallelism") != 1) {
+  if (settings.flag("fused_qkv") && settings.integer("ici_tensor_parallelism") > 1) {
     architecture.unsupported.emplace_back("fused_qkv with tensor parallelism");
   }
 }
@@ -102,11 +105,36 @@ MaxTextForm read_form(const Settings& settings) {
           .scan_axis = static_cast<size_t>(axis),
           .fused_qkv = settings.flag("fused_qkv"),
           .fused_mlp = settings.flag("fused_mlp"),
+          .fused_experts = settings.flag("prefuse_moe_weights"),
+          .gated_mlp = settings.list("mlp_activations").size() > 1,
           .rotary_pairs = uses_llama_rotary(settings) || (settings.text("rope_type") == "yarn" &&
                                                           settings.flag("rope_interleave")),
           .scales_logits =
               settings.flag("logits_via_embedding") && settings.flag("normalize_embedding_logits"),
           .vocab_rows = settings.positive("vocab_size")};
+}
+
+std::optional<Pipeline> read_pipeline(const Settings& settings, const Architecture& a) {
+  const auto stages = [&](const char* key) { return std::max<int64_t>(1, settings.integer(key)); };
+  Pipeline pipeline{stages("ici_pipeline_parallelism") * stages("dcn_pipeline_parallelism"),
+                    settings.integer("num_pipeline_repeats"),
+                    settings.positive("num_layers_per_pipeline_stage"),
+                    settings.flag("scan_layers_per_stage")};
+  if (pipeline.stages == 1) return std::nullopt;
+  const int64_t available =
+      a.layers / a.family->layers_per_block() - (a.experts ? a.experts->dense_layers : 0);
+  int64_t wanted = settings.integer("pipeline_parallel_layers");
+  if (wanted < 0) wanted = available;
+  if (pipeline.repeats < 0) pipeline.repeats = wanted / pipeline.stages / pipeline.per_stage;
+  if (wanted > available || pipeline.repeats < 1 ||
+      wanted / pipeline.stages / pipeline.per_stage != pipeline.repeats ||
+      pipeline.layers() != wanted) {
+    fail(
+        "{} pipeline stages of {} do not make up {} of the model's {} layers. Change "
+        "ici_pipeline_parallelism, num_layers_per_pipeline_stage or pipeline_parallel_layers.",
+        pipeline.stages, count_of(pipeline.per_stage, "layer"), wanted, available);
+  }
+  return pipeline;
 }
 
 }  // namespace
@@ -146,8 +174,9 @@ Model model_from_settings(const Settings& settings) {
   a.logit_cap = a.tied ? settings.number("final_logits_soft_cap") : 0;
   a.windows.assign(a.layers, 0);
   a.rotary = a.window_rotary = read_rotary(settings);
-  note_unsupported(settings, a);
   a.family->read_maxtext(settings, a);
+  note_unsupported(settings, a);
+  model.pipeline = read_pipeline(settings, a);
   return model;
 }
 
@@ -176,7 +205,8 @@ Overrides settings_for(const Architecture& a, const Settings& base) {
 }
 
 const Strings& layout_keys() {
-  static const Strings keys = {"scan_layers", "param_scan_axis", "fused_qkv", "fused_mlp"};
+  static const Strings keys = {"scan_layers", "param_scan_axis", "fused_qkv", "fused_mlp",
+                               "prefuse_moe_weights"};
   return keys;
 }
 

@@ -11,9 +11,21 @@ struct MaxTextForm {
   size_t scan_axis = 1;
   bool fused_qkv = false;
   bool fused_mlp = false;
+  bool fused_experts = false;
+  bool gated_mlp = true;
   bool rotary_pairs = false;   // Neighbours rotate together, not the two halves of a head.
   bool scales_logits = false;  // Tied logits are divided by the root of the hidden size.
   int64_t vocab_rows = 0;      // The vocabulary and its padding.
+};
+
+// How pipeline parallelism stacks the last layers of the decoder.
+struct Pipeline {
+  int64_t stages = 1;
+  int64_t repeats = 1;
+  int64_t per_stage = 1;
+  bool scans_stage = false;
+
+  int64_t layers() const { return stages * repeats * per_stage; }
 };
 
 // Enough to name every weight on both sides.
@@ -21,6 +33,7 @@ struct Model {
   Settings settings;
   Architecture architecture;
   MaxTextForm form;
+  std::optional<Pipeline> pipeline;
 
   std::string name() const { return settings.text("model_name"); }
 };

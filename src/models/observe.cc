@@ -28,7 +28,9 @@ struct Position {
 
 Position position_of(const std::string& name) {
   const Strings parts = split(name, '.');
-  if (parts.size() < 3 || parts[0] != "decoder" || !contains(parts[1], "layers")) return {};
+  if (parts.size() < 3 || parts[0] != "decoder" || !contains(parts[1], "layers") ||
+      contains(parts[1], "pipeline"))
+    return {};
   const bool nested = parts[2].starts_with("layers_");
   if (nested && parts[1] == "layers") return {parts[1] + "." + parts[2]};
   const std::string& module = nested ? parts[2] : parts[1];
@@ -72,7 +74,7 @@ std::map<std::string, Votes> size_votes(const WeightTree& tree, const Model& mod
       const Dim& dim = weight.dims[axis];
       if (!dim.setting.empty()) {
         ++votes[dim.setting][tensor->shape[axis]];
-      } else if (dim.logical == "heads") {
+      } else if (dim.logical == "heads" && dim.total > 0) {
         ++fused_heads[tensor->shape[axis]];
       }
     }
@@ -100,6 +102,7 @@ Overrides observe_layout(const WeightTree& tree) {
   Votes axis;
   bool fused_qkv = false;
   bool fused_mlp = false;
+  bool fused_experts = false;
   for (const auto& [name, tensor] : tree.tensors) {
     const Position position = position_of(name);
     if (position.stack.empty()) continue;
@@ -110,11 +113,15 @@ Overrides observe_layout(const WeightTree& tree) {
       if (shape[0] == embed || shape[1] == embed) ++axis[shape[0] == embed ? 1 : 0];
     }
     fused_qkv |= contains(name, ".qkv_proj.");
-    fused_mlp |= name.ends_with(".wi.kernel");
+    const size_t unfused_rank = position.index < 0 ? 3 : 2;
+    fused_mlp |= name.ends_with(".wi.kernel") && shape.size() > unfused_rank;
+    fused_experts |= name.ends_with(".wi");
   }
-  Overrides layout = {{"fused_qkv", format_setting(fused_qkv)},
-                      {"fused_mlp", format_setting(fused_mlp)}};
-  if (!scanned.empty()) layout["scan_layers"] = format_setting(winner(scanned, 1) == 1);
+  if (scanned.empty()) return {};
+  Overrides layout = {{"scan_layers", format_setting(winner(scanned, 1) == 1)},
+                      {"fused_qkv", format_setting(fused_qkv)},
+                      {"fused_mlp", format_setting(fused_mlp)},
+                      {"prefuse_moe_weights", format_setting(fused_experts)}};
   if (!axis.empty()) layout["param_scan_axis"] = format_setting(winner(axis, 1));
   return layout;
 }
@@ -124,7 +131,10 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
   int64_t depth = 0;
   for (const auto& [stack, layers] : stack_depths(tree, settings.integer("param_scan_axis"))) {
     depth += layers;
+    if (stack == "dense_layers") propose(settings, "first_num_dense_layers", layers, sizes);
   }
+  // A pipeline's stacks are not counted, so its depth stays as it is set.
+  if (model_from_settings(settings).pipeline) depth = 0;
   propose(settings, "base_num_decoder_layers", depth, sizes);
   for (const auto& [key, votes] : size_votes(tree, model_from_settings(settings.with(sizes)))) {
     propose(settings, key, winner(votes, settings.integer(key) * scale_of(settings, key)), sizes);

@@ -60,6 +60,12 @@ const Preset& find_preset(const std::string& name) {
        suggestion(name, names));
 }
 
+Strings names_of(const std::vector<const Preset*>& some) {
+  Strings names;
+  for (const Preset* preset : some) names.push_back(preset->name);
+  return names;
+}
+
 const Strings& size_keys() {
   static const Strings keys = {"base_emb_dim", "base_num_query_heads", "base_num_kv_heads",
                                "head_dim",     "base_mlp_dim",         "base_num_decoder_layers",

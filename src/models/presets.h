@@ -23,6 +23,8 @@ const std::vector<Preset>& presets();
 // In any letter case. "default" is MaxText's model without a preset.
 const Preset& find_preset(const std::string& name);
 
+Strings names_of(const std::vector<const Preset*>& some);
+
 // The settings that show in the shapes of a dense model.
 const Strings& size_keys();
 

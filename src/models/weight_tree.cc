@@ -17,7 +17,8 @@ std::string maxtext_name(const std::string& stored) {
   if (is_nnx_leaf(stored)) parts.pop_back();
   std::string name;
   for (const std::string& part : parts) {
-    if (name.empty() && is_one_of(part, {"params", "base", "model", "model_params"})) continue;
+    if (name.empty() && is_one_of(part, {"params", "base", "model", "model_params", "MoEBiasVar"}))
+      continue;
     // An NNX list spells layers_0 as layers, 0.
     if (!name.empty()) name += is_digits(part) ? '_' : '.';
     name += part;
@@ -59,8 +60,9 @@ std::string maxtext_layout(const Checkpoint& checkpoint) {
 }  // namespace
 
 const Tensor* WeightTree::find(const std::string& name) const {
-  const auto found = tensors.find(name);
-  return found == tensors.end() ? nullptr : &found->second;
+  const auto& part = is_vision(name) ? vision : tensors;
+  const auto found = part.find(name);
+  return found == part.end() ? nullptr : &found->second;
 }
 
 std::string WeightTree::stored_name(const std::string& name) const {
@@ -98,7 +100,7 @@ WeightTree weight_tree(Checkpoint checkpoint) {
   for (Tensor& tensor : std::exchange(checkpoint.tensors, {})) {
     const std::string name = is_maxtext ? maxtext_name(tensor.name) : hf_name(tensor.name);
     if (is_vision(name)) {
-      tree.vision.push_back(tensor.name);
+      tree.vision.emplace(name, std::move(tensor));
     } else if (const Tensor* twin = tree.find(name)) {
       fail("{} has both {} and {}, which are the same weight. Save only one.",
            checkpoint.path.string(), twin->name, tensor.name);
@@ -121,7 +123,9 @@ Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree) {
     }
   }
   for (const auto& [name, tensor] : tree.tensors) {
-    if (!expected.contains(name)) found.extra.push_back(name);
+    // Later MaxText releases give each prediction layer a norm of its own.
+    const bool optional = name.starts_with("mtp_block.") && name.ends_with("_final_norm.scale");
+    if (!expected.contains(name) && !optional) found.extra.push_back(name);
   }
   for (Strings* names : {&found.missing, &found.extra, &found.misshapen}) {
     std::sort(names->begin(), names->end(), natural_less);

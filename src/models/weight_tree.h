@@ -14,7 +14,7 @@ struct WeightTree {
   Side side = Side::kHf;
   std::string layout;  // "Linen", "NNX-SFT", "NNX-RL", "train state" or "Hugging Face".
   std::map<std::string, Tensor> tensors;
-  Strings vision;  // The names of a vision tower's tensors, which are not among `tensors`.
+  std::map<std::string, Tensor> vision;  // A vision tower, which is not among `tensors`.
 
   const Tensor* find(const std::string& name) const;
   // As the checkpoint spells it, or would.

@@ -5,10 +5,10 @@
 
 namespace tensorferry {
 
-Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Tensor>& beside)
+Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Region>& beside)
     : plan_(std::move(plan)), overflowed_(plan_.outputs.size()) {
   for (const Tensor& source : plan_.sources) workload_.add_source(source, notes);
-  for (const Tensor& source : beside) workload_.add_source(source, notes);
+
   for (size_t index = 0; index < plan_.outputs.size(); ++index) {
     const OutputTensor& output = plan_.outputs[index];
     first_tasks_.push_back(workload_.tasks.size());
@@ -19,7 +19,11 @@ Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Tensor>& beside)
       for (const Share& share : shares_of({index, box})) {
         workload_.add_read(share.move->source, share.source_box);
       }
-      if (!beside.empty()) workload_.add_read(plan_.sources.size() + index, box);
+      if (beside.empty()) continue;
+      Box moved = box;
+      for (size_t axis = 0; axis < box.rank(); ++axis)
+        moved.start[axis] += beside[index].origin[axis];
+      workload_.add_read(beside[index].source, moved);
     }
   }
 }

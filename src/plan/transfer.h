@@ -15,8 +15,14 @@ class Transfer {
     Box box;
   };
 
-  // With `beside`, tensors of the outputs' shapes, each task's last read is its tile of those.
-  Transfer(Plan plan, Notes& notes, const std::vector<Tensor>& beside = {});
+  // A part of a source that has an output's shape.
+  struct Region {
+    size_t source = 0;
+    Shape origin;
+  };
+
+  // With a region `beside` each output, a task's last read is its tile of that region.
+  Transfer(Plan plan, Notes& notes, const std::vector<Region>& beside = {});
 
   const Plan& plan() const { return plan_; }
   const Workload& workload() const { return workload_; }

@@ -17,6 +17,10 @@ void guess_from_config(const WeightTree& tree, Inspection& inspection) {
   inspection.family = known.model.architecture.family->names().title;
   inspection.model_text = inspection.family + ", with no MaxText preset";
   if (known.tied_head_copy) inspection.parameters -= element_count(known.tied_head_copy->shape);
+  if (!known.model.architecture.family->converts()) {
+    inspection.model_text = inspection.family;
+    return;
+  }
   Notes unheard;
   const Model model = choose_maxtext_model(known.model.architecture, {}, unheard);
   const Overrides changed = differences_from_preset(model.settings);

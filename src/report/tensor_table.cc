@@ -38,13 +38,7 @@ Strings split_numbers(const std::string& name, Shape& numbers) {
 }
 
 std::string format_numbers(const std::set<int64_t>& numbers) {
-  Strings ranges;
-  for (const int64_t first : numbers) {
-    if (numbers.contains(first - 1)) continue;
-    int64_t last = first;
-    while (numbers.contains(last + 1)) ++last;
-    ranges.push_back(last == first ? std::to_string(first) : fmt::format("{}..{}", first, last));
-  }
+  const Strings ranges = format_ranges(numbers, "..");
   return numbers.size() == 1 ? ranges[0] : "{" + join(ranges, ",") + "}";
 }
 

@@ -155,6 +155,12 @@ Path path_inside(const Path& folder, std::string_view name) {
   return folder / name;
 }
 
+Path scratch_folder() {
+  const char* chosen = std::getenv("TMPDIR");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  return access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
 Path local_path(const std::string& text) {
   if (text.empty()) fail("a path is empty. Check the variables in your command.");
   if (const size_t scheme = text.find("://"); scheme != std::string::npos) {

@@ -23,6 +23,8 @@ class File {
   File& operator=(File&&) = delete;
   ~File();
 
+  // A name for a file that has none, good while this object lives.
+  Path open_path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
   int64_t size() const;
   void read(int64_t offset, void* data, int64_t bytes) const;
   void write(int64_t offset, const void* data, int64_t bytes) const;
@@ -55,6 +57,9 @@ Strings list_folder(const Path& folder);
 Path path_inside(const Path& folder, std::string_view name);
 // A path as the user typed it: made absolute, with no trailing slash. Refuses URLs.
 Path local_path(const std::string& text);
+
+// $TMPDIR, or else /var/tmp, which unlike /tmp is seldom held in memory.
+Path scratch_folder();
 
 [[noreturn]] void fail_system(std::string_view action, const Path& path, int code);
 

@@ -80,7 +80,8 @@ void Gemma::read_maxtext(const Settings& settings, Architecture& a) const {
   if (local_base > 0 && is_one_of(a.rotary.type, {"default", "linear"}))
     a.window_rotary.base = local_base;
   if (a.epsilon != kLayerEpsilon) {
-    a.unsupported.emplace_back("a normalization_layer_epsilon that only the final norm obeys");
+    a.unsupported.push_back(fmt::format(
+        "a norm epsilon of {} at the end but always {} in the layers", a.epsilon, kLayerEpsilon));
   }
   if (a.tied && !settings.flag("normalize_embedding_logits")) {
     a.unsupported.emplace_back("normalize_embedding_logits=false");

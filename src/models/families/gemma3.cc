@@ -1,4 +1,3 @@
-#include <array>
 #include <cmath>
 
 #include "base/json.h"
@@ -10,13 +9,6 @@
 namespace tensorferry {
 namespace {
 
-float round_to_bfloat16(float value) {
-  std::array<std::byte, 2> half{};
-  cast(reinterpret_cast<std::byte*>(&value), DType::kFloat32, half.data(), DType::kBFloat16, 1);
-  cast(half.data(), DType::kBFloat16, reinterpret_cast<std::byte*>(&value), DType::kFloat32, 1);
-  return value;
-}
-
 class Gemma3 : public Gemma {
  public:
   Gemma3()
@@ -26,12 +18,14 @@ class Gemma3 : public Gemma {
   // The model was trained with this constant rounded.
   void describe_ends(WeightList& weights) const override {
     const auto root = static_cast<float>(std::sqrt(weights.architecture().embed));
-    add_ends(weights, Fold::times(round_to_bfloat16(root)), Fold::plus(1));
+    add_ends(weights, Fold::times(rounded_to(DType::kBFloat16, root)), Fold::plus(1));
   }
 
   void describe_layer(WeightList& weights, int64_t /*layer*/) const override {
     add_layer(weights, "", {});
   }
+
+  void describe_vision(WeightList& weights) const override { add_gemma3_vision(weights); }
 
   // One stack for each place in the cycle. Layers after the last whole cycle are not stacked.
   LayerSlot slot(const Architecture& a, int64_t layer) const override {

@@ -1,0 +1,1 @@
+"""Seeds the known kinds of silent conversion fault, and records which checks notice each."""

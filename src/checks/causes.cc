@@ -1,0 +1,222 @@
+#include "checks/causes.h"
+
+#include <set>
+
+#include "base/json.h"
+#include "models/blocks.h"
+#include "models/family.h"
+#include "models/hf_model.h"
+#include "models/observe.h"
+
+namespace tensorferry {
+namespace {
+
+Finding wrong_setting(const std::string& key, const std::string& stated, const std::string& fitting,
+                      const std::string& fix) {
+  Finding finding{Severity::kError, "wrong-setting",
+                  fmt::format("{} is {}, but the checkpoint fits {}={}", key, stated, key, fitting),
+                  fix};
+  finding.facts = {{"setting", key}, {"stated", stated}, {"fits", fitting}};
+  return finding;
+}
+
+Finding wrong_model(const std::string& expected, const std::string& message,
+                    const std::string& fix) {
+  return {Severity::kError, "wrong-model",
+          fmt::format("the checkpoint is not {}: {}", expected, message), fix};
+}
+
+void note_changes(const Settings& stated, const Overrides& fitting, std::vector<Finding>& causes) {
+  for (const auto& [key, value] : fitting) {
+    if (stated.equals(key, value)) continue;
+    const char* other_way = is_one_of(key, layout_keys())
+                                ? "rewrite the checkpoint with `tensorferry convert --to maxtext`"
+                                : "use the checkpoint that these settings were meant for";
+    causes.push_back(wrong_setting(key, stated.text(key), value,
+                                   fmt::format("Set {}={}, or {}.", key, value, other_way)));
+  }
+}
+
+size_t count_of_mismatches(const WeightTree& tree, const Settings& settings) {
+  return mismatches_of(tree, model_from_settings(settings)).count();
+}
+
+// Settings that no axis is alone: each is tried at the values that the first misfits suggest.
+Overrides fit_composite_sizes(const WeightTree& tree, const Settings& settings) {
+  const Model model = model_from_settings(settings);
+  const Blueprint expected = blueprint_of(weights_of(model), Side::kMaxText);
+  const Mismatches found = find_mismatches(expected, tree);
+  if (found.count() == 0) return {};
+  std::vector<Overrides> trials = {{{"mtp_num_layers", "0"}},
+                                   {{"mtp_num_layers", "1"}},
+                                   {{"mtp_num_layers", "2"}},
+                                   {{"lora.enable_lora", "false"}},
+                                   {{"trainable_position_size", "-1"}},
+                                   {{"use_multimodal", "false"}},
+                                   {{"q_lora_rank", "0"}}};
+  for (const char* key :
+       {"attention_bias", "use_qk_norm", "use_post_attn_norm", "use_post_ffw_norm", "mlp_bias"}) {
+    if (found.count() > 1) trials.push_back({{key, format_setting(!settings.flag(key))}});
+  }
+  if (model.architecture.latent && !found.misshapen.empty()) {
+    const Shape& have = tree.find(found.misshapen[0])->shape;
+    const Shape& want = expected.at(found.misshapen[0]);
+    for (size_t axis = 0; have.size() == want.size() && axis < have.size(); ++axis) {
+      for (const char* key : {"qk_nope_head_dim", "qk_rope_head_dim", "shared_experts"}) {
+        const int64_t unit =
+            key == std::string("shared_experts") ? model.architecture.experts->mlp : 1;
+        const int64_t value = settings.integer(key) + (have[axis] - want[axis]) / unit;
+        if (value > 0) trials.push_back({{key, format_setting(value)}});
+      }
+    }
+  }
+  for (const Overrides& trial : trials) {
+    if (count_of_mismatches(tree, settings.with(trial)) == 0) return trial;
+  }
+  return {};
+}
+
+// The values that a size in config.json might really have.
+std::set<int64_t> candidates(int64_t stated, const WeightTree& tree, const Blueprint& expected,
+                             const Mismatches& found) {
+  std::set<int64_t> values;
+  for (const std::string& name : found.misshapen) {
+    const Shape& have = tree.find(name)->shape;
+    const Shape& want = expected.at(name);
+    for (size_t axis = 0; have.size() == want.size() && axis < have.size(); ++axis) {
+      if (have[axis] > 0 && want[axis] > 0 && stated * have[axis] % want[axis] == 0) {
+        values.insert(stated * have[axis] / want[axis]);
+      }
+    }
+  }
+  values.erase(stated);
+  return values;
+}
+
+int64_t stored_layers(const WeightTree& tree) {
+  int64_t layers = 0;
+  for (const auto& [name, tensor] : tree.tensors) {
+    const Strings parts = split(name, '.');
+    if (parts.size() > 3 && parts[1] == "layers" && is_digits(parts[2]) && parts[2].size() < 5) {
+      layers = std::max<int64_t>(layers, std::stoll(parts[2]) + 1);
+    }
+  }
+  return layers;
+}
+
+}  // namespace
+
+Mismatches mismatches_of(const WeightTree& tree, const Model& model) {
+  Mismatches found = find_mismatches(blueprint_of(weights_of(model), tree.side), tree);
+  // DeepSeek's files carry their prediction module as one more layer, which transformers ignores.
+  if (tree.side == Side::kHf && model.architecture.experts) {
+    const std::string after_last = fmt::format("model.layers.{}.", model.architecture.layers);
+    if (tree.find(after_last + "eh_proj.weight") != nullptr) {
+      std::erase_if(found.extra,
+                    [&](const std::string& name) { return name.starts_with(after_last); });
+    }
+  }
+  return found;
+}
+
+Settings fit_settings(const WeightTree& tree, const Settings& expected,
+                      std::vector<Finding>& causes) {
+  const Overrides layout = observe_layout(tree);
+  note_changes(expected, layout, causes);
+  Settings laid_out = expected.with(layout);
+  if (fits(tree, laid_out)) return laid_out;
+
+  Overrides changes = observe_sizes(tree, laid_out);
+  changes["logits_via_embedding"] = format_setting(tree.find(kMaxTextHead) == nullptr);
+  std::erase_if(changes,
+                [&](const auto& entry) { return laid_out.equals(entry.first, entry.second); });
+  const std::string name = expected.text("model_name");
+  if (const auto others = fitting_presets(tree, {}); !others.empty()) {
+    const Strings names = names_of(others);
+    const bool same_family = fits(tree, laid_out.with(changes));
+    const std::string detail = same_family ? fmt::format(" ({})", format_overrides(changes)) : "";
+    if (!is_one_of(name, names)) {
+      causes.push_back(wrong_model(
+          name, fmt::format("it has the shapes of {}{}", join(names, " or "), detail),
+          fmt::format("Set model_name={}, or use a checkpoint of {}.", names[0], name)));
+      return same_family ? laid_out.with(changes) : others[0]->settings().with(layout);
+    }
+  }
+  changes.merge(fit_composite_sizes(tree, laid_out.with(changes)));
+  if (const size_t left = count_of_mismatches(tree, laid_out.with(changes)); left > 1) {
+    Settings closest = closest_settings(tree);
+    if (closest.text("decoder_block") != expected.text("decoder_block") && fits(tree, closest)) {
+      const std::string& family = family_of_block(closest.text("decoder_block")).names().title;
+      causes.push_back(
+          wrong_model(name, fmt::format("it has the tensors of a {} model", family),
+                      "Correct model_name; `tensorferry inspect` describes the checkpoint."));
+      return closest;
+    }
+  }
+  const size_t before = causes.size();
+  note_changes(laid_out, changes, causes);
+  for (size_t i = before; i < causes.size(); ++i) {
+    if (std::get<std::string>(causes[i].facts["setting"]) != "logits_via_embedding") continue;
+    causes[i].tensor = tree.stored_name(kMaxTextHead);
+    causes[i].message += fmt::format(": {} is {}", causes[i].tensor,
+                                     tree.find(kMaxTextHead) == nullptr ? "missing" : "extra");
+    const bool scales = model_from_settings(laid_out).architecture.family->scales_embedding();
+    changes["normalize_embedding_logits"] = format_setting(scales);
+  }
+  return laid_out.with(changes);
+}
+
+Architecture fit_config(const KnownModel& known, std::vector<Finding>& causes) {
+  const WeightTree& tree = known.tree;
+  Model model = known.model;
+  Json config = text_config(*known.config).json();
+  config.emplace("head_dim", model.architecture.head_dim);
+  while (true) {
+    const Mismatches found = mismatches_of(tree, model);
+    // One odd tensor is that tensor's fault, unless it is the only one that has the size.
+    const bool only_embedding =
+        found.count() == 1 && is_one_of(kHfEmbedding, found.misshapen) && model.architecture.tied;
+    if (found.count() < 2 && !only_embedding) return model.architecture;
+    const Architecture& a = model.architecture;
+    const Blueprint expected = blueprint_of(weights_of(model), Side::kHf);
+    std::vector<std::pair<std::string, int64_t>> sizes = {{"num_hidden_layers", a.layers},
+                                                          {"vocab_size", a.vocab},
+                                                          {"hidden_size", a.embed},
+                                                          {"intermediate_size", a.mlp},
+                                                          {"num_attention_heads", a.query_heads},
+                                                          {"num_key_value_heads", a.kv_heads},
+                                                          {"head_dim", a.head_dim}};
+    if (a.experts)
+      sizes.insert(sizes.end(), {{"n_routed_experts", a.experts->count},
+                                 {"moe_intermediate_size", a.experts->mlp}});
+
+    size_t fewest = found.count();
+    Json best;
+    Finding cause;
+    for (const auto& [key, stated] : sizes) {
+      const bool is_depth = key == "num_hidden_layers";
+      for (const int64_t value : is_depth ? std::set{std::max<int64_t>(1, stored_layers(tree))}
+                                          : candidates(stated, tree, expected, found)) {
+        Json trial = config;
+        trial[key] = value;
+        if (is_depth) trial.erase("layer_types");
+        Model tried = model;
+        tried.architecture = architecture_from_hf({trial, known.config->origin()});
+        if (const size_t count = mismatches_of(tree, tried).count(); count < fewest) {
+          fewest = count;
+          best = trial;
+          cause = wrong_setting(
+              key, std::to_string(stated), std::to_string(value),
+              fmt::format("Set {} to {} in config.json, or use the weights that it describes.", key,
+                          value));
+        }
+      }
+    }
+    if (best.is_null()) return model.architecture;
+    causes.push_back(cause);
+    config = best;
+    model.architecture = architecture_from_hf({config, known.config->origin()});
+  }
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "base/resources.h"
+#include "checks/subject.h"
+#include "forward/real_backend.h"
+
+// Each check returns its findings. Only bad input and a failing machine throw.
+namespace tensorferry {
+
+// `stated_dtype` is the user's weight_dtype, if they gave one.
+CheckResult check_shapes(const Subject& subject, const Subject* reference,
+                         std::optional<DType> stated_dtype);
+
+CheckResult check_trace(const Subject& subject, std::optional<int64_t> devices);
+
+CheckResult check_values(const Subject& subject, const Resources& resources);
+
+CheckResult check_config(const Subject& subject, const Subject& reference);
+
+CheckResult check_compare(const Subject& subject, const Subject& reference,
+                          const Resources& resources);
+
+struct ForwardOptions {
+  Tokens tokens;  // By default, 512 drawn from the vocabulary.
+  std::optional<double> max_kl;
+  Path golden_logits;           // Upstream's .jsonl.
+  std::vector<Tokens> prompts;  // To decode from; none unless asked for.
+  bool decode = false;          // With no prompts, from the first of the tokens.
+  int64_t new_tokens = 16;
+};
+
+// Against the reference, the golden logits, or both. With neither, it can only decode.
+CheckResult check_forward(const Subject& subject, const Subject* reference,
+                          const ForwardOptions& options, const Resources& resources);
+
+}  // namespace tensorferry

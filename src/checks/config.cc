@@ -1,0 +1,153 @@
+#include "base/error.h"
+#include "checks/checks.h"
+#include "forward/generate.h"
+#include "models/choose_settings.h"
+#include "models/companion_files.h"
+#include "models/family.h"
+
+namespace tensorferry {
+namespace {
+
+// The names of a property in MaxText's settings and in config.json.
+std::pair<std::string, std::string> spellings(const std::string& property) {
+  static const std::map<std::string, std::pair<std::string, std::string>> names = {
+      {"hidden size", {"base_emb_dim", "hidden_size"}},
+      {"layer count", {"base_num_decoder_layers", "num_hidden_layers"}},
+      {"query head count", {"base_num_query_heads", "num_attention_heads"}},
+      {"KV head count", {"base_num_kv_heads", "num_key_value_heads"}},
+      {"head size", {"head_dim", "head_dim"}},
+      {"MLP size", {"base_mlp_dim", "intermediate_size"}},
+      {"tied head", {"logits_via_embedding", "tie_word_embeddings"}},
+      {"activation", {"mlp_activations", "hidden_act"}},
+      {"norm epsilon", {"normalization_layer_epsilon", "rms_norm_eps"}},
+      {kQueryScalarProperty, {"model_name", "query_pre_attn_scalar"}},
+      {"attention soft cap", {"attn_logits_soft_cap", "attn_logit_softcapping"}},
+      {"logit soft cap", {"final_logits_soft_cap", "final_logit_softcapping"}},
+      {kWindowProperty, {"sliding_window_size", "sliding_window"}},
+      {"rotary base", {"rope_max_timescale", "rope_theta"}},
+      {"rotary scaling", {"rope_type and its factors", "rope_scaling"}},
+      {"rotary base of sliding layers", {"local_rope_max_timescale", "rope_local_base_freq"}},
+      {kRoutingProperty, {"n_routing_groups and topk_routing_group", "n_group and topk_group"}}};
+  const auto found = names.find(property);
+  return found == names.end() ? std::pair<std::string, std::string>("the setting", "the member")
+                              : found->second;
+}
+
+// With the subject's value first.
+std::vector<Difference> differences_of(const Subject& subject, const Subject& reference) {
+  const bool subject_is_hf = subject.tree().side == Side::kHf;
+  if (subject.tree().side == reference.tree().side) {
+    Architecture theirs = reference.architecture();
+    theirs.vocab = subject.architecture().vocab;
+    return differences(subject.architecture(), theirs);
+  }
+  Model maxtext = (subject_is_hf ? reference : subject).known.model;
+  maxtext.architecture.unsupported.clear();
+  std::vector<Difference> found =
+      lost_behaviour((subject_is_hf ? subject : reference).architecture(), maxtext);
+  for (Difference& difference : found) {
+    if (!subject_is_hf) std::swap(difference.first, difference.second);
+  }
+  return found;
+}
+
+void compare_architectures(const Subject& subject, const Subject& reference, CheckResult& result) {
+  const bool is_hf = subject.tree().side == Side::kHf;
+  const bool across = subject.tree().side != reference.tree().side;
+  const Architecture& maxtext = (is_hf ? reference : subject).architecture();
+  for (const Difference& difference : differences_of(subject, reference)) {
+    // That follows from the head size, unless the family sets it apart.
+    if (difference.property == kQueryScalarProperty &&
+        subject.architecture().head_dim != reference.architecture().head_dim)
+      continue;
+    const auto [setting, member] = spellings(difference.property);
+    const std::string& key = is_hf ? member : setting;
+    Finding& finding = result.error(
+        "config-mismatch",
+        fmt::format("the {} ({}) is {}, but {} in the reference ({})", difference.property, key,
+                    difference.first, difference.second,
+                    reference.tree().side == Side::kHf ? member : setting),
+        fmt::format("Correct {} in {}.", key, is_hf ? "config.json" : "MaxText's arguments"));
+    finding.facts = {{"property", difference.property},
+                     {"actual", difference.first},
+                     {"expected", difference.second}};
+    // No conversion could have done better than these.
+    if (across && difference.property == kWindowProperty && !maxtext.family->scales_embedding()) {
+      finding.severity = Severity::kWarning;
+      finding.fix = "MaxText has no window for this family. Keep inputs within it.";
+    }
+    if (across && difference.property == kRoutingProperty) finding.severity = Severity::kWarning;
+  }
+}
+
+// An export folds this factor into the final norm, but nothing folds it on the way in.
+void compare_logit_scale(const Subject& subject, const Subject& reference, CheckResult& result) {
+  const bool scales = subject.known.model.form.scales_logits;
+  if (subject.tree().side == Side::kHf || subject.architecture().family->scales_embedding() ||
+      scales == reference.known.model.form.scales_logits) {
+    return;
+  }
+  result.error("config-mismatch",
+               fmt::format("the tied logits are {}divided by the root of the hidden size "
+                           "(normalize_embedding_logits), unlike the reference's",
+                           scales ? "" : "not "),
+               fmt::format("Set normalize_embedding_logits={}.", !scales));
+}
+
+void compare_files(const Subject& subject, const Subject& reference, CheckResult& result,
+                   Strings& uncompared) {
+  const std::optional<Tokens> ours = stop_ids_of(subject.known);
+  const std::optional<Tokens> theirs = stop_ids_of(reference.known);
+  if (!ours || !theirs) {
+    uncompared.emplace_back("stop ids");
+  } else if (*ours != *theirs) {
+    result.error("stop-ids",
+                 fmt::format("the stop ids (eos_token_id) are {}, but {} in the reference",
+                             format_tokens(*ours), format_tokens(*theirs)),
+                 "Copy generation_config.json from the reference, or export with --tokenizer.");
+  }
+  const auto files_of = [](const Subject& side) {
+    return is_folder(side.known.files) ? companion_files(side.known.files) : FileSet{};
+  };
+  const FileSet their_files = files_of(reference);
+  bool compared = false;
+  for (const auto& [name, path] : files_of(subject)) {
+    if (name == kGenerationFile || !their_files.contains(name)) continue;
+    compared = true;
+    if (read_file(path) == read_file(their_files.at(name))) continue;
+    // Saving a tokenizer again rewrites its JSON without changing it.
+    result
+        .error("tokenizer-differs", fmt::format("{} differs from the reference's", name),
+               "If it comes from another variant of the model, copy the reference's.")
+        .severity = name.ends_with(".json") ? Severity::kWarning : Severity::kError;
+  }
+  if (!compared) uncompared.emplace_back("tokenizer and chat template");
+}
+
+}  // namespace
+
+CheckResult check_config(const Subject& subject, const Subject& reference) {
+  for (const Subject* side : {&subject, &reference}) {
+    if (side->basis != Basis::kStated) {
+      return CheckResult::skip(fmt::format("{} does not say which model it is; pass --model",
+                                           side->tree().checkpoint.path.string()));
+    }
+  }
+  CheckResult result;
+  Strings uncompared;
+  compare_architectures(subject, reference, result);
+  compare_logit_scale(subject, reference, result);
+  compare_files(subject, reference, result, uncompared);
+  for (const Subject* side : {&subject, &reference}) {
+    for (const std::string& feature : side->architecture().unsupported) {
+      if (!is_one_of(feature, uncompared)) uncompared.push_back(feature);
+    }
+  }
+  if (subject.architecture().experts) uncompared.emplace_back("router scoring");
+  uncompared.emplace_back("context length");
+  result.facts = {{"not_compared", uncompared}};
+  result.summary = "not compared: " + join(uncompared, ", ");
+  return result;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,174 @@
+// Runs both sides block by block. The subject runs each block twice: on its own stream, for the
+// error from end to end, and on the reference's input, so that a fault shows where it is and does
+// not hide the next one.
+
+#include "base/error.h"
+#include "checks/forward_parts.h"
+
+namespace tensorferry {
+namespace {
+
+// While its own stream is this close, one run serves for both.
+constexpr double kSameStream = 1e-6;
+
+class InStep {
+ public:
+  InStep(const Subject& subject, const Subject& reference, const Tokens& tokens,
+         const Resources& resources, CheckResult& result)
+      : subject_(subject),
+        store_(store_for(subject.architecture(), std::ssize(tokens), 2, resources)),
+        ours_(subject.known, store_, false),
+        theirs_(reference.known, store_, false),
+        limits_(subject, reference),
+        progress_(resources.progress),
+        result_(result) {
+    ours_.feed(tokens);
+    theirs_.feed(tokens);
+  }
+
+  void run_layers() {
+    Value stream = theirs_.model().embed();
+    Value own_stream = ours_.model().embed();
+    judge({"embedding", "embedding"}, distance_between(own_stream, stream));
+    expected_ = stream;
+    own_ = own_stream;
+    const std::vector<Stage>& stages = theirs_.model().stages();
+    for (size_t i = 0; i < stages.size(); ++i) {
+      const Stage& stage = stages[i];
+      const bool apart = distance_between(own_, expected_).relative_error > kSameStream;
+      const Value synced = ours_.model().run(stage, expected_);
+      own_ = apart ? ours_.model().run(stage, own_) : synced;
+      expected_ = theirs_.model().run(stage, expected_);
+      judge(stage, distance_between(synced, expected_));
+      if (!stage.joins_residual) continue;
+      expected_ = stream = theirs_.backend().add(stream, expected_);
+      own_ = own_stream = ours_.backend().add(own_stream, own_);
+      if (stages[i + 1].layer != stage.layer)
+        close_layer(stage.layer, distance_between(own_stream, stream));
+    }
+  }
+
+  LogitMetrics run_head() {
+    const int64_t rows = ours_.model().vocabulary();
+    const int64_t shared = std::min(rows, theirs_.model().vocabulary());
+    const bool apart = distance_between(own_, expected_).relative_error > kSameStream;
+    LogitMetrics metrics(own_.tokens(), store_.threads());
+    DistanceSums head(own_.tokens());
+    theirs_.for_each_logits(expected_, shared, [&](int64_t first, const Value& expected) {
+      const Value synced = ours_.model().logits(expected_, first, expected.width());
+      head.add(synced, expected);
+      metrics.add(first, apart ? ours_.model().logits(own_, first, expected.width()) : synced,
+                  expected);
+    });
+    for (int64_t first = shared; first < rows; first += ParamStore::kVocabularyRange) {
+      metrics.add_extra(
+          ours_.model().logits(own_, first, std::min(ParamStore::kVocabularyRange, rows - first)));
+    }
+    judge({"head", "head"}, head.result());
+    return metrics;
+  }
+
+  const Limits& limits() const { return limits_; }
+
+ private:
+  void judge(const Stage& stage, const Distance& distance) {
+    const double limit = limits_.block(stage.block);
+    result_.tables["blocks"].push_back({{"layer", stage.layer},
+                                        {"block", stage.block},
+                                        {"role", stage.role},
+                                        {"relative_error", distance.relative_error},
+                                        {"cosine", distance.cosine},
+                                        {"limit", limit}});
+    if (distance.relative_error <= limit) return;
+    const std::string name =
+        stage.block == "mlp" ? "MLP" : replace_all(replace_all(stage.role, "_", " "), "mlp", "MLP");
+    const bool is_first =
+        result_.facts.emplace("first_divergence", place_text(stage.layer) + stage.block).second;
+    Finding& finding = result_.error(
+        "diverges",
+        fmt::format(
+            "{}the {} diverges{}: relative error {:.3g} against a limit of {:.2g}, cosine {:.6f}",
+            place_text(stage.layer), name, is_first ? " first" : "", distance.relative_error, limit,
+            distance.cosine),
+        "The compare check names a fault in its weights, and the config check one in its "
+        "settings.");
+    finding.layer = stage.layer;
+    finding.role = stage.role;
+    finding.facts = {{"block", stage.block},
+                     {"relative_error", distance.relative_error},
+                     {"cosine", distance.cosine},
+                     {"limit", limit}};
+  }
+
+  void close_layer(int64_t layer, const Distance& distance) {
+    result_.tables["layers"].push_back({{"layer", layer},
+                                        {"relative_error", distance.relative_error},
+                                        {"cosine", distance.cosine}});
+    if (!progress_) return;
+    int64_t bytes = 0;
+    for (const auto& [name, tensor] : subject_.tree().tensors) bytes += tensor.bytes();
+    progress_(bytes / subject_.architecture().layers * layer, bytes);
+  }
+
+  const Subject& subject_;
+  ParamStore store_;
+  Evaluation ours_;
+  Evaluation theirs_;
+  Limits limits_;
+  const ProgressCallback& progress_;
+  CheckResult& result_;
+  Value own_;       // What the subject's last block gave on its own stream.
+  Value expected_;  // And the reference's.
+};
+
+// KL over the shared ids cannot see the others.
+void judge_vocabulary(const Subject& subject, const Subject& reference, const LogitMetrics& metrics,
+                      CheckResult& result) {
+  constexpr double kNoticeable = 1e-3;
+  const int64_t rows = subject.known.model.form.vocab_rows;
+  const int64_t tokens = reference.architecture().vocab;
+  const bool reference_may_pad = reference.tree().side == Side::kMaxText && !reference.known.config;
+  if ((rows < tokens && !reference_may_pad) ||
+      (rows > reference.known.model.form.vocab_rows && subject.tree().side == Side::kHf)) {
+    result.error("vocab-padding",
+                 fmt::format("the model gives {} logits, and the reference {}", rows, tokens),
+                 fmt::format("Convert again with a vocabulary of {}.", tokens));
+  } else if (const double probability = metrics.extra_probability(); probability > kNoticeable) {
+    result
+        .error("vocab-padding",
+               fmt::format("the {} ids of padding take up to {:.2g} of the probability",
+                           rows - tokens, probability),
+               "Mask them when sampling, or convert without padding.")
+        .severity = metrics.extra_is_zero() ? Severity::kWarning : Severity::kError;
+  }
+}
+
+}  // namespace
+
+void compare_in_step(const Subject& subject, const Subject& reference, const Tokens& tokens,
+                     std::optional<double> max_kl, const Resources& resources,
+                     CheckResult& result) {
+  InStep both(subject, reference, tokens, resources, result);
+  both.run_layers();
+  const LogitMetrics metrics = both.run_head();
+  result.facts.merge(metrics.facts());
+  const Limits& limits = both.limits();
+  const double error = metrics.distance().relative_error;
+  if (!result.failed() &&
+      !(error <= limits.logits() && (max_kl || metrics.mean_kl() <= limits.mean_kl()))) {
+    result.error("logits-differ",
+                 fmt::format("no one block diverges, but the logits do: relative error {:.3g} "
+                             "(limit {:.2g}), mean KL {:.3g} (limit {:.2g})",
+                             error, limits.logits(), metrics.mean_kl(), limits.mean_kl()),
+                 "Look for a small difference in every layer with the compare and config checks.");
+  }
+  if (max_kl) gate_on_max_kl(metrics, *max_kl, "the reference", result);
+  judge_vocabulary(subject, reference, metrics, result);
+  result.summary =
+      fmt::format("{}: KL at most {:.2g}, logits within {:.2g}, top-1 {:.1f}%, top-10 {:.1f}%",
+                  count_of(tokens.size(), "token"), metrics.max_kl(), metrics.largest_difference(),
+                  100 * std::get<double>(result.facts["top1_agreement"]),
+                  100 * std::get<double>(result.facts["top10_agreement"]));
+}
+
+}  // namespace tensorferry

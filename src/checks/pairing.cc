@@ -1,0 +1,270 @@
+#include "checks/pairing.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+
+namespace tensorferry {
+namespace {
+
+using Key = std::tuple<int64_t, int64_t, std::string>;
+
+// One checkpoint's weights that are really there.
+struct Held {
+  explicit Held(const Subject& subject) : tree(subject.tree()) {
+    if (subject.basis == Basis::kNone) return;
+    for (Weight& weight : split_experts(weights_of(subject.known.model))) {
+      const Tensor* tensor = tensor_of(weight);
+      if (weight.hf.name.empty() || tensor == nullptr ||
+          tensor->shape != weight.home(tree.side).shape)
+        continue;
+      order.push_back({weight.layer, weight.expert, weight.role});
+      weights.emplace(order.back(), std::move(weight));
+    }
+  }
+
+  const Tensor* tensor_of(const Weight& weight) const {
+    return tree.find(weight.home(tree.side).name);
+  }
+  Pair::End end_of(const Weight& weight) const {
+    return {tensor_of(weight), weight.home(tree.side).placement};
+  }
+  const Weight* find(const Key& key) const {
+    return weights.contains(key) ? &weights.at(key) : nullptr;
+  }
+
+  const WeightTree& tree;
+  std::map<Key, Weight> weights;
+  std::vector<Key> order;
+  std::set<const Tensor*> used;
+};
+
+bool is_vocabulary(const Weight& weight) {
+  return weight.role == "embedding" || weight.role == "head";
+}
+
+class Matcher {
+ public:
+  Matcher(const Subject& subject, const Subject& reference, CheckResult& result)
+      : subject_(subject),
+        reference_(reference),
+        ours_(subject),
+        theirs_(reference),
+        result_(result) {}
+
+  std::vector<Pair> match() {
+    for (const Key& key : ours_.order) {
+      if (const Weight* other = theirs_.find(key)) match_weights(ours_.weights.at(key), *other);
+    }
+    match_heads();
+    for (const auto part : {&WeightTree::tensors, &WeightTree::vision}) match_by_name(part);
+    report_unmatched(ours_, theirs_, "extra-tensor", "has no counterpart in the reference");
+    report_unmatched(theirs_, ours_, "missing-tensor", "of the reference is missing");
+    return std::move(pairs_);
+  }
+
+ private:
+  bool same_side() const { return ours_.tree.side == theirs_.tree.side; }
+
+  // Only config.json knows a query scale that MaxText has folded away.
+  Fold fold_of(const Weight& ours, const Weight& theirs) const {
+    const bool ours_is_hf = ours_.tree.side == Side::kHf;
+    const bool is_query = ours.role.starts_with("query") && !ours.role.ends_with("norm");
+    return ours_is_hf && is_query && !same_side() ? ours.fold : theirs.fold;
+  }
+
+  Pair make_pair(const Weight& ours, const Weight& theirs) const {
+    Pair pair{ours.block, ours_.end_of(ours), theirs_.end_of(theirs)};
+    const Fold fold = fold_of(ours, theirs);
+    const bool is_hf = ours_.tree.side == Side::kHf;
+    if (same_side()) {
+      pair.round_trip = is_hf ? fold : fold.inverse();
+    } else {
+      pair.forth = is_hf ? fold.to_hf : fold.to_maxtext;
+      pair.back = is_hf ? fold.to_maxtext : fold.to_hf;
+    }
+    pair.role = ours.role;
+    pair.layer = ours.layer;
+    pair.expert = ours.expert;
+    pair.inputs_first = !is_hf && ours.role != "embedding";
+    if (ours.hf.shape.size() == 2) pair.inputs = ours.hf.shape[1];
+    for (const Dim& dim : ours.dims) {
+      if (dim.rotary && dim.size % 2 == 0) pair.head_dim = dim.size;
+    }
+    return pair;
+  }
+
+  void keep(Pair pair) {
+    ours_.used.insert(pair.subject.tensor);
+    theirs_.used.insert(pair.reference.tensor);
+    const DType ours = pair.subject.tensor->dtype;
+    const DType theirs = pair.reference.tensor->dtype;
+    if (ours == theirs || (is_float(ours) && is_float(theirs))) {
+      if (pair.count() > 0) pairs_.push_back(std::move(pair));
+      return;
+    }
+    result_
+        .error("wrong-dtype",
+               fmt::format("{} is {}, but {} in the reference", pair.subject.tensor->name,
+                           name_of(ours), name_of(theirs)),
+               "Convert again, leaving integers as they are.")
+        .tensor = pair.subject.tensor->name;
+  }
+
+  void match_weights(const Weight& ours, const Weight& theirs) {
+    Pair pair = make_pair(ours, theirs);
+    if (is_vocabulary(ours) && ours.hf.shape[1] == theirs.hf.shape[1]) {
+      pair.block[ours.role == "embedding" ? 0 : 1] = std::min(ours.hf.shape[0], theirs.hf.shape[0]);
+      check_rows(ours, theirs);
+    } else if (ours.block != theirs.block) {
+      // Hugging Face's matrices are flat, so they can be equal though their heads are cut
+      // otherwise.
+      if (!same_side() || ours_.tree.side != Side::kHf || ours.hf.shape != theirs.hf.shape) return;
+      pair.block = theirs.block;
+      pair.subject.placement = pair.reference.placement;
+      pair.head_dim = 0;
+    }
+    keep(std::move(pair));
+  }
+
+  // A MaxText tree may have more rows than there are tokens. A Hugging Face model may not.
+  void check_rows(const Weight& ours, const Weight& theirs) {
+    const int64_t rows = ours.hf.shape[0];
+    const int64_t tokens = theirs.hf.shape[0];
+    const Subject& longer = rows > tokens ? subject_ : reference_;
+    const Subject& shorter = rows > tokens ? reference_ : subject_;
+    const bool may_be_padding =
+        longer.tree().side == Side::kMaxText && (&longer == &subject_ || !longer.known.config);
+    if (rows == tokens ||
+        (may_be_padding && (shorter.tree().side == Side::kHf || shorter.known.config)))
+      return;
+    Finding& finding = result_.error(
+        "vocab-padding",
+        fmt::format("the {} has {} rows and the reference's {}: {}", ours.role, rows, tokens,
+                    rows > tokens ? "padding was exported" : "real rows were cut off"),
+        fmt::format("Convert again with a vocabulary of {}.", tokens));
+    finding.tensor = ours_.tensor_of(ours)->name;
+    finding.role = ours.role;
+  }
+
+  void match_heads() {
+    const Key head{-1, -1, "head"};
+    const Key embedding{-1, -1, "embedding"};
+    const Weight* our_table = ours_.find(embedding);
+    const Weight* their_table = theirs_.find(embedding);
+    if (our_table == nullptr || their_table == nullptr ||
+        our_table->block[1] != their_table->block[1])
+      return;
+    const auto against_embedding = [&](Pair pair, int64_t rows) {
+      pair.role = "tied_head";
+      pair.block = {std::min(rows, their_table->block[0]), their_table->block[1]};
+      keep(std::move(pair));
+    };
+    if (const std::optional<Tensor>& copy = subject_.known.tied_head_copy;
+        copy && copy->shape == our_table->hf.shape) {
+      Pair pair = make_pair(*our_table, *their_table);
+      pair.subject.tensor = &*copy;
+      against_embedding(pair, copy->shape[0]);
+    }
+    const Weight* own_head = ours_.find(head);
+    if (own_head != nullptr && reference_.architecture().tied) {
+      Pair pair = make_pair(*own_head, *their_table);
+      pair.forth = pair.back = {};
+      for (std::vector<size_t>& group : pair.subject.placement.axes) group[0] = 1 - group[0];
+      against_embedding(pair, own_head->hf.shape[0]);
+    }
+    if (const Weight* lost = theirs_.find(head); lost != nullptr && subject_.architecture().tied) {
+      theirs_.used.insert(theirs_.tensor_of(*lost));
+      result_
+          .error("tied-head",
+                 "the head is tied to the embedding, but the reference has a head of its own",
+                 "Convert again with the head untied.")
+          .tensor = theirs_.tensor_of(*lost)->name;
+    }
+  }
+
+  void match_by_name(std::map<std::string, Tensor> WeightTree::*part) {
+    if (!same_side()) return;
+    for (const auto& [name, tensor] : ours_.tree.*part) {
+      const Tensor* other = theirs_.tree.find(name);
+      if (other == nullptr || other->shape != tensor.shape || ours_.used.contains(&tensor))
+        continue;
+      keep(Pair::of_tensors(tensor, *other));
+    }
+  }
+
+  void report_unmatched(const Held& side, Held& other, const std::string& code,
+                        const std::string& what) {
+    const bool is_subject = &side == &ours_;
+    std::set<const Tensor*> reported;
+    std::set<Key> paired;
+    for (const Pair& pair : pairs_) paired.insert({pair.layer, pair.expert, pair.role});
+    const auto report = [&](const Tensor& tensor, const Tensor* twin, int64_t layer,
+                            const std::string& role) {
+      if (twin != nullptr && !is_subject) return;
+      const std::string text =
+          twin == nullptr
+              ? what
+              : fmt::format("is {}, which does not fit the reference's {} of {}",
+                            format_shape(tensor.shape), twin->name, format_shape(twin->shape));
+      Finding& finding = result_.error(twin == nullptr ? code : "wrong-shape",
+                                       fmt::format("{}{} {}", place_text(layer), tensor.name, text),
+                                       "Check that both are the same model, or convert again.");
+      finding.tensor = tensor.name;
+      finding.layer = layer;
+      finding.role = role;
+    };
+    for (const Key& key : side.order) {
+      const Weight& weight = side.weights.at(key);
+      const Tensor* tensor = side.tensor_of(weight);
+      // A stack may be matched in some of its layers only.
+      const bool in_part =
+          other.find(key) == nullptr && weight.layer >= 0 && !matched_whole(tensor);
+      if (paired.contains(key) || (side.used.contains(tensor) && !in_part)) continue;
+      const Weight* twin = other.find(key);
+      if (twin != nullptr && !reported.insert(tensor).second) continue;
+      reported.insert(tensor);
+      report(*tensor, twin == nullptr ? nullptr : other.tensor_of(*twin), weight.layer,
+             weight.role);
+    }
+    for (const auto& [name, tensor] : side.tree.tensors) {
+      if (side.used.contains(&tensor) || reported.contains(&tensor)) continue;
+      report(tensor, same_side() ? other.tree.find(name) : nullptr, -1, "");
+    }
+    for (const auto& [name, tensor] : side.tree.vision) {
+      if (side.used.contains(&tensor)) continue;
+      if (same_side() && !other.tree.vision.empty()) {
+        report(tensor, other.tree.find(name), -1, "");
+        continue;
+      }
+      result_.warning("not-checked",
+                      fmt::format("the vision tower of {} was not compared",
+                                  side.tree.checkpoint.path.string()),
+                      "Only the text model is compared across formats.");
+      break;
+    }
+  }
+
+  bool matched_whole(const Tensor* tensor) const {
+    return std::any_of(pairs_.begin(), pairs_.end(), [&](const Pair& pair) {
+      return pair.role.empty() &&
+             (pair.subject.tensor == tensor || pair.reference.tensor == tensor);
+    });
+  }
+
+  const Subject& subject_;
+  const Subject& reference_;
+  Held ours_;
+  Held theirs_;
+  CheckResult& result_;
+  std::vector<Pair> pairs_;
+};
+
+}  // namespace
+
+std::vector<Pair> pair_up(const Subject& subject, const Subject& reference, CheckResult& result) {
+  return Matcher(subject, reference, result).match();
+}
+
+}  // namespace tensorferry

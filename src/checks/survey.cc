@@ -1,0 +1,167 @@
+#include "checks/survey.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "formats/chunk_reader.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr int64_t kPieceBytes = 256 * kKiB;
+// A piece, a decoder's window and its input.
+constexpr int64_t kThreadBytes = 4 * kMiB;
+
+// A tensor, and how its indices map to units: one for each combination of the slot axes.
+struct Source {
+  const Tensor* tensor = nullptr;
+  ChunkTable table;
+  size_t first_unit = 0;
+  Shape unit_strides;  // 0 for the axes that lie within a unit.
+};
+
+// Layers and experts. The halves of a fused kernel stay together.
+Shape unit_grid(const Weight& weight, Side side) {
+  Shape counts(weight.home(side).shape.size(), 1);
+  for (size_t axis = 0; side == Side::kMaxText && axis < counts.size(); ++axis) {
+    const Dim& dim = weight.dims[axis];
+    if (dim.is_slot && dim.logical != "num_activations") counts[axis] = dim.total;
+  }
+  return counts;
+}
+
+std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vector<Unit>& units) {
+  const WeightTree& tree = subject.tree();
+  std::map<const Tensor*, Source> sources;
+  const auto add = [&](const Tensor& tensor, const Shape& counts) {
+    const auto [entry, is_new] =
+        sources.try_emplace(&tensor, Source{&tensor, {}, units.size(), c_strides(counts)});
+    if (!is_new) return entry->second;
+    for (size_t axis = 0; axis < counts.size(); ++axis) {
+      if (counts[axis] == 1) entry->second.unit_strides[axis] = 0;
+    }
+    const bool is_matrix =
+        tensor.shape.size() > 1 && !contains(tensor.name, "norm") && !contains(tensor.name, "bias");
+    units.resize(units.size() + element_count(counts), {&tensor, "", -1, -1, is_matrix});
+    return entry->second;
+  };
+  const std::vector<Weight> weights =
+      subject.basis == Basis::kNone ? std::vector<Weight>{} : weights_of(subject.known.model);
+  for (const Weight& whole : weights) {
+    for (const Weight& weight : split_experts({whole})) {
+      const Home& home = weight.home(tree.side);
+      const Tensor* tensor = tree.find(home.name);
+      if (tensor == nullptr || tensor->shape != home.shape) continue;
+      const Source source = add(*tensor, unit_grid(weight, tree.side));
+      Unit& unit = units[source.first_unit + offset_in(Box::whole(home.shape), source.unit_strides,
+                                                       home.placement.origin)];
+      unit.role = weight.role;
+      unit.layer = weight.layer;
+      unit.expert = weight.expert;
+    }
+  }
+  for (const auto* part : {&tree.tensors, &tree.vision}) {
+    for (const auto& [name, tensor] : *part) add(tensor, Shape(tensor.shape.size(), 1));
+  }
+  return sources;
+}
+
+// Adds a decoded piece, run by run. `inside` is the part of it that is not padding.
+void add_piece(const Source& source, const Shape& unit_strides, const Box& piece, const Box& inside,
+               const std::byte* data, std::map<size_t, Statistics>& totals) {
+  const Shape strides = c_strides(piece.size);
+  Box starts = inside;
+  int64_t run = 1;
+  for (size_t axis = piece.rank(); axis-- > 0 && unit_strides[axis] == 0;) {
+    run *= std::exchange(starts.size[axis], 1);
+    if (inside.size[axis] != piece.size[axis]) break;
+  }
+  const Box origin = Box::whole(piece.size);
+  Shape index = starts.start;
+  do {
+    totals[source.first_unit + offset_in(origin, unit_strides, index)].add(
+        data + offset_in(piece, strides, index) * source.table.element_size, source.tensor->dtype,
+        run);
+  } while (advance(index, starts));
+}
+
+std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, Buffer& buffer) {
+  const ChunkTable& table = source.table;
+  const Box box = table.grid.box(chunk);
+  const Shape unit_strides = table.to_stored(source.unit_strides);
+  const Grid pieces(table.grid.cell(),
+                    contiguous_piece(table.grid.cell(), kPieceBytes / table.element_size));
+  std::byte* data = buffer.reserve(kPieceBytes);
+  std::map<size_t, Statistics> totals;
+  ChunkReader reader(table, chunk);
+  for (int64_t number = 0; number < pieces.size(); ++number) {
+    Box piece = pieces.box(number);
+    for (size_t axis = 0; axis < piece.rank(); ++axis) piece.start[axis] += box.start[axis];
+    reader.read(data, piece.count() * table.element_size);
+    if (is_float(source.tensor->dtype) && overlaps(piece, box)) {
+      add_piece(source, unit_strides, piece, intersect(piece, box), data, totals);
+    }
+  }
+  return totals;
+}
+
+}  // namespace
+
+Survey survey(const Subject& subject, const Resources& resources) {
+  Survey found;
+  std::map<const Tensor*, Source> sources = lay_out_units(subject, found.units);
+  std::vector<std::pair<const Source*, int64_t>> chunks;
+  for (auto& [tensor, source] : sources) {
+    try {
+      source.table = tensor->storage->chunks();
+    } catch (const DamageError& error) {
+      found.damaged[tensor] = error.problem();
+      continue;
+    }
+    const Encoding& encoding = source.table.encoding;
+    found.unprotected += encoding.crc || encoding.inner_crc || encoding.has_own_checksum ? 0 : 1;
+    found.bytes += source.table.grid.size() * source.table.chunk_bytes();
+    for (int64_t chunk = 0; chunk < source.table.grid.size(); ++chunk)
+      chunks.emplace_back(&source, chunk);
+  }
+  std::stable_sort(chunks.begin(), chunks.end(), [](const auto& a, const auto& b) {
+    return a.first->table.chunk_bytes() > b.first->table.chunk_bytes();
+  });
+
+  std::vector<Buffer> buffers(
+      std::clamp<int64_t>(resources.memory / kThreadBytes, 1, resources.threads));
+  std::mutex mutex;
+  int64_t done = 0;
+  parallel_for(static_cast<int>(buffers.size()), std::ssize(chunks), [&](int64_t item, int thread) {
+    const Source& source = *chunks[item].first;
+    try {
+      const std::map<size_t, Statistics> totals =
+          survey_chunk(source, chunks[item].second, buffers[thread]);
+      const bool all_zero = std::all_of(totals.begin(), totals.end(), [](const auto& entry) {
+        return entry.second.zeros == entry.second.count;
+      });
+      const Grid& grid = source.table.grid;
+      const size_t longest =
+          std::max_element(grid.shape().begin(), grid.shape().end()) - grid.shape().begin();
+      const int64_t row = grid.shape().empty() ? 0 : grid.position(chunks[item].second)[longest];
+      const std::lock_guard lock(mutex);
+      for (const auto& [unit, stats] : totals) {
+        Unit& whole = found.units[unit];
+        whole.stats.merge(stats);
+        whole.in_zero_chunks += all_zero ? stats.count : 0;
+        if (all_zero) whole.first_zero_chunk_row = std::min(whole.first_zero_chunk_row, row);
+        if (!all_zero) whole.last_filled_chunk_row = std::max(whole.last_filled_chunk_row, row);
+      }
+      done += source.table.chunk_bytes();
+      if (resources.progress) resources.progress(done, found.bytes);
+    } catch (const DamageError& error) {
+      const std::lock_guard lock(mutex);
+      found.damaged.emplace(source.tensor, error.problem());
+    }
+  });
+  return found;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "base/resources.h"
+#include "checks/subject.h"
+#include "kernels/statistics.h"
+
+namespace tensorferry {
+
+// One layer's or one expert's part of a tensor; or all of a tensor that is not stacked.
+struct Unit {
+  const Tensor* tensor = nullptr;
+  std::string role;  // Empty for a tensor that the model does not have.
+  int64_t layer = -1;
+  int64_t expert = -1;
+  bool is_matrix = false;
+  Statistics stats;
+  int64_t in_zero_chunks = 0;  // Its elements in chunks that hold nothing but zeros.
+  // Along the tensor's longest axis, which for an embedding is the vocabulary.
+  int64_t first_zero_chunk_row = INT64_MAX;
+  int64_t last_filled_chunk_row = -1;
+};
+
+struct Survey {
+  std::vector<Unit> units;
+  std::map<const Tensor*, std::string> damaged;  // With what is wrong.
+  int64_t bytes = 0;
+  int64_t unprotected = 0;  // Tensors whose format has no checksum over the values.
+};
+
+// Decodes every chunk once, in pieces that stay in cache.
+Survey survey(const Subject& subject, const Resources& resources);
+
+}  // namespace tensorferry

@@ -1,0 +1,196 @@
+#include "checks/validate.h"
+
+#include <chrono>
+
+#include "base/error.h"
+#include "models/family.h"
+
+namespace tensorferry {
+namespace {
+
+struct Sides {
+  Subject subject;
+  std::optional<Subject> reference;
+};
+
+// The user's settings are the MaxText side's. Whichever side knows its model goes first, and lends
+// it.
+Sides examine_both(WeightTree subject, WeightTree reference, const ModelRequest& request) {
+  if (subject.side == Side::kHf) {
+    Subject first = examine(std::move(subject), request, nullptr);
+    Subject second = examine(std::move(reference), request, &first);
+    return {std::move(first), std::move(second)};
+  }
+  // Two MaxText trees are one model, but need not have one layout.
+  ModelRequest shared = request;
+  for (const std::string& key : layout_keys()) shared.overrides.erase(key);
+  Subject second = examine(reference, shared, nullptr);
+  Subject first = examine(std::move(subject), request, &second);
+  if (second.basis == Basis::kShapes) second = examine(std::move(reference), shared, &first);
+  return {std::move(first), std::move(second)};
+}
+
+void require_same_architecture(const Subject& subject, const Subject& reference) {
+  const std::string path = reference.tree().checkpoint.path;
+  if (reference.basis == Basis::kNone) {
+    if (subject.basis == Basis::kNone) return;
+    fail(
+        "the reference {} is no model: it has no config.json, and no MaxText names. Give the "
+        "model's folder.",
+        path);
+  }
+  if (subject.basis == Basis::kNone) return;
+  const Architecture& a = subject.architecture();
+  const Architecture& b = reference.architecture();
+  const bool families_known = subject.basis != Basis::kShapes || reference.basis != Basis::kShapes;
+  if ((a.family == b.family || !families_known) && a.embed == b.embed) return;
+  fail(
+      "the reference {} is of another architecture: {} with a hidden size of {}, where the "
+      "checkpoint is {} with {}. Give "
+      "the model that it was converted from.",
+      path, b.family->names().title, b.embed, a.family->names().title, a.embed);
+}
+
+Strings chosen_checks(const ValidateOptions& options) {
+  for (const std::string& name : options.checks) {
+    if (is_one_of(name, check_names())) continue;
+    fail("'{}' is not a check.{} They are: {}.", name, suggestion(name, check_names()),
+         join(check_names(), ","));
+  }
+  if (!options.checks.empty()) return options.checks;
+  if (!options.reference.empty()) return check_names();
+  Strings names = {"shapes", "trace", "values"};
+  const ForwardOptions& forward = options.forward;
+  if (forward.decode || !forward.golden_logits.empty()) names.emplace_back("forward");
+  return names;
+}
+
+Sides open_sides(const ValidateOptions& options, const ModelRequest& request, Notes& notes) {
+  if (options.path.empty()) {
+    if (!options.reference.empty())
+      fail("--reference needs a checkpoint to compare with. Give its PATH.");
+    return {imagine(request)};
+  }
+  WeightTree tree = open_weights(options.path, notes);
+  if (options.reference.empty()) return {examine(std::move(tree), request, nullptr)};
+  Sides sides = examine_both(std::move(tree), open_weights(options.reference, notes), request);
+  require_same_architecture(sides.subject, *sides.reference);
+  return sides;
+}
+
+CheckResult run_check(const std::string& name, const Sides& sides, const ValidateOptions& options) {
+  const Subject& subject = sides.subject;
+  const Subject* reference = sides.reference ? &*sides.reference : nullptr;
+  if (options.path.empty() && name != "trace") return CheckResult::skip("no checkpoint was given");
+  if (name == "values") return check_values(subject, options.resources);
+  const bool stands_alone =
+      name == "forward" && (options.forward.decode || !options.forward.golden_logits.empty());
+  if (reference == nullptr && !stands_alone && !is_one_of(name, {"shapes", "trace"})) {
+    return CheckResult::skip("it needs --reference");
+  }
+  if (name == "compare") return check_compare(subject, *reference, options.resources);
+  if (subject.basis == Basis::kNone) {
+    return CheckResult::skip(subject.tree().side == Side::kHf
+                                 ? "there is no config.json beside the weights"
+                                 : "the tree holds no MaxText model");
+  }
+  if (name == "trace") return check_trace(subject, options.devices);
+  if (name == "config") return check_config(subject, *reference);
+  if (name == "forward")
+    return check_forward(subject, reference, options.forward, options.resources);
+  const auto stated = options.request.overrides.find("weight_dtype");
+  const bool is_stated = stated != options.request.overrides.end();
+  return check_shapes(
+      subject, reference,
+      is_stated ? std::optional(parse_weight_dtype(stated->second, stated->first)) : std::nullopt);
+}
+
+CheckResult timed(const std::string& name, const std::function<CheckResult()>& check) {
+  const auto start = std::chrono::steady_clock::now();
+  CheckResult result = check();
+  result.name = name;
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return result;
+}
+
+void refuse_empty_pass(Report& report) {
+  for (const CheckResult& check : report.checks) {
+    if (!check.skipped || check.failed()) return;
+  }
+  report.error_message = "every check was skipped, so nothing was validated";
+}
+
+// Every leaf under its stored name.
+WeightTree plain_tree(Checkpoint checkpoint) {
+  WeightTree tree;
+  for (Tensor& tensor : std::exchange(checkpoint.tensors, {}))
+    tree.tensors.emplace(tensor.name, tensor);
+  tree.checkpoint = std::move(checkpoint);
+  return tree;
+}
+
+std::optional<Sides> as_models(const Path& first, const Path& second, const ModelRequest& request,
+                               Notes& notes) {
+  try {
+    Sides sides = examine_both(open_weights(first, notes), open_weights(second, notes), request);
+    if (sides.subject.basis != Basis::kNone && sides.reference->basis != Basis::kNone) return sides;
+  } catch (const InputError& error) {
+    if (!request.overrides.empty()) throw;
+    // A path that cannot be opened at all fails again below.
+    notes.take();
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+const Strings& check_names() {
+  static const Strings names = {"shapes", "trace", "values", "config", "compare", "forward"};
+  return names;
+}
+
+void validate(const ValidateOptions& options, Report& report, Notes& notes) {
+  report.title = "validate";
+  report.path = options.path;
+  report.reference = options.reference;
+  report.model = options.request.name();
+  const Strings chosen = chosen_checks(options);
+  Sides sides = open_sides(options, options.request, notes);
+  const Subject& subject = sides.subject;
+  if (subject.basis != Basis::kNone) {
+    const bool is_named = subject.tree().side == Side::kMaxText && subject.basis == Basis::kStated;
+    report.model = is_named ? subject.expected_name : subject.architecture().family->names().title;
+  }
+  for (const std::string& name : check_names()) {
+    if (!is_one_of(name, chosen)) continue;
+    if (name == "forward" && !options.forward_overrides.empty()) {
+      ModelRequest request = options.request;
+      for (const auto& [key, value] : options.forward_overrides) request.overrides[key] = value;
+      Notes said_before;
+      sides = open_sides(options, request, said_before);
+    }
+    report.checks.push_back(timed(name, [&] { return run_check(name, sides, options); }));
+  }
+  refuse_empty_pass(report);
+}
+
+Report diff(const Path& first, const Path& second, const ModelRequest& request,
+            const Resources& resources, Notes& notes) {
+  std::optional<Sides> sides = as_models(first, second, request, notes);
+  const bool by_name = !sides;
+  if (by_name) {
+    notes.take();
+    const auto open = [&](const Path& path) {
+      return Subject{{plain_tree(open_checkpoint(path, notes))}, Basis::kNone};
+    };
+    sides = {open(first), open(second)};
+  }
+  Report report{"diff", first, second};
+  report.checks.push_back(timed(
+      "compare", [&] { return check_compare(sides->subject, *sides->reference, resources); }));
+  if (by_name) report.checks[0].summary += ", matched by name";
+  refuse_empty_pass(report);
+  return report;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "checks/checks.h"
+
+namespace tensorferry {
+
+struct ValidateOptions {
+  Path path;  // Without one, the blueprint is traced.
+  Path reference;
+  ModelRequest request;
+  Strings checks;  // By default the first three, and all with a reference.
+  std::optional<int64_t> devices;
+  Resources resources;
+  ForwardOptions forward;
+  // Settings that hold only for the forward check.
+  Overrides forward_overrides;
+};
+
+const Strings& check_names();
+
+// Fills `report` check by check, so that it is of use even if bad input then throws.
+void validate(const ValidateOptions& options, Report& report, Notes& notes);
+
+// The compare check alone, for any two checkpoints. Those that are no models are matched by name.
+Report diff(const Path& first, const Path& second, const ModelRequest& request,
+            const Resources& resources, Notes& notes);
+
+}  // namespace tensorferry

@@ -1,0 +1,45 @@
+#include "base/json.h"
+#include "checks/subject.h"
+#include "cli/command.h"
+#include "cli/console.h"
+#include "report/tensor_table.h"
+
+namespace tensorferry {
+namespace {
+
+int print_blueprint(const Arguments& arguments, Notes& /*notes*/) {
+  const Settings settings = requested_settings(arguments.request());
+  const DType dtype = parse_weight_dtype(settings.text("weight_dtype"), "weight_dtype");
+  std::vector<TensorInfo> tensors;
+  Json shapes = Json::object();
+  int64_t parameters = 0;
+  for (const auto& [name, shape] :
+       blueprint_of(weights_of(model_from_settings(settings)), Side::kMaxText)) {
+    tensors.push_back({"params." + name, dtype, shape});
+    shapes["params-" + replace_all(name, ".", "-")] = shape;
+    parameters += element_count(shape);
+  }
+  if (arguments.has("--json")) {
+    print_result(format_json({{"schema", 1},
+                              {"model", settings.text("model_name")},
+                              {"parameters", parameters},
+                              {"tensors", shapes}}));
+  } else {
+    print_result(fmt::format("{}\n{} parameters in {}\n", format_tensor_table(tensors),
+                             format_grouped(parameters), count_of(tensors.size(), "tensor")));
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command blueprint_command() {
+  return {"blueprint",
+          "List the parameters that MaxText builds for a model and its settings",
+          "tensorferry blueprint --model llama3.1-8b scan_layers=false",
+          {model_option(), json_option()},
+          true,
+          print_blueprint};
+}
+
+}  // namespace tensorferry

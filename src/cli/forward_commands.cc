@@ -1,0 +1,109 @@
+#include "base/json.h"
+#include "cli/command.h"
+#include "cli/console.h"
+#include "forward/generate.h"
+#include "storage/staged_output.h"
+
+namespace tensorferry {
+namespace {
+
+// The model as its own framework would run it.
+KnownModel open_runnable(const Arguments& arguments, Notes& notes) {
+  WeightTree tree = open_weights(local_path(arguments.text("PATH")), notes);
+  const bool is_hf = tree.side == Side::kHf;
+  KnownModel known =
+      is_hf ? identify_hf(std::move(tree))
+            : identify_maxtext(std::move(tree), arguments.request(), Certainty::kBehaviour, notes);
+  if (!is_hf) {
+    const int64_t tokens = known.model.architecture.vocab;
+    known.model = model_from_settings(known.model.settings);
+    known.model.architecture.vocab = tokens;
+  } else if (!arguments.request().overrides.empty()) {
+    notes.warn(
+        "a Hugging Face model runs as its config.json says, so MaxText settings have no effect.");
+  }
+  if (const std::string reason = why_not_runnable(known); !reason.empty()) {
+    fail("{} cannot be run: {}.", known.tree.checkpoint.path.string(), reason);
+  }
+  require_exact_tensors(known);
+  for (const auto& [name, tensor] : known.tree.tensors) tensor.storage->require_present(notes);
+  print_notes(notes);
+  return known;
+}
+
+Tokens tokens_of(const Arguments& arguments) {
+  if (arguments.has("--prompt")) {
+    fail(
+        "--prompt needs a tokenizer, which this program does not have. Encode the text with "
+        "Hugging "
+        "Face's `tokenizers`, and pass the ids as --tokens.");
+  }
+  if (!arguments.has("--tokens")) fail("--tokens is missing. Give ids such as 1,2,3.");
+  return parse_tokens(arguments.text("--tokens"), "--tokens");
+}
+
+int run_logits(const Arguments& arguments, Notes& notes) {
+  const Tokens tokens = tokens_of(arguments);
+  if (!arguments.has("--output")) fail("--output is missing. Name the safetensors file to write.");
+  const Path file = local_path(arguments.text("--output"));
+  const KnownModel known = open_runnable(arguments, notes);
+  if (is_folder(file)) fail("--output {} is a folder. Name a file.", file.string());
+  std::vector<Path> sources = known.tree.checkpoint.files;
+  sources.push_back(known.tree.checkpoint.path);
+  check_destination(file, sources, true);
+  StagedOutput staged(file, true);
+  write_logits(known, tokens, staged.path(), arguments.resources());
+  staged.commit();
+  print_result(fmt::format("Wrote {}: logits of {}.\n", file.string(),
+                           format_shape({1, std::ssize(tokens), known.model.form.vocab_rows})));
+  return 0;
+}
+
+int run_generate(const Arguments& arguments, Notes& notes) {
+  const Tokens prompt = tokens_of(arguments);
+  const KnownModel known = open_runnable(arguments, notes);
+  const Tokens stops =
+      arguments.has("--no-stop") ? Tokens{} : stop_ids_of(known).value_or(Tokens{});
+  const Tokens tokens =
+      generate(known, prompt, arguments.count("--max-tokens", 16), stops, arguments.resources())
+          .tokens;
+  print_result(arguments.has("--json")
+                   ? format_json({{"schema", 1}, {"prompt", prompt}, {"tokens", tokens}})
+                   : format_tokens(tokens) + "\n");
+  return 0;
+}
+
+}  // namespace
+
+Command logits_command() {
+  return {"logits",
+          "Run the model in float32 and save its logits",
+          "tensorferry logits out/0/items --tokens 1,2,3 --output logits.safetensors",
+          {{"PATH", "", "The checkpoint"},
+           {"--tokens", "IDS", "Token ids, separated by commas"},
+           {"--output", "FILE", "The safetensors file to write"},
+           model_option(),
+           memory_option(),
+           threads_option()},
+          true,
+          run_logits};
+}
+
+Command generate_command() {
+  return {"generate",
+          "Decode greedily, and print the new token ids",
+          "tensorferry generate out/0/items --tokens 1,2,3 --max-tokens 8",
+          {{"PATH", "", "The checkpoint"},
+           {"--tokens", "IDS", "The prompt's ids, separated by commas"},
+           {"--prompt", "TEXT", "Not available: this program has no tokenizer"},
+           {"--max-tokens", "N", "The most new tokens (default 16)"},
+           {"--no-stop", "", "Go on past the model's stop ids"},
+           model_option(),
+           json_option(),
+           memory_option(),
+           threads_option()},
+          true,
+          run_generate};
+}
+
+}  // namespace tensorferry

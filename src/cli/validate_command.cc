@@ -1,0 +1,177 @@
+#include <ctime>
+
+#include "base/error.h"
+#include "checks/trigger.h"
+#include "cli/command.h"
+#include "cli/console.h"
+#include "forward/evaluation.h"
+#include "models/companion_files.h"
+#include "report/render.h"
+
+namespace tensorferry {
+namespace {
+
+double positive_number(const std::string& text, const std::string& name) {
+  char* end = nullptr;
+  const double value = std::strtod(text.c_str(), &end);
+  if (*end != '\0' || !(value > 0)) fail("{} must be a number above 0, not '{}'.", name, text);
+  return value;
+}
+
+// The command line beats the trigger.
+void read_options(Arguments arguments, ValidateOptions& options) {
+  arguments.take_word("max_kl_div", "--max-kl-div");
+  arguments.take_word("golden_logits_path", "--golden-logits");
+  ModelRequest request = arguments.request();
+  request.overrides.merge(options.request.overrides);
+  options.request = request;
+  options.resources = arguments.resources();
+  if (arguments.has("--devices")) options.devices = arguments.count("--devices", 1);
+  if (arguments.has("--checks"))
+    options.checks = split(replace_all(lowercase(arguments.text("--checks")), " ", ""), ',');
+  if (arguments.has("PATH")) {
+    options.path = local_path(arguments.text("PATH"));
+  } else if (const auto path = request.overrides.find("load_parameters_path");
+             path != request.overrides.end()) {
+    options.path = local_path(path->second);
+  }
+  ForwardOptions& forward = options.forward;
+  if (arguments.has("--reference")) {
+    const Path reference = local_path(arguments.text("--reference"));
+    (reference.extension() == ".jsonl" ? forward.golden_logits : options.reference) = reference;
+  }
+  if (arguments.has("--golden-logits"))
+    forward.golden_logits = local_path(arguments.text("--golden-logits"));
+  if (arguments.has("--tokens"))
+    forward.tokens = parse_tokens(arguments.text("--tokens"), "--tokens");
+  if (arguments.has("--max-kl-div"))
+    forward.max_kl = positive_number(arguments.text("--max-kl-div"), "max_kl_div");
+  forward.decode |= arguments.has("--decode");
+  forward.new_tokens = arguments.count("--max-tokens", forward.new_tokens);
+}
+
+// Checked before the run, so that a wrong name does not cost it.
+Path report_path(const Arguments& arguments, const std::vector<Path>& sources) {
+  if (!arguments.has("--report")) return {};
+  Path file = local_path(arguments.text("--report"));
+  renderer_for(file);
+  for (const Path& source : sources) {
+    const bool is_its_own =
+        file.parent_path() == source &&
+        (is_one_of(file.filename().string(), {kHfConfigFile, kGenerationFile}) ||
+         contains(file.filename().string(), "token") ||
+         contains(file.filename().string(), ".index."));
+    if (file == source || is_its_own)
+      fail("--report {} would overwrite an input. Choose another name.", file.string());
+  }
+  return file;
+}
+
+void leave_trigger_report(const Trigger& trigger, Report report, Notes& notes) {
+  if (report.run_name.empty()) report.run_name = "unknown_run";
+  Path folder = trigger.report_folder;
+  if (contains(trigger.report_folder, "://")) {
+    notes.warn(fmt::format(
+        "report_gcs_dir {} is a bucket, which is not supported, so the report stays here.",
+        trigger.report_folder));
+    folder.clear();
+  }
+  if (folder.empty()) folder = "reports";
+  std::string name = report.run_name.substr(0, 100);
+  for (char& c : name) {
+    if (std::isalnum(static_cast<unsigned char>(c)) == 0 && c != '-' && c != '.') c = '_';
+  }
+  Path file;
+  for (std::time_t time = std::time(nullptr); file.empty() || is_present(file); ++time) {
+    file = local_path(folder / fmt::format("report_{}_{}.json", name, time));
+  }
+  save_report(report, file);
+  notes.say("the report is in " + file.string());
+}
+
+int show(const Report& report, const Path& file, const Arguments& arguments, Notes& notes) {
+  if (!file.empty()) save_report(report, file);
+  print_notes(notes);
+  print_result(arguments.has("--json") ? render_json(report) : render_text(report));
+  return report.failed() ? 1 : 0;
+}
+
+int run_validate(const Arguments& arguments, Notes& notes) {
+  const bool triggered = arguments.has("--trigger");
+  Trigger trigger;
+  ValidateOptions& options = trigger.options;
+  Report report{"validate"};
+  Path file;
+  try {
+    if (triggered) read_trigger(local_path(arguments.text("--trigger")), trigger, notes);
+    report.run_name = trigger.run_name;
+    read_options(arguments, options);
+    if (triggered && options.path.empty()) options.path = local_path(trigger.checkpoint);
+    file = report_path(arguments, {options.path, options.reference,
+                                   triggered ? local_path(arguments.text("--trigger")) : Path()});
+    validate(options, report, notes);
+  } catch (const std::exception& error) {
+    report.run_name = trigger.run_name;
+    report.error_message = error.what();
+    if (triggered) leave_trigger_report(trigger, report, notes);
+    // An earlier run's report must not pass for this one's.
+    if (!file.empty()) save_report(report, file);
+    throw;
+  }
+  if (triggered) leave_trigger_report(trigger, report, notes);
+  return show(report, file, arguments, notes);
+}
+
+int run_diff(const Arguments& arguments, Notes& notes) {
+  const Path first = local_path(arguments.text("A"));
+  const Path second = local_path(arguments.text("B"));
+  const Path file = report_path(arguments, {first, second});
+  return show(diff(first, second, arguments.request(), arguments.resources(), notes), file,
+              arguments, notes);
+}
+
+Option report_option() { return {"--report", "FILE", "Also write .json, JUnit .xml or .html"}; }
+
+}  // namespace
+
+Command validate_command() {
+  return {"validate",
+          "Check a checkpoint, alone or against the model it came from",
+          "tensorferry validate out/0/items --reference Qwen3-4B --report report.html",
+          {{"PATH", kOptional, "The checkpoint; without one, the blueprint is traced"},
+           model_option(),
+           {"--reference", "PATH", "The checkpoint that it should equal"},
+           {"--checks", "LIST",
+            "Of shapes,trace,values,config,compare,forward (default: the first three; all with "
+            "--reference)"},
+           {"--trigger", "FILE", "An Airflow trigger document"},
+           {"--devices", "N", "The devices of the run, for the trace"},
+           {"--tokens", "IDS", "The forward check's input (default: 512 drawn at random)"},
+           {"--max-kl-div", "X", "Also require every token's KL divergence to be below this"},
+           {"--golden-logits", "FILE", "Compare the logits with MaxText's golden .jsonl"},
+           {"--decode", "", "Show both sides' greedy continuations"},
+           {"--max-tokens", "N", "The length of those (default 16)"},
+           json_option(),
+           report_option(),
+           memory_option(),
+           threads_option()},
+          true,
+          run_validate};
+}
+
+Command diff_command() {
+  return {"diff",
+          "Compare every element of two checkpoints, across formats and layouts",
+          "tensorferry diff out/0/items Qwen3-4B",
+          {{"A", "", "The checkpoint to examine"},
+           {"B", "", "What it should equal"},
+           model_option(),
+           json_option(),
+           report_option(),
+           memory_option(),
+           threads_option()},
+          true,
+          run_diff};
+}
+
+}  // namespace tensorferry

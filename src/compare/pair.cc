@@ -1,0 +1,56 @@
+#include "compare/pair.h"
+
+#include "plan/transfer.h"
+
+namespace tensorferry {
+
+Pair Pair::of_tensors(const Tensor& subject, const Tensor& reference) {
+  const Placement whole = Placement::identity(subject.shape.size());
+  return {subject.shape, {&subject, whole}, {&reference, whole}};
+}
+
+void stream_pairs(const std::vector<Pair>& pairs, Tiling tiling, const Resources& resources,
+                  const std::function<void(const PairedRun&)>& visit) {
+  if (pairs.empty()) return;
+  Plan plan;
+  std::vector<Transfer::Region> regions;
+  std::map<const Tensor*, size_t> numbers;
+  const auto number_of = [&](const Tensor* tensor) {
+    const auto [entry, is_new] = numbers.emplace(tensor, numbers.size());
+    if (is_new) plan.sources.push_back(*tensor);
+    return entry->second;
+  };
+  for (const Pair& pair : pairs) {
+    Placement packed = pair.subject.placement;
+    packed.origin.assign(packed.origin.size(), 0);
+    const Shape shape = packed.bounds(pair.block, Box::whole(pair.block)).size;
+    plan.outputs.push_back({{"", pair.reference.tensor->dtype, shape}, {}});
+    plan.moves.push_back(
+        {{number_of(pair.reference.tensor), pair.block, pair.reference.placement, packed, {}}});
+    regions.push_back({number_of(pair.subject.tensor), pair.subject.placement.origin});
+  }
+  choose_tiles(plan, tiling);
+
+  Notes said_by_the_shapes_check;
+  Transfer transfer(std::move(plan), said_by_the_shapes_check, regions);
+  const Schedule schedule = make_schedule(transfer.workload(), resources);
+  execute(transfer.workload(), schedule, scratch_folder(), resources.progress,
+          [&](TaskContext& context) {
+            const Transfer::Tile tile = transfer.tile(context.task);
+            const Pair& pair = pairs[tile.output];
+            const Shape& shape = transfer.plan().outputs[tile.output].shape;
+            PairedRun run{tile.output, context.worker,
+                          offset_in(Box::whole(shape), c_strides(shape), tile.box.start)};
+            run.reference = transfer.compute(context);
+            for_each_run(context.read(1), size_of(pair.subject.tensor->dtype),
+                         [&](const std::byte* data, int64_t count) {
+                           run.subject = data;
+                           run.count = count;
+                           visit(run);
+                           run.position += count;
+                           run.reference += count * size_of(pair.reference.tensor->dtype);
+                         });
+          });
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+
+#include "base/resources.h"
+#include "models/weights.h"
+#include "plan/plan.h"
+
+namespace tensorferry {
+
+// One weight as two checkpoints hold it.
+struct Pair {
+  // A tensor, and where the block lies in it.
+  struct End {
+    const Tensor* tensor = nullptr;
+    Placement placement;
+  };
+
+  Shape block;
+  End subject;
+  End reference;
+  // From the reference's values to the subject's, and back.
+  Arithmetic forth;
+  Arithmetic back;
+  // Between two checkpoints of one side: what a trip through the other side would do.
+  Fold round_trip;
+
+  std::string role;  // Empty for a tensor that is compared by its name alone.
+  int64_t layer = -1;
+  int64_t expert = -1;
+
+  // For diagnosis.
+  int64_t inputs = 0;         // Of a matrix.
+  bool inputs_first = false;  // In the subject.
+  int64_t head_dim = 0;       // If the weight's heads are rotated.
+
+  int64_t count() const { return element_count(block); }
+  // The whole of two tensors of one shape.
+  static Pair of_tensors(const Tensor& subject, const Tensor& reference);
+};
+
+// The same elements on both sides, each in its own dtype.
+struct PairedRun {
+  size_t pair = 0;
+  int worker = 0;
+  int64_t position = 0;  // Of the first, in the subject's order.
+  int64_t count = 0;
+  const std::byte* subject = nullptr;
+  const std::byte* reference = nullptr;
+};
+
+// Streams every element of the pairs past `visit`, on all workers, with the reference rearranged
+// into the subject's order. Nothing is written but scratch. `position` is exact under
+// Tiling::kOutputOrder; the other order is faster for stacked tensors.
+void stream_pairs(const std::vector<Pair>& pairs, Tiling tiling, const Resources& resources,
+                  const std::function<void(const PairedRun&)>& visit);
+
+}  // namespace tensorferry

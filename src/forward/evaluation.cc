@@ -1,0 +1,107 @@
+#include "forward/evaluation.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/safetensors_writer.h"
+
+namespace tensorferry {
+
+Evaluation::Evaluation(const KnownModel& known, ParamStore& store, bool caches)
+    : conventions_(conventions_of(known.tree, known.model)),
+      backend_(store, caches),
+      transformer_(known.model.architecture, *conventions_, backend_) {}
+
+void Evaluation::feed(const Tokens& tokens) {
+  if (tokens.empty()) fail("the list of tokens is empty. Give ids such as 1,2,3.");
+  const int64_t vocabulary = transformer_.vocabulary();
+  for (const int64_t token : tokens) {
+    if (token < 0 || token >= vocabulary) {
+      fail("token id {} is out of range: this model has ids 0 to {}. Use its own tokenizer.", token,
+           vocabulary - 1);
+    }
+  }
+  backend_.feed(tokens);
+}
+
+void Evaluation::for_each_logits(const Value& hidden, int64_t count,
+                                 const std::function<void(int64_t, const Value&)>& use) {
+  for (int64_t first = 0; first < count; first += ParamStore::kVocabularyRange) {
+    use(first,
+        transformer_.logits(hidden, first, std::min(ParamStore::kVocabularyRange, count - first)));
+  }
+}
+
+std::string why_not_runnable(const KnownModel& known) {
+  Strings features = RealBackend::lacks(known.model.architecture);
+  if (known.model.pipeline) features.emplace_back("pipeline stages");
+  for (const auto& [name, tensor] : known.tree.tensors) {
+    const char* feature = contains(name, "lora_") ? "LoRA factors" : nullptr;
+    if (!is_float(tensor.dtype) || size_of(tensor.dtype) < 2) feature = "quantised weights";
+    if (feature != nullptr && !is_one_of(feature, features)) features.emplace_back(feature);
+  }
+  return features.empty() ? "" : "the forward pass does not implement " + join(features, " or ");
+}
+
+ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
+                     const Resources& resources, bool rereads, int64_t extra_bytes) {
+  // Part of the 64 MiB that a run may use above its budget.
+  constexpr int64_t kAllowance = 24 * kMiB;
+  constexpr int64_t kFloat = sizeof(float);
+  const int64_t heads = a.query_heads * a.head_dim;
+  const int64_t widest_step = std::max(
+      {3 * a.mlp, 5 * heads, (streams + 1) * std::min(a.vocab, ParamStore::kVocabularyRange)});
+  const int64_t activations = kFloat * tokens * (widest_step + 4 * streams * a.embed) + extra_bytes;
+  const int64_t inputs = std::max({a.embed, a.mlp, heads});
+  const int64_t per_thread =
+      ParamStore::workspace_bytes(inputs, std::max(a.embed, a.vocab)) + 128 * kFloat * tokens;
+  const int64_t left = resources.memory + kAllowance - activations;
+  if (left < per_thread) {
+    fail("a forward pass over {} needs --memory {}MiB or more. Raise it, or give fewer tokens.",
+         count_of(tokens, "token"), ceil_div(activations + per_thread - kAllowance, kMiB));
+  }
+  const int64_t threads = std::min<int64_t>(resources.threads, left / per_thread);
+  return {static_cast<int>(threads), left - threads * per_thread - 2 * kAllowance, rereads};
+}
+
+Tokens parse_tokens(const std::string& text, const std::string& setting) {
+  std::string plain = text;
+  for (const char* separator : {" ", "\n", "[", "]"}) plain = replace_all(plain, separator, ",");
+  Tokens tokens;
+  for (const std::string& word : split(plain, ',')) {
+    if (word.empty()) continue;
+    if (!is_digits(word) || word.size() > 18)
+      fail("{}: '{}' is not a token id. Give ids such as 1,2,3.", setting, word);
+    tokens.push_back(std::stoll(word));
+  }
+  if (tokens.empty()) fail("{} is empty. Give ids such as 1,2,3.", setting);
+  return tokens;
+}
+
+std::string format_tokens(const Tokens& tokens) {
+  Strings words;
+  for (const int64_t token : tokens) words.push_back(std::to_string(token));
+  return join(words, ",");
+}
+
+void write_logits(const KnownModel& known, const Tokens& tokens, const Path& file,
+                  const Resources& resources) {
+  ParamStore store = store_for(known.model.architecture, std::ssize(tokens), 1, resources);
+  Evaluation evaluation(known, store, false);
+  evaluation.feed(tokens);
+  const Value hidden = evaluation.model().hidden_states();
+  const int64_t vocabulary = evaluation.model().vocabulary();
+  const auto writer = write_safetensors_file(
+      file, {{{"logits", DType::kFloat32, {1, hidden.tokens(), vocabulary}}, {}}});
+  Buffer unused;
+  evaluation.for_each_logits(hidden, vocabulary, [&](int64_t first, const Value& logits) {
+    const int64_t width = logits.width();
+    for (int64_t token = 0; token < logits.tokens(); ++token) {
+      const auto* row = reinterpret_cast<const std::byte*>(logits.data() + token * width);
+      writer->write(0, {{0, token, first}, {1, 1, width}}, row, unused);
+    }
+  });
+  writer->finish();
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "forward/real_backend.h"
+#include "forward/transformer.h"
+#include "models/identify.h"
+
+namespace tensorferry {
+
+// A checkpoint, ready to run. It keeps references to the model and the store.
+class Evaluation {
+ public:
+  Evaluation(const KnownModel& known, ParamStore& store, bool caches);
+
+  // Refuses an empty list, or an id that the model does not have.
+  void feed(const Tokens& tokens);
+  Transformer& model() { return transformer_; }
+  Backend& backend() { return backend_; }
+  // Calls `use` with the logits of each range of ids below `count`.
+  void for_each_logits(const Value& hidden, int64_t count,
+                       const std::function<void(int64_t first, const Value& logits)>& use);
+
+ private:
+  std::unique_ptr<Conventions> conventions_;
+  RealBackend backend_;
+  Transformer transformer_;
+};
+
+// Why the forward pass cannot run this model; empty if it can.
+std::string why_not_runnable(const KnownModel& known);
+
+// A store for a pass over `tokens` tokens that holds `streams` copies of the activations and
+// `extra_bytes` besides. If the budget is too small, says how much is needed.
+ParamStore store_for(const Architecture& architecture, int64_t tokens, int64_t streams,
+                     const Resources& resources, bool rereads = false, int64_t extra_bytes = 0);
+
+// "1,2,3". `setting` names the option in errors.
+Tokens parse_tokens(const std::string& text, const std::string& setting);
+std::string format_tokens(const Tokens& tokens);
+
+// Writes safetensors with `logits`, of [1, tokens, vocabulary], to a file that must not exist.
+void write_logits(const KnownModel& known, const Tokens& tokens, const Path& file,
+                  const Resources& resources);
+
+}  // namespace tensorferry

@@ -1,0 +1,75 @@
+#include "forward/generate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/json.h"
+#include "models/companion_files.h"
+#include "models/hf_model.h"
+
+namespace tensorferry {
+namespace {
+
+struct Choice {
+  int64_t id = 0;
+  float logit = -INFINITY;
+};
+
+Value last_token(const Value& x) {
+  Value row = make_value(1, x.features());
+  std::copy_n(x.data() + (x.tokens() - 1) * x.width(), x.width(), row.data());
+  return row;
+}
+
+}  // namespace
+
+Continuation generate(const KnownModel& known, const Tokens& prompt, int64_t most,
+                      const Tokens& stop_ids, const Resources& resources) {
+  const Architecture& a = known.model.architecture;
+  // A growing vector may hold twice what it needs.
+  const int64_t cache_bytes =
+      4 * int64_t{sizeof(float)} * a.layers * a.kv_heads * a.head_dim * (std::ssize(prompt) + most);
+  ParamStore store = store_for(a, std::ssize(prompt), 1, resources, true, cache_bytes);
+  Evaluation evaluation(known, store, true);
+  Continuation result;
+  for (Tokens next = prompt; std::ssize(result.tokens) < most;) {
+    evaluation.feed(next);
+    Choice best;
+    Choice second;
+    const Value hidden = last_token(evaluation.model().hidden_states());
+    evaluation.for_each_logits(hidden, a.vocab, [&](int64_t first, const Value& logits) {
+      for (int64_t i = 0, count = logits.width(); i < count; ++i) {
+        const Choice choice{first + i, logits.data()[i]};
+        if (std::isnan(choice.logit)) {
+          fail("{} gives NaN logits. Run `tensorferry validate` on it.",
+               known.tree.checkpoint.path.string());
+        }
+        if (choice.logit > second.logit) second = choice;
+        if (second.logit > best.logit) std::swap(best, second);
+      }
+    });
+    result.tokens.push_back(best.id);
+    result.margins.push_back(best.logit - second.logit);
+    if (std::find(stop_ids.begin(), stop_ids.end(), best.id) != stop_ids.end()) break;
+    next = {best.id};
+  }
+  return result;
+}
+
+std::optional<Tokens> stop_ids_of(const KnownModel& known) {
+  if (!known.config) return std::nullopt;
+  // generation_config.json is what transformers goes by.
+  const Path generation = known.files / kGenerationFile;
+  Json ids =
+      is_file(generation) ? member(HfConfig::read(generation).json(), "eos_token_id") : Json();
+  if (ids.is_null()) ids = member(text_config(*known.config).json(), "eos_token_id");
+  std::set<int64_t> sorted;
+  for (const Json& id : ids) {
+    if (id.is_number_integer()) sorted.insert(id.get<int64_t>());
+  }
+  if (sorted.empty()) return std::nullopt;
+  return Tokens(sorted.begin(), sorted.end());
+}
+
+}  // namespace tensorferry

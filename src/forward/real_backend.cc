@@ -1,0 +1,235 @@
+#include "forward/real_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "forward/rotary.h"
+#include "kernels/matmul.h"
+
+namespace tensorferry {
+namespace {
+
+// Queries that attend at once: enough for a good product, few enough to skip the future.
+constexpr int64_t kQueryBlock = 128;
+
+using Activation = float (*)(float);
+
+Activation find_activation(const std::string& name) {
+  static const std::map<std::string, Activation> all = {
+      {"silu", [](float x) { return x / (1 + std::exp(-x)); }},
+      {"relu", [](float x) { return std::max(x, 0.0F); }},
+      {"gelu", [](float x) { return x * 0.5F * std::erfc(-x / std::numbers::sqrt2_v<float>); }},
+      // x * (1 + tanh(y)) / 2, as a sigmoid.
+      {"gelu_pytorch_tanh", [](float x) {
+         constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
+         return x / (1 + std::exp(-kTwiceRootOfTwoOverPi * (x + 0.044715F * x * x * x)));
+       }}};
+  const auto found = all.find(name);
+  return found == all.end() ? nullptr : found->second;
+}
+
+Value make_like(const Value& x) { return make_value(x.tokens(), x.features()); }
+
+// A softmax over [first, end), and zeros elsewhere.
+void masked_softmax(float* scores, int64_t count, int64_t first, int64_t end, float cap) {
+  for (int64_t i = first; cap != 0 && i < end; ++i) scores[i] = cap * std::tanh(scores[i] / cap);
+  const float highest = *std::max_element(scores + first, scores + end);
+  double total = 0;
+  for (int64_t i = first; i < end; ++i) {
+    // Weights below this would be subnormal, which makes the product crawl.
+    const float below = scores[i] - highest;
+    total += scores[i] = below < -60 ? 0 : std::exp(below);
+  }
+  const auto scale = static_cast<float>(1 / total);
+  for (int64_t i = first; i < end; ++i) scores[i] *= scale;
+  std::fill(scores, scores + first, 0.0F);
+  std::fill(scores + end, scores + count, 0.0F);
+}
+
+}  // namespace
+
+Value make_value(int64_t tokens, const Shape& features) {
+  const std::shared_ptr<float[]> memory(new float[tokens * element_count(features)]);
+  return Value{{1, tokens}, memory}.with_features(features);
+}
+
+Strings RealBackend::lacks(const Architecture& a) {
+  Strings features = a.unsupported;
+  if (a.latent) features.emplace_back("latent attention");
+  if (a.experts) features.emplace_back("experts");
+  if (find_activation(a.activation) == nullptr)
+    features.push_back("the activation " + a.activation);
+  if (!is_implemented(a.rotary) || !is_implemented(a.window_rotary)) {
+    features.push_back("the rotary scaling " +
+                       (is_implemented(a.rotary) ? a.window_rotary : a.rotary).type);
+  }
+  return features;
+}
+
+void RealBackend::feed(Tokens tokens) {
+  position_ += caches_ ? std::ssize(tokens_) : 0;
+  tokens_ = std::move(tokens);
+}
+
+void RealBackend::over_tokens(const Value& x,
+                              const std::function<void(int64_t, int64_t)>& work) const {
+  constexpr int64_t kWorthAThread = 65536;
+  const int64_t step = ceil_div(kWorthAThread, x.width());
+  parallel_for(store_.threads(), ceil_div(x.tokens(), step), [&](int64_t item, int) {
+    work(item * step, std::min(x.tokens(), (item + 1) * step));
+  });
+}
+
+Value RealBackend::embed(const Param& table, double scale) {
+  const Value out = make_value(std::ssize(tokens_), table.inputs);
+  const int64_t width = out.width();
+  store_.for_each_tile(table, [&](const ParamStore::Tile& tile) {
+    const float* rows = nullptr;
+    for (int64_t i = 0; i < out.tokens(); ++i) {
+      const int64_t row = tokens_[i] - tile.first;
+      if (row < 0 || row >= tile.count) continue;
+      if (rows == nullptr) rows = tile.load();
+      std::copy_n(rows + row * width, width, out.data() + i * width);
+    }
+  });
+  return scale_and_cap(out, scale, 0);
+}
+
+Value RealBackend::rms_norm(const Value& x, const Param& scale, double epsilon, double offset) {
+  std::vector<float> gains = store_.read_vector(scale);
+  for (float& gain : gains) gain += static_cast<float>(offset);
+  const int64_t size = std::ssize(gains);
+  const int64_t width = x.width();
+  Value out = make_like(x);
+  over_tokens(x, [&](int64_t first, int64_t end) {
+    for (int64_t at = first * width; at < end * width; at += size) {
+      const float* row = x.data() + at;
+      double squares = 0;
+      for (int64_t i = 0; i < size; ++i) squares += static_cast<double>(row[i]) * row[i];
+      const auto factor =
+          static_cast<float>(1 / std::sqrt(squares / static_cast<double>(size) + epsilon));
+      for (int64_t i = 0; i < size; ++i) out.data()[at + i] = row[i] * factor * gains[i];
+    }
+  });
+  return out;
+}
+
+Value RealBackend::project(const Value& x, const Param& kernel, const std::optional<Param>& bias) {
+  Value out = make_value(x.tokens(), kernel.outputs);
+  const int64_t depth = x.width();
+  const int64_t width = out.width();
+  store_.for_each_tile(kernel, [&](const ParamStore::Tile& tile) {
+    const Matrix weights{tile.load(), kernel.outputs_first ? depth : tile.count,
+                         kernel.outputs_first};
+    matmul({x.data(), depth}, weights, out.data() + tile.first, width, x.tokens(), tile.count,
+           depth);
+  });
+  if (bias) {
+    const std::vector<float> offsets = store_.read_vector(*bias);
+    for (float* row = out.data(); row < out.data() + x.tokens() * width; row += width) {
+      std::transform(row, row + width, offsets.begin(), row, std::plus<>());
+    }
+  }
+  return out;
+}
+
+Value RealBackend::rotate(const Value& x, const Rotary& rotary, bool pairs) {
+  const int64_t size = x.shape.back();
+  const int64_t width = x.width();
+  const std::vector<double> frequencies = rotary_frequencies(rotary, size);
+  const double gain = rotary_gain(rotary);
+  const int64_t partner = pairs ? 1 : size / 2;
+  Value out = make_like(x);
+  over_tokens(x, [&](int64_t first, int64_t end) {
+    for (int64_t token = first; token < end; ++token) {
+      for (int64_t pair = 0; pair < size / 2; ++pair) {
+        const double angle = static_cast<double>(position_ + token) * frequencies[pair];
+        const auto cosine = static_cast<float>(gain * std::cos(angle));
+        const auto sine = static_cast<float>(gain * std::sin(angle));
+        for (int64_t at = token * width + (pairs ? 2 * pair : pair); at < (token + 1) * width;
+             at += size) {
+          out.data()[at] = x.data()[at] * cosine - x.data()[at + partner] * sine;
+          out.data()[at + partner] = x.data()[at + partner] * cosine + x.data()[at] * sine;
+        }
+      }
+    }
+  });
+  return out;
+}
+
+Value RealBackend::attend(const Value& query, const Value& key, const Value& value,
+                          const Attention& how) {
+  const float* keys = key.data();
+  const float* values = value.data();
+  if (caches_) {
+    Cache& cache = cache_[how.layer];
+    cache.keys.insert(cache.keys.end(), keys, keys + key.tokens() * key.width());
+    cache.values.insert(cache.values.end(), values, values + value.tokens() * value.width());
+    keys = cache.keys.data();
+    values = cache.values.data();
+  }
+  const int64_t heads = query.shape[2];
+  const int64_t size = query.shape[3];
+  const int64_t value_size = value.shape[3];
+  const auto earliest = [&](int64_t position) {
+    return how.window > 0 ? std::max<int64_t>(0, position - how.window + 1) : 0;
+  };
+  Value out = make_value(query.tokens(), {heads, value_size});
+  parallel_for(store_.threads(), heads * ceil_div(query.tokens(), kQueryBlock),
+               [&](int64_t item, int) {
+                 const int64_t head = item % heads;
+                 const int64_t kv_head = head / (heads / key.shape[2]);
+                 const int64_t first = item / heads * kQueryBlock;
+                 const int64_t rows = std::min(kQueryBlock, query.tokens() - first);
+                 const int64_t from = earliest(position_ + first);
+                 const int64_t span = position_ + first + rows - from;
+                 std::vector<float> scores(rows * span);
+                 matmul({query.data() + first * query.width() + head * size, query.width()},
+                        {keys + from * key.width() + kv_head * size, key.width(), true},
+                        scores.data(), span, rows, span, size, static_cast<float>(how.scale));
+                 for (int64_t row = 0; row < rows; ++row) {
+                   const int64_t position = position_ + first + row;
+                   masked_softmax(&scores[row * span], span, earliest(position) - from,
+                                  position + 1 - from, static_cast<float>(how.cap));
+                 }
+                 matmul({scores.data(), span},
+                        {values + from * value.width() + kv_head * value_size, value.width()},
+                        out.data() + first * out.width() + head * value_size, out.width(), rows,
+                        value_size, span);
+               });
+  return out;
+}
+
+Value RealBackend::gate(const Value& gate, const Value& up, const std::string& activation) {
+  const Activation activate = find_activation(activation);
+  const int64_t width = gate.width();
+  Value out = make_like(gate);
+  over_tokens(gate, [&](int64_t first, int64_t end) {
+    for (int64_t i = first * width; i < end * width; ++i)
+      out.data()[i] = activate(gate.data()[i]) * up.data()[i];
+  });
+  return out;
+}
+
+Value RealBackend::add(const Value& a, const Value& b) {
+  Value out = make_like(a);
+  std::transform(a.data(), a.data() + a.tokens() * a.width(), b.data(), out.data(), std::plus<>());
+  return out;
+}
+
+Value RealBackend::scale_and_cap(const Value& x, double scale, double cap) {
+  const auto factor = static_cast<float>(cap == 0 ? scale : scale / cap);
+  const auto limit = static_cast<float>(cap);
+  const int64_t width = x.width();
+  Value out = make_like(x);
+  over_tokens(x, [&](int64_t first, int64_t end) {
+    for (int64_t i = first * width; i < end * width; ++i) {
+      const float scaled = x.data()[i] * factor;
+      out.data()[i] = cap == 0 ? scaled : limit * std::tanh(scaled);
+    }
+  });
+  return out;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "forward/conventions.h"
+
+namespace tensorferry {
+
+// One step of the pass. Within a layer each takes the output of the one before.
+struct Stage {
+  std::string block;  // "norm", "attention" or "mlp".
+  std::string role;   // Which norm; else the block again.
+  int64_t layer = -1;
+  bool joins_residual = false;  // Its output is added to the stream, which the next stage takes.
+};
+
+// The model code of every family, written once over a back end. Sizes come from the weights, and
+// behaviour from the architecture. Throws a Misfit, naming the operation, where shapes disagree.
+class Transformer {
+ public:
+  Transformer(const Architecture& architecture, const Conventions& conventions, Backend& backend);
+
+  Value embed();
+  // All layers, then the final norm.
+  const std::vector<Stage>& stages() const { return stages_; }
+  Value run(const Stage& stage, const Value& x);
+  // The embedding and every stage.
+  Value hidden_states();
+
+  int64_t vocabulary() const;
+  // Of ids [first, first + count), from the final norm's output.
+  Value logits(const Value& hidden, int64_t first, int64_t count);
+
+ private:
+  Value norm(const std::string& role, int64_t layer, const Value& x);
+  Value project(const std::string& role, int64_t layer, const Value& x);
+  Value attention(int64_t layer, const Value& x);
+  Value latent_attention(int64_t layer, const Value& x);
+  Value attend(int64_t layer, const Value& query, const Value& key, const Value& value);
+  Value rotate(int64_t layer, const Value& x);
+  Value mlp(const std::string& prefix, int64_t layer, const Value& x);
+  Value mixture(int64_t layer, const Value& x);
+  Param head() const;
+
+  const Architecture& architecture_;
+  const Conventions& conventions_;
+  Backend& backend_;
+  std::vector<Stage> stages_;
+};
+
+}  // namespace tensorferry

@@ -1,0 +1,145 @@
+// Assembles a family's layers into MaxText's decoder, with what its settings add around them.
+
+#include <regex>
+
+#include "base/error.h"
+#include "models/blocks.h"
+#include "models/family.h"
+
+namespace tensorferry {
+namespace {
+
+using Scope = WeightList::Scope;
+
+Scope plain_scope(const Model& model, int64_t layer, const LayerSlot& slot) {
+  const bool scanned = model.form.scanned;
+  Scope scope{layer, fmt::format("decoder.{}.", scanned ? slot.scanned : slot.unscanned)};
+  if (scanned && slot.stacked > 0) scope.scan = Dim::slot(slot.logical, slot.index, slot.stacked);
+  return scope;
+}
+
+// The pipeline takes the first layers after any dense ones, and leaves the rest outside.
+Scope pipeline_scope(const Model& model, int64_t layer) {
+  const Architecture& a = model.architecture;
+  const Pipeline& pipeline = *model.pipeline;
+  const int64_t first = a.experts ? a.experts->dense_layers : 0;
+  const int64_t block = layer / a.family->layers_per_block() - first;
+  if (block < 0) return plain_scope(model, layer, a.family->slot(a, layer));
+  if (const int64_t outside = block - pipeline.layers(); outside >= 0) {
+    const std::string stack = a.experts ? "moe_layers_outside_pipeline" : "layers_outside_pipeline";
+    const int64_t count = a.layers / a.family->layers_per_block() - first - pipeline.layers();
+    return plain_scope(model, layer, {fmt::format("{}_{}", stack, outside), stack, outside, count});
+  }
+  Scope scope{layer, "decoder.pipeline_module.layers."};
+  const int64_t stage = block / pipeline.per_stage;
+  if (pipeline.repeats > 1) {
+    scope.leading.push_back(
+        Dim::slot("circular_repeats", stage / pipeline.stages, pipeline.repeats));
+  }
+  scope.leading.push_back(Dim::slot("layers", stage % pipeline.stages, pipeline.stages));
+  if (pipeline.per_stage > 1 && pipeline.scans_stage) {
+    scope.maxtext_prefix += "scanned_layers.";
+    scope.scan = Dim::slot("layers_per_stage", block % pipeline.per_stage, pipeline.per_stage);
+  } else if (pipeline.per_stage > 1) {
+    scope.maxtext_prefix += fmt::format("layers_{}.", block % pipeline.per_stage);
+  }
+  return scope;
+}
+
+// Multi-token prediction: each is two norms, a projection and one more layer like the last.
+void add_prediction_layers(WeightList& list) {
+  const Architecture& a = list.architecture();
+  const int64_t count = list.model().settings.integer("mtp_num_layers");
+  if (count > a.layers)
+    fail("mtp_num_layers={} is more than the model has layers. Correct it.", count);
+  for (int64_t k = 1; k <= count; ++k) {
+    const std::string prefix = fmt::format("mtp_block.mtp_layer_{0}.mtp_{0}_", k);
+    list.enter({-1, prefix, false});
+    add_norm(list, {"embedding_norm", "embedding_norm", ""});
+    add_norm(list, {"hidden_state_norm", "hidden_state_norm", ""});
+    list.kernel({"projection", "projection.kernel", ""}, {{"embed", 2 * a.embed}}, {{"", a.embed}});
+    list.enter({-1, prefix + "transformer_layer.", false});
+    for (int64_t layer = a.layers - a.family->layers_per_block(); layer < a.layers; ++layer) {
+      a.family->describe_layer(list, layer);
+    }
+  }
+}
+
+std::regex lora_pattern(const Settings& settings) {
+  std::string pattern = settings.text("lora.lora_module_path");
+  if (pattern.empty())
+    pattern = R"(decoder/layers.*/(self_attention\w*/(query|key|value|out)|mlp\w*/(wi_0|wi_1|wo)))";
+  try {
+    return std::regex(pattern);
+  } catch (const std::regex_error& error) {
+    fail("lora.lora_module_path={} is not a regular expression: {}", pattern, error.what());
+  }
+}
+
+// A matrix beside `kernel`, stacked as it is.
+Weight lora_factor(const Model& model, const Weight& kernel, const char* suffix, const Dims& dims) {
+  Scope scope{kernel.layer, "", false};
+  for (const Dim& dim : kernel.dims) {
+    if (!dim.is_slot || dim.logical == "num_activations") continue;
+    const bool leads =
+        contains(kernel.maxtext.name, "pipeline_module") && dim.logical != "layers_per_stage";
+    if (leads) {
+      scope.leading.push_back(dim);
+    } else {
+      scope.scan = dim;
+    }
+  }
+  WeightList list(model);
+  list.enter(scope);
+  list.table({kernel.role + suffix, kernel.maxtext.name + suffix, ""}, dims[0], dims[1]);
+  return list.take().front();
+}
+
+void add_lora_factors(const Model& model, std::vector<Weight>& weights) {
+  const std::regex pattern = lora_pattern(model.settings);
+  const Dim rank{"", model.settings.positive("lora.lora_rank"), "lora.lora_rank"};
+  for (size_t i = 0, count = weights.size(); i < count; ++i) {
+    const Weight kernel = weights[i];
+    const std::string& name = kernel.maxtext.name;
+    if (!name.ends_with(".kernel") ||
+        !std::regex_match(replace_all(name.substr(0, name.rfind('.')), ".", "/"), pattern)) {
+      continue;
+    }
+    // Head axes are flattened.
+    Dims sides = {{"", 1}, {"", 1}};
+    size_t seen = 0;
+    for (size_t axis = 0; axis < kernel.dims.size(); ++axis) {
+      const Dim& dim = kernel.dims[axis];
+      if (dim.is_slot && dim.logical != "num_activations") continue;
+      sides[seen++ < kernel.input_dims ? 0 : 1].size *= kernel.maxtext.shape[axis];
+    }
+    weights.push_back(lora_factor(model, kernel, "_lora_a", {sides[0], rank}));
+    weights.push_back(lora_factor(model, kernel, "_lora_b", {rank, sides[1]}));
+  }
+}
+
+}  // namespace
+
+std::vector<Weight> weights_of(const Model& model) {
+  const Architecture& a = model.architecture;
+  const Settings& settings = model.settings;
+  WeightList list(model);
+  a.family->describe_ends(list);
+  for (int64_t layer = 0; layer < a.layers; ++layer) {
+    list.enter(model.pipeline ? pipeline_scope(model, layer)
+                              : plain_scope(model, layer, a.family->slot(a, layer)));
+    a.family->describe_layer(list, layer);
+  }
+  list.enter({-1, "", false});
+  if (const int64_t positions = settings.integer("trainable_position_size"); positions > 0) {
+    list.table({"positions", "decoder.position_embedder.embedding", ""},
+               {"vocab", positions, "trainable_position_size"}, embed_dim(a, "embed_vocab"));
+  }
+  if (settings.flag("use_multimodal")) a.family->describe_vision(list);
+  add_prediction_layers(list);
+  std::vector<Weight> weights = list.take();
+  if (settings.flag("lora.enable_lora")) add_lora_factors(model, weights);
+  return weights;
+}
+
+}  // namespace tensorferry

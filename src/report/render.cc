@@ -1,0 +1,67 @@
+#include "report/render.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/json.h"
+#include "storage/staged_output.h"
+
+namespace tensorferry {
+
+Renderer renderer_for(const Path& file) {
+  const std::string extension = lowercase(file.extension().string());
+  if (extension == ".json") return render_json;
+  if (extension == ".xml") return render_junit;
+  if (extension == ".html" || extension == ".htm") return render_html;
+  fail("--report {} must end in .json, .xml or .html.", file.string());
+}
+
+void save_report(const Report& report, const Path& file) {
+  if (is_folder(file)) fail("{} is a folder. Name a file for the report.", file.string());
+  StagedOutput staged(file, true);
+  write_file(staged.path(), renderer_for(file)(report));
+  staged.commit();
+}
+
+std::string FindingGroup::others() const {
+  if (findings.size() == 1) return "";
+  std::set<int64_t> layers;
+  for (const Finding* finding : findings) {
+    if (finding->layer >= 0) layers.insert(finding->layer);
+  }
+  const std::string where =
+      layers.size() < 2 ? "" : "; in all, layers " + list_some(format_ranges(layers, "-"), 8);
+  return fmt::format("and {} more like it{}", findings.size() - 1, where);
+}
+
+std::vector<FindingGroup> group_findings(const Report& report) {
+  std::vector<FindingGroup> groups;
+  for (const Severity severity : {Severity::kError, Severity::kWarning}) {
+    for (const CheckResult& check : report.checks) {
+      std::map<std::string, size_t> places;
+      for (const Finding& finding : check.findings) {
+        if (finding.severity != severity) continue;
+        // Each wrong setting is a cause of its own.
+        const bool is_cause = is_one_of(finding.code, {"wrong-setting", "config-mismatch"});
+        const size_t place =
+            places.emplace(is_cause ? finding.message : finding.code, groups.size()).first->second;
+        if (place == groups.size()) groups.push_back({check.name, {}});
+        groups[place].findings.push_back(&finding);
+      }
+    }
+  }
+  return groups;
+}
+
+std::string escape_markup(std::string_view text) {
+  // The JSON writer knows how to replace what is not UTF-8.
+  const std::string valid = Json::parse(format_json(printable(text)));
+  std::string escaped = replace_all(valid, "&", "&amp;");
+  for (const auto& [plain, entity] : {std::pair("<", "&lt;"), std::pair(">", "&gt;"),
+                                      std::pair("\"", "&quot;"), std::pair("'", "&#39;")}) {
+    escaped = replace_all(escaped, plain, entity);
+  }
+  return escaped;
+}
+
+}  // namespace tensorferry

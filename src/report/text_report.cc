@@ -1,0 +1,66 @@
+#include "base/error.h"
+#include "base/units.h"
+#include "forward/evaluation.h"
+#include "report/render.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr size_t kMostGroups = 4;
+constexpr size_t kMostDecodes = 2;
+
+std::string decodes_text(const CheckResult& check) {
+  const auto table = check.tables.find("decodes");
+  std::string text;
+  for (size_t i = 0;
+       table != check.tables.end() && i < std::min(kMostDecodes, table->second.size()); ++i) {
+    const Facts& row = table->second[i];
+    std::vector<Strings> lines;
+    for (const char* key : {"prompt", "continuation", "reference_continuation"}) {
+      if (row.contains(key))
+        lines.push_back({replace_all(key, "_", " "), format_tokens(std::get<Shape>(row.at(key)))});
+    }
+    text += format_table(lines, "  ");
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string render_text(const Report& report) {
+  std::vector<Strings> rows;
+  std::string decodes;
+  size_t errors = 0;
+  size_t warnings = 0;
+  for (const CheckResult& check : report.checks) {
+    rows.push_back({check.name, check.status(), check.summary});
+    decodes += decodes_text(check);
+    for (const Finding& finding : check.findings)
+      ++(finding.severity == Severity::kError ? errors : warnings);
+  }
+  std::string text = format_table(rows) + decodes + "\n";
+  const std::vector<FindingGroup> groups = group_findings(report);
+  for (size_t i = 0; i < std::min(groups.size(), kMostGroups); ++i) {
+    const Finding& first = *groups[i].findings[0];
+    text += fmt::format("{} [{} {}] {}\n", first.severity == Severity::kError ? "error" : "warning",
+                        groups[i].check, first.code, first.message);
+    Strings details;
+    if (!first.tensor.empty() && !contains(first.message, first.tensor))
+      details.push_back("in " + first.tensor);
+    if (groups[i].findings.size() > 1) details.push_back(groups[i].others());
+    if (!details.empty()) text += fmt::format("  {}\n", join(details, ", "));
+    text += fmt::format("  fix: {}\n", first.fix);
+  }
+  if (groups.size() > kMostGroups) {
+    Strings codes;
+    for (size_t i = kMostGroups; i < groups.size(); ++i)
+      codes.push_back(groups[i].findings[0]->code);
+    text += fmt::format("Also {}. --json and --report list every finding.\n", list_some(codes));
+  }
+  if (!report.error_message.empty())
+    return text + fmt::format("FAILURE: {}\n", report.error_message);
+  return text + fmt::format("{}: {}, {}\n", report.status(), count_of(errors, "error"),
+                            count_of(warnings, "warning"));
+}
+
+}  // namespace tensorferry
