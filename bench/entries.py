@@ -12,6 +12,7 @@ from bench.workspace import CORES, MIB, PROGRAM, Workspace
 
 DEFAULT_MEMORY_MIB = 1024
 OVERHEAD_MIB = 64
+DEFAULT_PEAK_RSS = (DEFAULT_MEMORY_MIB + OVERHEAD_MIB) * MIB
 
 
 def copy_floor(workspace: Workspace, model: Path) -> Entry:
@@ -21,7 +22,7 @@ def copy_floor(workspace: Workspace, model: Path) -> Entry:
     can_clone = subprocess.run(clone, capture_output=True).returncode == 0
     probe.unlink(missing_ok=True)
     options = ["--reflink=never"] if can_clone else []
-    return Entry("Floor: `cp`", ["cp", "-r", *options, model, workspace.output], model)
+    return Entry("Floor: `cp`", ["cp", "-r", *options, model, workspace.output], [model])
 
 
 def zstd_floor(workspace: Workspace, frames: Path, size: int) -> Entry:
@@ -36,7 +37,11 @@ def zstd_floor(workspace: Workspace, frames: Path, size: int) -> Entry:
         f'echo "$3" | xargs -P {CORES} -L 1 zstd -d -q --no-sparse --output-dir-flat "$2"'
     )
     command: list[str | Path] = ["sh", "-c", script, "sh", frames, workspace.output, lines]
-    return Entry("Floor: parallel `zstd -d`", command, frames, partial(verify.decoded, size))
+    return Entry("Floor: parallel `zstd -d`", command, [frames], partial(verify.decoded, size))
+
+
+def read_floor(folders: Sequence[Path]) -> Entry:
+    return Entry("Floor: read and decode", ["sh", "bench/peers/read_files.sh", *folders], folders)
 
 
 def tensorferry(
@@ -55,7 +60,7 @@ def tensorferry(
     return Entry(
         label=f"tensorferry `{' '.join(shown)}`" if shown else "tensorferry",
         command=[PROGRAM, "convert", source, workspace.output, *preset, *shown],
-        source=source,
+        sources=[source],
         check=check,
         targets=replace(
             targets, peak_rss=((memory_mib or DEFAULT_MEMORY_MIB) + OVERHEAD_MIB) * MIB

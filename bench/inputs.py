@@ -14,7 +14,7 @@ from bench import maxtext
 from bench.qwen3 import BFLOAT16, Shape, tensors
 from bench.stores import OrbaxReader
 from bench.timer import execute
-from bench.workspace import BenchError, Workspace
+from bench.workspace import PROGRAM, BenchError, Workspace
 
 SHARD_ELEMENTS = 10**9
 ZSTD_MAGIC = bytes.fromhex("28b52ffd")
@@ -31,6 +31,15 @@ def maxtext_checkpoint(workspace: Workspace, shape: Shape) -> Path:
         f"{shape.name}/maxtext",
         shape.size,
         lambda folder: execute(maxtext.import_command(shape, source, folder)),
+    )
+
+
+def our_checkpoint(workspace: Workspace, shape: Shape) -> Path:
+    source = hf_model(workspace, shape)
+    return workspace.cached(
+        f"{shape.name}/ours",
+        shape.size,
+        lambda folder: execute([PROGRAM, "convert", source, folder, "--force"]),
     )
 
 

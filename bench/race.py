@@ -1,7 +1,7 @@
 """A race: several commands that do one job, timed in turn."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,16 +14,18 @@ class Targets:
     floor_ratio: float | None = None  # At most this many times the floor's time.
     speedup: tuple[str, float] | None = None  # At least this many times as fast as that peer.
     peak_rss: int | None = None
+    seconds: float | None = None
 
 
 @dataclass(frozen=True)
 class Entry:
     label: str
     command: Command
-    source: Path  # Read into the page cache before each run.
+    sources: Sequence[Path]  # Read into the page cache before each run.
     check: Callable[[Path], None] | None = None  # Raises BenchError if the output is wrong.
     targets: Targets = Targets()
     once: bool = False  # Too slow to repeat.
+    times_itself: bool = False  # Prints "seconds: N" for the part that counts.
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,9 @@ def run(race: Race, workspace: Workspace, repeats: int | None) -> dict[str, Resu
         for entry in race.entries:
             if entry.once and repeat > 0:
                 continue
-            warm(entry.source)
-            sample = measure(entry.command)
+            for source in entry.sources:
+                warm(source)
+            sample = measure(entry.command, entry.times_itself)
             log(f"  {sample.seconds:7.2f} s  {entry.label}")
             results[entry.label].samples.append(sample)
             if entry.check and repeat == 0:

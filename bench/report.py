@@ -60,6 +60,8 @@ def verdicts(
             yield verdict(target, result.seconds * factor <= results[peer].seconds)
         else:
             yield f"{target}: not measured"
+    if targets.seconds is not None:
+        yield verdict(f"≤ {targets.seconds:g} s", result.seconds <= targets.seconds)
     if (limit := targets.peak_rss) is not None:
         yield verdict(f"≤ {limit // MIB} MiB", result.peak_rss <= limit)
 

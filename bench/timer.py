@@ -20,8 +20,8 @@ class Sample:
     peak_rss: int
 
 
-def execute(command: Command) -> None:
-    """Runs a command on the CPU, silently unless it fails."""
+def execute(command: Command) -> str:
+    """Runs a command on the CPU and returns its output, which is shown only if it fails."""
     env = os.environ | {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
     # Without cached bytecode a Python peer would be charged for compiling all of its imports.
     env.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -31,17 +31,20 @@ def execute(command: Command) -> None:
     if done.returncode != 0:
         line = shlex.join(map(str, command))
         raise BenchError(f"`{line}` exited with {done.returncode}:\n{done.stdout[-4000:]}")
+    return done.stdout
 
 
-def measure(command: Command) -> Sample:
+def measure(command: Command, times_itself: bool) -> Sample:
     """Times a command until all that it wrote is on disk."""
     with tempfile.NamedTemporaryFile("r") as usage:
         os.sync()
         start = time.perf_counter()
         # A child of this process would inherit our own peak. A child of GNU time starts afresh.
-        execute(["time", "--format=%M", f"--output={usage.name}", *command])
+        output = execute(["time", "--format=%M", f"--output={usage.name}", *command])
         os.sync()
         seconds = time.perf_counter() - start
+        if times_itself:
+            seconds = float(output.rpartition("seconds: ")[2].split()[0])
         return Sample(seconds, int(usage.read()) * 1024)
 
 

@@ -89,6 +89,8 @@ attention: autoselected
 per_device_batch_size: 12
 max_target_length: 2048
 tokenizer_path: ""
+num_vocab_tiling: 1
+custom_mesh_and_rule: ""
 
 num_slices: -1
 ici_diloco_parallelism: 1

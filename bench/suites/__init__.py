@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 
 from bench.race import Race
-from bench.suites import convert, large
+from bench.suites import convert, forward, large, validate
 from bench.workspace import Workspace
 
 SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
     "convert": convert.races,
+    "validate": validate.races,
+    "forward": forward.races,
     "large": large.races,
 }

@@ -38,10 +38,10 @@ def import_race(workspace: Workspace, shape: Shape) -> Race:
     source, output = inputs.hf_model(workspace, shape), workspace.output
     check = partial(verify.imported, source)
     ours = partial(entries.tensorferry, workspace, source, check)
-    peers = [Entry(NUMPY, [*NUMPY_SCRIPT, "import", source, output], source, check)]
+    peers = [Entry(NUMPY, [*NUMPY_SCRIPT, "import", source, output], [source], check)]
     if workspace.time_maxtext:
         command = maxtext.import_command(shape, source, output)
-        peers.append(Entry(MAXTEXT, command, source, check, once=True))
+        peers.append(Entry(MAXTEXT, command, [source], check, once=True))
     return Race(
         title=f"Import Qwen3-0.6B, {shape.size / 1e9:.2f} GB",
         floor=entries.copy_floor(workspace, source),
@@ -63,12 +63,12 @@ def export_race(workspace: Workspace, shape: Shape, source: Path, chunks: str) -
     model = None if shape == QWEN3_0_6B else "qwen3-0.6b"
     ours = partial(entries.tensorferry, workspace, source, check, model=model)
     peers = [
-        Entry(NUMPY, [*NUMPY_SCRIPT, "export", source, output, "--like", original], source, check)
+        Entry(NUMPY, [*NUMPY_SCRIPT, "export", source, output, "--like", original], [source], check)
     ]
     if workspace.time_maxtext:
         tokenizer = workspace.cached("tokenizer", 0, maxtext.write_tokenizer)
         command = maxtext.export_command(shape, source, output, tokenizer)
-        peers.append(Entry(MAXTEXT, command, source, check, once=True))
+        peers.append(Entry(MAXTEXT, command, [source], check, once=True))
     return Race(
         title=f"Export Qwen3-0.6B, {shape.size / 1e9:.2f} GB, from {chunks}",
         floor=entries.zstd_floor(workspace, frames, shape.size),

@@ -148,6 +148,26 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+std::string hide_tokens(std::string text) {
+  constexpr std::string_view kLetters =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+  constexpr size_t kShortestToken = 20;
+  const auto hide = [&](size_t start, size_t end) { text.replace(start, end - start, "(hidden)"); };
+  for (size_t at = 0; (at = text.find("hf_", at)) != std::string::npos; ++at) {
+    const size_t end = std::min(text.find_first_not_of(kLetters, at + 3), text.size());
+    if (end - at >= kShortestToken) hide(at, end);
+  }
+  for (const std::string_view key : {"_token=", "_token:", "://"}) {
+    for (size_t at = 0; (at = text.find(key, at)) != std::string::npos;) {
+      at += key.size();
+      const size_t end =
+          std::min(text.find_first_of(key == "://" ? " '\n/@" : " '\n", at), text.size());
+      if (end > at && (key != "://" || text[end] == '@')) hide(at, end);
+    }
+  }
+  return text;
+}
+
 std::string format_table(const std::vector<Strings>& rows, std::string_view indent) {
   std::vector<size_t> widths;
   for (const Strings& row : rows) {

@@ -32,6 +32,8 @@ bool natural_less(std::string_view a, std::string_view b);
 std::string shell_quote(std::string_view word);
 // Escapes control characters other than newline, so names from a file cannot drive a terminal.
 std::string printable(std::string_view text);
+// Blanks whatever looks like an access token, wherever a message quotes one.
+std::string hide_tokens(std::string text);
 // Left-aligned columns, one line a row.
 std::string format_table(const std::vector<Strings>& rows, std::string_view indent = "");
 

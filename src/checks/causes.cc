@@ -1,5 +1,6 @@
 #include "checks/causes.h"
 
+#include <algorithm>
 #include <set>
 
 #include "base/json.h"
@@ -41,34 +42,35 @@ size_t count_of_mismatches(const WeightTree& tree, const Settings& settings) {
   return mismatches_of(tree, model_from_settings(settings)).count();
 }
 
-// Settings that no axis is alone: each is tried at the values that the first misfits suggest.
-Overrides fit_composite_sizes(const WeightTree& tree, const Settings& settings) {
-  const Model model = model_from_settings(settings);
-  const Blueprint expected = blueprint_of(weights_of(model), Side::kMaxText);
-  const Mismatches found = find_mismatches(expected, tree);
-  if (found.count() == 0) return {};
-  std::vector<Overrides> trials = {{{"mtp_num_layers", "0"}},
-                                   {{"mtp_num_layers", "1"}},
-                                   {{"mtp_num_layers", "2"}},
-                                   {{"lora.enable_lora", "false"}},
-                                   {{"trainable_position_size", "-1"}},
-                                   {{"use_multimodal", "false"}},
-                                   {{"q_lora_rank", "0"}}};
+// Settings that add or remove tensors. One is blamed only if changing it leaves nothing amiss.
+Overrides fit_switches(const WeightTree& tree, const Settings& settings) {
+  const size_t amiss = count_of_mismatches(tree, settings);
+  if (amiss == 0) return {};
+  Overrides extras = observe_extras(tree);
+  std::erase_if(extras,
+                [&](const auto& entry) { return settings.equals(entry.first, entry.second); });
+  std::vector<Overrides> trials = {extras};
+  const bool gated = settings.list("mlp_activations").size() > 1;
+  trials.push_back({{"mlp_activations", gated ? "[gelu]" : "[silu,linear]"}});
   for (const char* key :
        {"attention_bias", "use_qk_norm", "use_post_attn_norm", "use_post_ffw_norm", "mlp_bias"}) {
-    if (found.count() > 1) trials.push_back({{key, format_setting(!settings.flag(key))}});
+    if (amiss > 1) trials.push_back({{key, format_setting(!settings.flag(key))}});
   }
-  if (model.architecture.latent && !found.misshapen.empty()) {
-    const Shape& have = tree.find(found.misshapen[0])->shape;
-    const Shape& want = expected.at(found.misshapen[0]);
-    for (size_t axis = 0; have.size() == want.size() && axis < have.size(); ++axis) {
-      for (const char* key : {"qk_nope_head_dim", "qk_rope_head_dim", "shared_experts"}) {
-        const int64_t unit =
-            key == std::string("shared_experts") ? model.architecture.experts->mlp : 1;
-        const int64_t value = settings.integer(key) + (have[axis] - want[axis]) / unit;
-        if (value > 0) trials.push_back({{key, format_setting(value)}});
-      }
+  if (model_from_settings(settings).pipeline) {
+    Overrides plain = {{"ici_pipeline_parallelism", "1"}, {"dcn_pipeline_parallelism", "1"}};
+    trials.push_back(plain);
+  }
+  for (const auto& [name, tensor] : tree.tensors) {
+    if (!contains(name, "pipeline_module") || !name.ends_with("norm.scale") ||
+        tensor.shape.size() < 2)
+      continue;
+    const int64_t stages = tensor.shape[tensor.shape.size() - 2];
+    const int64_t layers = element_count(tensor.shape) / std::max<int64_t>(tensor.shape.back(), 1);
+    const Architecture a = model_from_settings(settings).architecture;
+    if (stages > 1 && layers == a.layers - (a.experts ? a.experts->dense_layers : 0)) {
+      trials.push_back({{"ici_pipeline_parallelism", format_setting(stages)}});
     }
+    break;
   }
   for (const Overrides& trial : trials) {
     if (count_of_mismatches(tree, settings.with(trial)) == 0) return trial;
@@ -116,7 +118,42 @@ Mismatches mismatches_of(const WeightTree& tree, const Model& model) {
                     [&](const std::string& name) { return name.starts_with(after_last); });
     }
   }
+  // transformers' optional biases, which no blueprint has.
+  const Strings& unsupported = model.architecture.unsupported;
+  if (tree.side == Side::kHf &&
+      std::any_of(unsupported.begin(), unsupported.end(),
+                  [](const std::string& feature) { return contains(feature, "bias"); }) &&
+      std::erase_if(found.extra, [](const std::string& name) { return name.ends_with(".bias"); }) ==
+          0) {
+    found.missing.emplace_back("the biases that config.json asks for");
+  }
   return found;
+}
+
+void fit_named_model(const Architecture& actual, const Settings& named,
+                     std::vector<Finding>& causes) {
+  const Model expected = model_from_settings(named);
+  const std::string name = expected.name();
+  if (expected.architecture.family != actual.family) {
+    return causes.push_back(wrong_model(
+        name, fmt::format("config.json describes a {} model", actual.family->names().title),
+        "Correct the model's name."));
+  }
+  Overrides sizes = settings_for(actual, named);
+  std::erase_if(sizes, [&](const auto& entry) {
+    const bool is_size =
+        is_one_of(entry.first, size_keys()) || entry.first == "logits_via_embedding";
+    return !is_size || named.equals(entry.first, entry.second);
+  });
+  if (actual.latent) sizes.erase("head_dim");
+  // MaxText may pad the vocabulary.
+  const int64_t rows = expected.form.vocab_rows;
+  if ((rows >= actual.vocab && rows - actual.vocab < 1024) ||
+      find_preset(name).cuts_vocabulary(rows, actual.vocab))
+    sizes.erase("vocab_size");
+  if (sizes.size() < 3) return note_changes(named, sizes, causes);
+  causes.push_back(wrong_model(name, "config.json has " + format_overrides(sizes),
+                               "Correct the model's name, or add those settings."));
 }
 
 Settings fit_settings(const WeightTree& tree, const Settings& expected,
@@ -142,7 +179,7 @@ Settings fit_settings(const WeightTree& tree, const Settings& expected,
       return same_family ? laid_out.with(changes) : others[0]->settings().with(layout);
     }
   }
-  changes.merge(fit_composite_sizes(tree, laid_out.with(changes)));
+  changes.merge(fit_switches(tree, laid_out.with(changes)));
   if (const size_t left = count_of_mismatches(tree, laid_out.with(changes)); left > 1) {
     Settings closest = closest_settings(tree);
     if (closest.text("decoder_block") != expected.text("decoder_block") && fits(tree, closest)) {

@@ -13,6 +13,10 @@ Settings fit_settings(const WeightTree& tree, const Settings& expected,
 // The same for a Hugging Face folder and the members of its config.json.
 Architecture fit_config(const KnownModel& known, std::vector<Finding>& causes);
 
+// Whether a Hugging Face model has the family and the sizes of the MaxText model that was named.
+void fit_named_model(const Architecture& actual, const Settings& named,
+                     std::vector<Finding>& causes);
+
 // What is left for the tensors themselves to answer for.
 Mismatches mismatches_of(const WeightTree& tree, const Model& model);
 

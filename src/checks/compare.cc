@@ -65,7 +65,7 @@ Finding describe(const Pair& pair, const Tally& tally, const Diagnosis& diagnosi
     size += fmt::format(", by up to {:.3g}; relative error {:.3g}", tally.largest_error,
                         diagnosis.relative_error);
   }
-  Finding finding{Severity::kError,
+  Finding finding{explanation.is_harmless ? Severity::kWarning : Severity::kError,
                   explanation.code,
                   fmt::format("{}{}. {}", place_text(pair.layer, pair.expert), what, size),
                   explanation.fix,

@@ -139,8 +139,14 @@ CheckResult check_config(const Subject& subject, const Subject& reference) {
   compare_logit_scale(subject, reference, result);
   compare_files(subject, reference, result, uncompared);
   for (const Subject* side : {&subject, &reference}) {
+    const bool is_subject = side == &subject;
     for (const std::string& feature : side->architecture().unsupported) {
-      if (!is_one_of(feature, uncompared)) uncompared.push_back(feature);
+      if (is_one_of(feature, (is_subject ? reference : subject).architecture().unsupported))
+        continue;
+      result.error(
+          "config-mismatch",
+          fmt::format("only the {} has {}", is_subject ? "checkpoint" : "reference", feature),
+          "Set it on both sides, or on neither.");
     }
   }
   if (subject.architecture().experts) uncompared.emplace_back("router scoring");

@@ -117,7 +117,8 @@ CheckResult check_forward(const Subject& subject, const Subject* reference,
   try {
     run_parts(subject, reference, options, resources, result);
   } catch (const Misfit& misfit) {
-    result.summary = fmt::format("stops at {}{}", place_text(misfit.layer), misfit.operation);
+    if (result.summary.empty())
+      result.summary = fmt::format("stops at {}{}", place_text(misfit.layer), misfit.operation);
     result.error(misfit.code, misfit.what(), misfit.fix).layer = misfit.layer;
   } catch (const DamageError& error) {
     return CheckResult::skip(error.problem());

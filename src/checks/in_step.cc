@@ -128,7 +128,8 @@ void judge_vocabulary(const Subject& subject, const Subject& reference, const Lo
   const int64_t rows = subject.known.model.form.vocab_rows;
   const int64_t tokens = reference.architecture().vocab;
   const bool reference_may_pad = reference.tree().side == Side::kMaxText && !reference.known.config;
-  if ((rows < tokens && !reference_may_pad) ||
+  const bool cut_by_maxtext = find_preset(subject.known.model.name()).cuts_vocabulary(rows, tokens);
+  if ((rows < tokens && !reference_may_pad && !cut_by_maxtext) ||
       (rows > reference.known.model.form.vocab_rows && subject.tree().side == Side::kHf)) {
     result.error("vocab-padding",
                  fmt::format("the model gives {} logits, and the reference {}", rows, tokens),

@@ -139,6 +139,9 @@ class Matcher {
     if (rows == tokens ||
         (may_be_padding && (shorter.tree().side == Side::kHf || shorter.known.config)))
       return;
+    if (find_preset(shorter.known.model.name())
+            .cuts_vocabulary(std::min(rows, tokens), std::max(rows, tokens)))
+      return;
     Finding& finding = result_.error(
         "vocab-padding",
         fmt::format("the {} has {} rows and the reference's {}: {}", ours.role, rows, tokens,
@@ -234,7 +237,7 @@ class Matcher {
     }
     for (const auto& [name, tensor] : side.tree.vision) {
       if (side.used.contains(&tensor)) continue;
-      if (same_side() && !other.tree.vision.empty()) {
+      if (same_side() && (side.tree.side == Side::kMaxText || !other.tree.vision.empty())) {
         report(tensor, other.tree.find(name), -1, "");
         continue;
       }

@@ -28,6 +28,10 @@ class ShapesCheck {
                                 ? "Download or convert the model again."
                                 : "Convert again, or check the model's name and settings.";
     for (const std::string& name : found.missing) {
+      if (!expected.contains(name)) {
+        result_.error("missing-tensor", name + " are missing", fix);
+        continue;
+      }
       add("missing-tensor", name,
           fmt::format("is missing; expected {}", format_shape(expected.at(name))), fix)
           .facts = {{"expected", expected.at(name)}};
@@ -49,7 +53,9 @@ class ShapesCheck {
     }
     const bool guessed = subject_.basis == Basis::kShapes;
     result_.summary = fmt::format("{} against {}", count_of(tree_.tensors.size(), "tensor"),
-                                  guessed ? "the closest family" : subject_.expected_name);
+                                  guessed                              ? "the closest family"
+                                  : subject_.basis == Basis::kBorrowed ? "the reference's sizes"
+                                                                       : subject_.expected_name);
     result_.facts = {{"tensors", std::ssize(tree_.tensors)}};
     if (guessed) {
       result_.warning("model-not-named",
@@ -84,6 +90,17 @@ class ShapesCheck {
                                 name_of(*stated)));
     }
     if (tree_.side == Side::kHf) check_config_dtype(usual);
+    if (!is_float(usual) || size_of(usual) < 2) {
+      result_.error("wrong-dtype",
+                    fmt::format("the weights are {}, so they are quantised", name_of(usual)),
+                    "Use the unquantised checkpoint.");
+      return;
+    }
+    for (const auto& [name, tensor] : tree_.vision) {
+      if (!is_float(tensor.dtype))
+        add("wrong-dtype", name, fmt::format("is {}; expected floats", name_of(tensor.dtype)),
+            "Convert again.");
+    }
     for (const auto& [name, tensor] : tree_.tensors) {
       const bool is_weight_type = is_float(tensor.dtype) && size_of(tensor.dtype) > 1;
       if (tensor.dtype == usual && is_weight_type) continue;
@@ -121,10 +138,7 @@ class ShapesCheck {
   void check_vocabulary(int64_t tokens, const std::string& source, bool is_exact) {
     const int64_t rows = subject_.known.model.form.vocab_rows;
     result_.summary += "; vocabulary against " + source;
-    // MaxText's own Gemma 3 leaves out the image token and the unused rows after it.
-    const Preset& preset = find_preset(subject_.known.model.name());
-    const bool as_preset =
-        preset.name.starts_with("gemma3") && rows == preset.settings().integer("vocab_size");
+    const bool as_preset = find_preset(subject_.known.model.name()).cuts_vocabulary(rows, tokens);
     if (rows < tokens) {
       result_
           .error(
@@ -133,7 +147,7 @@ class ShapesCheck {
               fmt::format(
                   "Convert again with vocab_size={} or more, or use this model's own tokenizer.",
                   tokens))
-          .severity = as_preset && tokens - rows <= 64 ? Severity::kWarning : Severity::kError;
+          .severity = as_preset ? Severity::kWarning : Severity::kError;
     } else if (is_exact && tree_.side == Side::kHf && rows > tokens) {
       result_.error(
           "vocab-padding",
@@ -150,8 +164,8 @@ class ShapesCheck {
   void check_tokenizer() {
     const std::string path = subject_.run.text("tokenizer_path");
     if (path.empty()) return;
-    if (const std::optional<int64_t> size = tokenizer_size(path))
-      return check_vocabulary(*size, "the tokenizer", false);
+    if (const int64_t size = tokenizer_size(path).value_or(0); size > 0)
+      return check_vocabulary(size, "the tokenizer", false);
     if (is_file(Path(path) / kHfConfigFile)) {
       const HfConfig config = HfConfig::read(Path(path) / kHfConfigFile);
       return check_vocabulary(

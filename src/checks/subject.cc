@@ -52,18 +52,39 @@ Settings expected_settings(Subject& subject, const ModelRequest& request,
   return fitting.empty() ? closest_settings(tree) : fitting[0]->settings();
 }
 
+// MaxText finds out by itself whether layers are scanned, but must be told the rest.
+void note_unstated_layout(const Overrides& layout, const Overrides& said,
+                          std::vector<Finding>& causes) {
+  for (const auto& [key, value] : layout) {
+    if (key == "scan_layers" || said.contains(key) || Settings().equals(key, value)) continue;
+    causes.push_back(
+        {Severity::kWarning, "unstated-setting",
+         fmt::format("the checkpoint was saved with {}={}, which is not the default", key, value),
+         fmt::format("Give MaxText {}={}.", key, value)});
+  }
+}
+
+// Tensors that we know are missing while others stand in their place: another family, not a fault.
+bool is_foreign(const KnownModel& known) {
+  const Mismatches found = mismatches_of(known.tree, known.model);
+  return found.extra.size() > 1 && found.missing.size() + found.misshapen.size() > 1;
+}
+
 void examine_maxtext(Subject& subject, const ModelRequest& request, const Subject* other) {
   KnownModel& known = subject.known;
   const std::optional<Record> record = read_record(known.tree.checkpoint.path);
   Overrides said = without_name(request.overrides);
   if (!known.tree.vision.empty()) said.emplace("use_multimodal", "false");
-  const Settings expected = expected_settings(subject, request, record, other)
-                                .with(observe_layout(known.tree))
-                                .with(said);
+  const Overrides layout = observe_layout(known.tree);
+  Settings expected = expected_settings(subject, request, record, other).with(layout);
+  if (request.name().empty()) expected = expected.with(observe_extras(known.tree));
+  expected = expected.with(said);
+  if (!request.name().empty()) note_unstated_layout(layout, said, subject.causes);
   subject.expected_name = expected.text("model_name");
   subject.run = expected;
   known.is_identified = subject.basis != Basis::kShapes;
   known.model = model_from_settings(fit_settings(known.tree, expected, subject.causes));
+  if (request.name().empty() && !record && is_foreign(known)) subject.basis = Basis::kNone;
   if (!record) return;
   known.config = record->config();
   known.files = record->files;

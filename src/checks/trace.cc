@@ -65,6 +65,14 @@ void trace(const Subject& subject, const Mesh& mesh, CheckResult& result) {
       fmt::format("logits {}, {:.3g} FLOPs; per device (of {}): parameters {}, activations {}",
                   format_shape(logits), totals.flops, mesh.devices(),
                   format_bytes(totals.parameter_bytes), format_bytes(activations));
+  if (!subject.causes.empty()) result.summary += "; at the checkpoint's own sizes";
+  const int64_t tiles = subject.run.positive("num_vocab_tiling");
+  if (const int64_t tokens = logits[0] * logits[1] / mesh.devices(); tokens % tiles != 0) {
+    result.error("vocab-tiling",
+                 fmt::format("logits: num_vocab_tiling={} does not divide a device's {} tokens",
+                             tiles, tokens),
+                 "Use a divisor of per_device_batch_size times max_target_length.");
+  }
 }
 
 }  // namespace
@@ -72,6 +80,8 @@ void trace(const Subject& subject, const Mesh& mesh, CheckResult& result) {
 CheckResult check_trace(const Subject& subject, std::optional<int64_t> devices) {
   if (subject.known.model.pipeline)
     return CheckResult::skip("the trace does not implement pipeline stages");
+  if (!subject.run.text("custom_mesh_and_rule").empty())
+    return CheckResult::skip("the trace does not have MaxText's custom_mesh_and_rule files");
   CheckResult result;
   try {
     trace(subject,

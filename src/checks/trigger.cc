@@ -69,6 +69,9 @@ class Reader {
     } catch (const InputError& error) {
       refuse("maxtext_model_name", fmt::format("is wrong: {}", error.what()));
     }
+    // A trigger is the run's whole configuration, so what it leaves out has MaxText's default.
+    for (const std::string& key : layout_keys())
+      options.request.overrides.emplace(key, Settings().spelling(key));
     options.forward_overrides = overrides("forward_pass_maxtext_overrides", false);
     read_decoding(options);
     if (has("max_kl_div")) {
@@ -105,7 +108,9 @@ class Reader {
   std::string field_near(std::string_view message) const {
     const size_t at = message.find("at line ");
     if (at == std::string_view::npos) return "";
-    const int64_t line = std::atoll(message.data() + at + 8);
+    // Column 0 is the end of the line before.
+    const int64_t line =
+        std::atoll(message.data() + at + 8) - (contains(message, "column 0:") ? 1 : 0);
     std::string field;
     for (size_t end = text_.find("\":");
          end != std::string::npos && end > 0 && line_at(end) <= line;

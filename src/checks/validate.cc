@@ -1,8 +1,10 @@
 #include "checks/validate.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/error.h"
+#include "checks/causes.h"
 #include "models/family.h"
 
 namespace tensorferry {
@@ -61,7 +63,8 @@ Strings chosen_checks(const ValidateOptions& options) {
   if (!options.reference.empty()) return check_names();
   Strings names = {"shapes", "trace", "values"};
   const ForwardOptions& forward = options.forward;
-  if (forward.decode || !forward.golden_logits.empty()) names.emplace_back("forward");
+  if (forward.decode || forward.max_kl || !forward.golden_logits.empty())
+    names.emplace_back("forward");
   return names;
 }
 
@@ -72,9 +75,20 @@ Sides open_sides(const ValidateOptions& options, const ModelRequest& request, No
     return {imagine(request)};
   }
   WeightTree tree = open_weights(options.path, notes);
-  if (options.reference.empty()) return {examine(std::move(tree), request, nullptr)};
-  Sides sides = examine_both(std::move(tree), open_weights(options.reference, notes), request);
-  require_same_architecture(sides.subject, *sides.reference);
+  Sides sides =
+      options.reference.empty()
+          ? Sides{examine(std::move(tree), request, nullptr)}
+          : examine_both(std::move(tree), open_weights(options.reference, notes), request);
+  if (sides.reference) require_same_architecture(sides.subject, *sides.reference);
+  Subject& subject = sides.subject;
+  const bool names_reference = sides.reference && sides.reference->tree().side == Side::kMaxText;
+  if (subject.tree().side == Side::kHf && !request.name().empty() && !names_reference) {
+    if (subject.basis == Basis::kNone) {
+      fail("{} is not {}: it has neither MaxText's names nor a config.json.", options.path.string(),
+           request.name());
+    }
+    fit_named_model(subject.architecture(), subject.run, subject.causes);
+  }
   return sides;
 }
 
@@ -92,7 +106,7 @@ CheckResult run_check(const std::string& name, const Sides& sides, const Validat
   if (subject.basis == Basis::kNone) {
     return CheckResult::skip(subject.tree().side == Side::kHf
                                  ? "there is no config.json beside the weights"
-                                 : "the tree holds no MaxText model");
+                                 : "the tree is no model of a supported family");
   }
   if (name == "trace") return check_trace(subject, options.devices);
   if (name == "config") return check_config(subject, *reference);
@@ -105,10 +119,16 @@ CheckResult run_check(const std::string& name, const Sides& sides, const Validat
       is_stated ? std::optional(parse_weight_dtype(stated->second, stated->first)) : std::nullopt);
 }
 
-CheckResult timed(const std::string& name, const std::function<CheckResult()>& check) {
+CheckResult timed(const std::string& name, const Sides& sides,
+                  const std::function<CheckResult()>& check) {
   const auto start = std::chrono::steady_clock::now();
   CheckResult result = check();
   result.name = name;
+  const bool borrows = sides.subject.basis == Basis::kBorrowed ||
+                       (sides.reference && sides.reference->basis == Basis::kBorrowed);
+  if (borrows && !result.skipped && name != "values" && name != "trace") {
+    result.summary += "; without --model, MaxText's settings are assumed from the other side";
+  }
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
 }
@@ -157,6 +177,12 @@ void validate(const ValidateOptions& options, Report& report, Notes& notes) {
   const Strings chosen = chosen_checks(options);
   Sides sides = open_sides(options, options.request, notes);
   const Subject& subject = sides.subject;
+  if (const Path& golden = options.forward.golden_logits; !golden.empty()) {
+    if (!is_file(golden))
+      fail("the golden logits {} do not exist. Check the path.", golden.string());
+    if (subject.basis == Basis::kShapes)
+      fail("golden logits need to know the model. Pass --model.");
+  }
   if (subject.basis != Basis::kNone) {
     const bool is_named = subject.tree().side == Side::kMaxText && subject.basis == Basis::kStated;
     report.model = is_named ? subject.expected_name : subject.architecture().family->names().title;
@@ -169,7 +195,7 @@ void validate(const ValidateOptions& options, Report& report, Notes& notes) {
       Notes said_before;
       sides = open_sides(options, request, said_before);
     }
-    report.checks.push_back(timed(name, [&] { return run_check(name, sides, options); }));
+    report.checks.push_back(timed(name, sides, [&] { return run_check(name, sides, options); }));
   }
   refuse_empty_pass(report);
 }
@@ -184,10 +210,21 @@ Report diff(const Path& first, const Path& second, const ModelRequest& request,
       return Subject{{plain_tree(open_checkpoint(path, notes))}, Basis::kNone};
     };
     sides = {open(first), open(second)};
+    const auto& ours = sides->subject.tree().tensors;
+    const auto is_shared = [&](const auto& entry) {
+      return sides->reference->tree().tensors.contains(entry.first);
+    };
+    if (std::none_of(ours.begin(), ours.end(), is_shared)) {
+      fail(
+          "{} and {} have no tensor name in common, and are not both models of a supported family. "
+          "`tensorferry inspect` shows what each is.",
+          first.string(), second.string());
+    }
   }
   Report report{"diff", first, second};
-  report.checks.push_back(timed(
-      "compare", [&] { return check_compare(sides->subject, *sides->reference, resources); }));
+  report.checks.push_back(timed("compare", *sides, [&] {
+    return check_compare(sides->subject, *sides->reference, resources);
+  }));
   if (by_name) report.checks[0].summary += ", matched by name";
   refuse_empty_pass(report);
   return report;

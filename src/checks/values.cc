@@ -13,7 +13,8 @@ namespace {
 constexpr double kSuspectRatio = 8;
 constexpr double kWrongRatio = 30;
 constexpr double kSuspectNormRatio = 100;
-constexpr double kLargestPlausibleRms = 1000;
+constexpr double kLargestPlausibleRms = 1e4;
+constexpr double kSmallestPlausibleRms = 1e-7;
 // Fewer elements than this can be zero, or equal, by chance.
 constexpr int64_t kTellingCount = 16;
 
@@ -25,6 +26,8 @@ std::string name_of(const Unit& unit) {
 
 bool is_vocabulary(const Unit& unit) { return unit.role == "embedding" || unit.role == "head"; }
 
+bool is_constant(const Statistics& stats) { return stats.spread() <= 1e-5 * stats.squares; }
+
 class Judge {
  public:
   explicit Judge(const Subject& subject)
@@ -34,32 +37,42 @@ class Judge {
 
   void judge_alone(const Unit& unit) {
     const Statistics& stats = unit.stats;
+    const double rms = stats.rms();
+    const bool must_be_filled = !may_be_zero(unit);
     if (stats.nans + stats.infinities > 0) {
       add(unit, Severity::kError, "non-finite",
           fmt::format("has {} NaN and {} infinite values among {}", stats.nans, stats.infinities,
                       stats.count),
           "Go back to a step before the run diverged, or convert again without float16.");
     } else if (stats.zeros == stats.count) {
-      if (!may_be_zero(unit))
-        add(unit, Severity::kError, "all-zero", "is all zeros", kConvertAgain);
-    } else if (unit.in_zero_chunks >= kTellingCount && !may_be_zero(unit)) {
-      // Rows that no token uses are often zeros, and padding always is.
-      if (is_vocabulary(unit) && unit.in_zero_chunks * 4 < stats.count && ends_in_zeros(unit))
-        return;
-      add(unit, is_vocabulary(unit) && ends_in_zeros(unit) ? Severity::kWarning : Severity::kError,
-          "all-zero",
+      if (must_be_filled) add(unit, Severity::kError, "all-zero", "is all zeros", kConvertAgain);
+    } else if (!unit.tensor->shape.empty() &&
+               (rms > kLargestPlausibleRms || (must_be_filled && rms < kSmallestPlausibleRms))) {
+      add(unit, Severity::kError, "outlying-scale",
+          fmt::format("has a root mean square of {:.3g}", rms), kConvertAgain);
+    } else if (unit.is_matrix && stats.count >= kTellingCount && is_constant(stats)) {
+      add(unit, Severity::kError, "constant", fmt::format("is {:.3g} everywhere", stats.mean()),
+          kConvertAgain);
+    } else {
+      if (must_be_filled) judge_zeros(unit);
+      sound_.push_back(&unit);
+    }
+  }
+
+  void judge_zeros(const Unit& unit) {
+    const Statistics& stats = unit.stats;
+    const double share = static_cast<double>(stats.zeros) / static_cast<double>(stats.count);
+    // Padding, and rows that no token uses, are zeros at the end of the vocabulary.
+    const bool may_be_padding = is_vocabulary(unit) && ends_in_zeros(unit);
+    if (unit.in_zero_chunks >= kTellingCount && !may_be_padding) {
+      add(unit, Severity::kError, "all-zero",
           fmt::format("has {} of its {} elements in chunks that are all zeros", unit.in_zero_chunks,
                       stats.count),
           "A chunk was probably lost. Copy or convert the checkpoint again.");
-    } else if (unit.is_matrix && !is_vocabulary(unit) && stats.zeros * 10 > stats.count) {
-      add(unit, Severity::kWarning, "many-zeros",
+    } else if (unit.is_matrix && share > (is_vocabulary(unit) ? 0.5 : 0.1)) {
+      add(unit, share > 0.9 ? Severity::kError : Severity::kWarning, "many-zeros",
           fmt::format("has {} zeros among {} elements", stats.zeros, stats.count),
           "If the model was not pruned or padded, convert it again.");
-    } else if (unit.is_matrix && stats.rms() > kLargestPlausibleRms) {
-      add(unit, Severity::kError, "outlying-scale",
-          fmt::format("has a root mean square of {:.3g}", stats.rms()), kConvertAgain);
-    } else {
-      sound_.push_back(&unit);
     }
   }
 
@@ -94,8 +107,7 @@ class Judge {
     std::map<std::tuple<int64_t, uint16_t, float, int64_t>, std::vector<const Unit*>> alike;
     for (const Unit* unit : sound_) {
       const Statistics& stats = unit->stats;
-      const bool is_constant = stats.spread() <= 1e-5 * stats.squares;
-      if (is_constant || stats.count < (unit->is_matrix ? kTellingCount : 4)) continue;
+      if (is_constant(stats) || stats.count < (unit->is_matrix ? kTellingCount : 4)) continue;
       std::vector<const Unit*>& earlier =
           alike[{stats.count, stats.checksum, stats.largest, stats.zeros}];
       const auto twin = std::find_if(earlier.begin(), earlier.end(), [&](const Unit* other) {
@@ -190,6 +202,13 @@ CheckResult check_values(const Subject& subject, const Resources& resources) {
     return CheckResult::skip("the checkpoint has no floating-point values");
   judge.judge_scales();
   judge.judge_duplicates();
+  if (!is_tied_copy_equal(subject.known)) {
+    result
+        .error("tied-head",
+               "config.json ties the head to the embedding, but the stored head differs from it",
+               "Set tie_word_embeddings to false to keep it, or remove the tensor.")
+        .tensor = subject.known.tied_head_copy->name;
+  }
   result.cells = heat_map(found.units);
   result.facts = {
       {"weights", judged}, {"bytes", found.bytes}, {"tensors_without_checksum", found.unprotected}};

@@ -44,12 +44,13 @@ void draw_bar(int64_t done, int64_t total, double seconds) {
 void print_result(std::string_view text) { put(printable(text), stdout); }
 
 void print_error(std::string_view message) {
-  put(fmt::format("error: {}\n", printable(message)), stderr);
+  put(fmt::format("error: {}\n", printable(hide_tokens(std::string(message)))), stderr);
 }
 
 void print_notes(Notes& notes) {
   for (const Note& note : notes.take()) {
-    put(fmt::format("{}: {}\n", note.is_warning ? "warning" : "note", printable(note.text)),
+    put(fmt::format("{}: {}\n", note.is_warning ? "warning" : "note",
+                    printable(hide_tokens(note.text))),
         stderr);
   }
 }

@@ -42,8 +42,10 @@ int report(Notes& notes, const std::exception& error, int status) {
 
 int main(int argc, char** argv) {
   using namespace tensorferry;
-  std::signal(SIGINT, on_signal);
-  std::signal(SIGTERM, on_signal);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    // Under nohup a hangup must stay ignored.
+    if (std::signal(number, on_signal) == SIG_IGN && number == SIGHUP) std::signal(number, SIG_IGN);
+  }
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then a failed write like any other.
   Notes notes;
   try {

@@ -15,10 +15,10 @@ void hide_secrets(Strings& words) {
   for (std::string& word : words) {
     const size_t equals = word.find('=');
     const std::string key = word.substr(0, equals);
-    const bool names_token = lowercase(key).ends_with("token") || contains(key, "access_tok");
-    const bool looks_like_token = word.starts_with("hf_") && word.size() > 20 &&
-                                  word.find_first_of("_=./", 3) == std::string::npos;
-    if (follows_token_flag || looks_like_token) {
+    const bool names_token =
+        !contains(key, "/") && (lowercase(key).ends_with("_token") || key.ends_with("-token") ||
+                                contains(key, "access_tok"));
+    if (follows_token_flag) {
       word = "(hidden)";
     } else if (names_token && equals != std::string::npos) {
       word = key + "=(hidden)";

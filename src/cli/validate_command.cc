@@ -51,11 +51,13 @@ void read_options(Arguments arguments, ValidateOptions& options) {
 }
 
 // Checked before the run, so that a wrong name does not cost it.
-Path report_path(const Arguments& arguments, const std::vector<Path>& sources) {
+Path report_path(const Arguments& arguments) {
   if (!arguments.has("--report")) return {};
   Path file = local_path(arguments.text("--report"));
   renderer_for(file);
-  for (const Path& source : sources) {
+  for (const char* input : {"PATH", "A", "B", "--reference", "--trigger"}) {
+    if (arguments.text(input).empty() || contains(arguments.text(input), "://")) continue;
+    const Path source = local_path(arguments.text(input));
     const bool is_its_own =
         file.parent_path() == source &&
         (is_one_of(file.filename().string(), {kHfConfigFile, kGenerationFile}) ||
@@ -69,24 +71,32 @@ Path report_path(const Arguments& arguments, const std::vector<Path>& sources) {
 
 void leave_trigger_report(const Trigger& trigger, Report report, Notes& notes) {
   if (report.run_name.empty()) report.run_name = "unknown_run";
-  Path folder = trigger.report_folder;
-  if (contains(trigger.report_folder, "://")) {
-    notes.warn(fmt::format(
-        "report_gcs_dir {} is a bucket, which is not supported, so the report stays here.",
-        trigger.report_folder));
-    folder.clear();
-  }
-  if (folder.empty()) folder = "reports";
   std::string name = report.run_name.substr(0, 100);
   for (char& c : name) {
     if (std::isalnum(static_cast<unsigned char>(c)) == 0 && c != '-' && c != '.') c = '_';
   }
-  Path file;
-  for (std::time_t time = std::time(nullptr); file.empty() || is_present(file); ++time) {
-    file = local_path(folder / fmt::format("report_{}_{}.json", name, time));
+  const auto save_in = [&](const std::string& folder) {
+    Path file;
+    for (std::time_t time = std::time(nullptr); file.empty() || is_present(file); ++time) {
+      file = local_path(folder) / fmt::format("report_{}_{}.json", name, time);
+    }
+    save_report(report, file);
+    notes.say("the report is in " + file.string());
+  };
+  if (trigger.report_folder.empty()) return save_in("reports");
+  try {
+    save_in(trigger.report_folder);
+  } catch (const std::runtime_error& error) {
+    notes.warn(
+        fmt::format("report_gcs_dir cannot be used, so the report stays here: {}", error.what()));
+    save_in("reports");
   }
-  save_report(report, file);
-  notes.say("the report is in " + file.string());
+}
+
+// An earlier run's report must not pass for this one's.
+void report_error(const std::exception& error, Report& report, const Path& file) {
+  report.error_message = hide_tokens(error.what());
+  if (!file.empty()) save_report(report, file);
 }
 
 int show(const Report& report, const Path& file, const Arguments& arguments, Notes& notes) {
@@ -101,21 +111,17 @@ int run_validate(const Arguments& arguments, Notes& notes) {
   Trigger trigger;
   ValidateOptions& options = trigger.options;
   Report report{"validate"};
-  Path file;
+  const Path file = report_path(arguments);
   try {
     if (triggered) read_trigger(local_path(arguments.text("--trigger")), trigger, notes);
     report.run_name = trigger.run_name;
     read_options(arguments, options);
     if (triggered && options.path.empty()) options.path = local_path(trigger.checkpoint);
-    file = report_path(arguments, {options.path, options.reference,
-                                   triggered ? local_path(arguments.text("--trigger")) : Path()});
     validate(options, report, notes);
   } catch (const std::exception& error) {
     report.run_name = trigger.run_name;
-    report.error_message = error.what();
+    report_error(error, report, file);
     if (triggered) leave_trigger_report(trigger, report, notes);
-    // An earlier run's report must not pass for this one's.
-    if (!file.empty()) save_report(report, file);
     throw;
   }
   if (triggered) leave_trigger_report(trigger, report, notes);
@@ -125,9 +131,15 @@ int run_validate(const Arguments& arguments, Notes& notes) {
 int run_diff(const Arguments& arguments, Notes& notes) {
   const Path first = local_path(arguments.text("A"));
   const Path second = local_path(arguments.text("B"));
-  const Path file = report_path(arguments, {first, second});
-  return show(diff(first, second, arguments.request(), arguments.resources(), notes), file,
-              arguments, notes);
+  const Path file = report_path(arguments);
+  Report report{"diff", first, second};
+  try {
+    report = diff(first, second, arguments.request(), arguments.resources(), notes);
+  } catch (const std::exception& error) {
+    report_error(error, report, file);
+    throw;
+  }
+  return show(report, file, arguments, notes);
 }
 
 Option report_option() { return {"--report", "FILE", "Also write .json, JUnit .xml or .html"}; }

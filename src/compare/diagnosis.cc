@@ -72,7 +72,7 @@ double distance(const Pair& suspect, const Statistics& actual, const Pair& sourc
   const double roundoff = std::max({roundoff_of(suspect.subject.tensor->dtype),
                                     roundoff_of(source.reference.tensor->dtype), 1e-6});
   double nearest = INFINITY;
-  for (const Arithmetic& fold : {suspect.forth, source.forth}) {
+  for (const Arithmetic& fold : {suspect.forth, source.forth, Arithmetic{}}) {
     const Statistics expected = after(original, fold);
     const bool offsets =
         fold.op == Arithmetic::Op::kAdd || suspect.round_trip.to_maxtext.op == Arithmetic::Op::kAdd;
@@ -102,13 +102,19 @@ std::vector<size_t> possible_sources(const std::vector<Pair>& pairs,
   return sources;
 }
 
-std::optional<Explanation> explain_in_place(const Tally& tally, const Evidence& evidence) {
+std::optional<Explanation> explain_in_place(const Pair& pair, const Tally& tally,
+                                            const Evidence& evidence) {
   const char* again = "Convert or copy the checkpoint again.";
   if (evidence.subject.count > 0 && evidence.subject.zeros == evidence.subject.count) {
     return Explanation{"all-zero", "is all zeros: it was never filled", again};
   }
+  // Among a handful of 16-bit values, some order of roundings fits by chance.
+  const bool is_scant =
+      size_of(pair.subject.tensor->dtype) == 2 && tally.differing < 8 && pair.count() < 256;
   for (size_t i = 0; i < evidence.hypotheses.size(); ++i) {
-    if (!evidence.refuted[i]) return evidence.hypotheses[i].explanation;
+    const ValueHypothesis& hypothesis = evidence.hypotheses[i];
+    if (!evidence.refuted[i] && !(is_scant && hypothesis.roundings == 0))
+      return hypothesis.explanation;
   }
   if (tally.non_finite == tally.differing)
     return Explanation{"non-finite", "is NaN or infinite on one side only", again};
@@ -172,12 +178,12 @@ std::map<size_t, Diagnosis> diagnose(const std::vector<Pair>& pairs,
   for (size_t i = 0; i < pairs.size(); ++i) {
     if (tallies[i].differing == 0) continue;
     const Statistics expected = after(evidence[i].reference, pairs[i].forth);
-    const std::optional<Explanation> in_place = explain_in_place(tallies[i], evidence[i]);
+    const std::optional<Explanation> in_place = explain_in_place(pairs[i], tallies[i], evidence[i]);
     found[i] = {
         in_place.value_or(Explanation{
             "unexplained", "differs in a way that no known fault explains",
             "If the model was trained further, that is expected; otherwise convert again."}),
-        expected.squares > 0 ? std::sqrt(tallies[i].squared_error / expected.squares) : 0};
+        expected.squares > 0 ? std::sqrt(tallies[i].squared_error / expected.squares) : 1};
     if (in_place || expected.count == 0 ||
         tallies[i].squared_error < kLeastMisplacedError * expected.spread())
       continue;

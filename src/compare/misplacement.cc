@@ -91,17 +91,24 @@ void add_trials(const std::vector<Pair>& pairs, size_t suspect, size_t source, c
     for (Arrangement& theirs : arrangements_of(pairs[source]))
       arrangements.push_back(std::move(theirs));
   }
-  // A tensor may have been taken from the wrong place before its constant was folded, or after.
-  for (const size_t folded_as : std::set{suspect, source}) {
-    const Arithmetic fold = pairs[folded_as].forth;
-    const bool rounds =
-        !fold.is_none() || !pairs[folded_as].round_trip.to_maxtext.is_none() ||
-        pairs[suspect].subject.tensor->dtype != pairs[source].reference.tensor->dtype;
-    const ValueHypothesis values{{}, {{pairs[suspect].subject.tensor->dtype, fold}}, rounds};
+  // It may have been taken from the wrong place before its constant was folded, or after, or have
+  // missed the fold as well.
+  const Pair& ours = pairs[suspect];
+  std::vector<Arithmetic> folds = {ours.forth};
+  if (source != suspect || !ours.forth.is_none())
+    folds.push_back(source == suspect ? Arithmetic{} : pairs[source].forth);
+  for (const Arithmetic& fold : folds) {
+    const bool rounds = !fold.is_none() || !ours.round_trip.to_maxtext.is_none() ||
+                        !pairs[source].round_trip.to_maxtext.is_none() ||
+                        ours.subject.tensor->dtype != pairs[source].reference.tensor->dtype;
+    const ValueHypothesis values{
+        {}, {{ours.subject.tensor->dtype, fold}}, rounds ? ValueHypothesis::kLoose : 0};
     for (const Arrangement& arrangement : arrangements) {
       const Trial trial{suspect, source, arrangement, values};
       if (!passes_probes(pairs, trial, spill)) continue;
       trials.push_back(trial);
+      if (fold.op != ours.forth.op)
+        trials.back().arrangement.explanation.text += ", and its constant was not folded";
       break;
     }
   }

@@ -27,6 +27,28 @@ Floats changed(Floats values, int64_t count, DType dtype, Arithmetic arithmetic)
   return values;
 }
 
+struct Bounds {
+  Floats low;
+  Floats high;
+
+  bool hold(int64_t i, float value) const { return low[i] <= value && value <= high[i]; }
+};
+
+// A fold is only good to float32's last bits: converters multiply or divide, and a trip there and
+// back rounds twice. These are the stored values that the ends of that range round to.
+Bounds bounds_of(const Floats& values, int64_t count, DType dtype, Arithmetic arithmetic,
+                 bool offsets) {
+  const Floats exact = changed(values, count, DType::kFloat32, arithmetic);
+  Bounds bounds{exact, exact};
+  for (int64_t i = 0; i < count; ++i) {
+    const float slack =
+        std::isfinite(exact[i]) ? 0x1p-22F * (std::abs(exact[i]) + (offsets ? 1 : 0)) : 0;
+    bounds.low[i] -= slack;
+    bounds.high[i] += slack;
+  }
+  return {changed(bounds.low, count, dtype, {}), changed(bounds.high, count, dtype, {})};
+}
+
 void note_difference(float actual, float expected, float reference, Tally& tally) {
   ++tally.differing;
   tally.zero_in_subject += actual == 0 ? 1 : 0;
@@ -61,18 +83,18 @@ void judge_elements(const Pair& pair, const std::byte* subject, const std::byte*
   const Floats there_and_back = travelled(original, travels ? ours : theirs);
   const Floats back_and_there = travelled(actual, travels ? theirs : ours);
 
-  // Converters multiply or divide by the constant, which differs in float32's last bit.
   const bool folds = travels || !pair.forth.is_none();
-  const float slack = folds && size_of(ours) >= 4 ? 0x1p-22F : 0;
   const bool offsets =
       pair.forth.op == Arithmetic::Op::kAdd || trip.to_maxtext.op == Arithmetic::Op::kAdd;
+  const Bounds forwards =
+      folds ? bounds_of(original, count, ours, pair.forth, offsets) : Bounds{expected, expected};
+  const Bounds backwards =
+      folds ? bounds_of(actual, count, theirs, pair.back, offsets) : Bounds{undone, undone};
   for (int64_t i = 0; i < count; ++i) {
-    if (same(actual[i], expected[i]) ||
-        (travels && (same(actual[i], there_and_back[i]) || same(original[i], back_and_there[i]))))
+    if (same(actual[i], expected[i]) || forwards.hold(i, actual[i])) continue;
+    if (travels && (same(actual[i], there_and_back[i]) || same(original[i], back_and_there[i])))
       continue;
-    if (std::abs(actual[i] - expected[i]) < slack * (std::abs(expected[i]) + (offsets ? 1 : 0)))
-      continue;
-    if (same(original[i], undone[i])) {
+    if (backwards.hold(i, original[i])) {
       tally.equal_once_rounded += folds ? 0 : 1;
     } else {
       note_difference(actual[i], expected[i], original[i], tally);

@@ -27,7 +27,7 @@ void add_wrong_powers(const Pair& pair, double square, const char* code, const c
                     "Fold the scale in exactly once, and only for a family that needs it; "
                     "`tensorferry convert` does."},
                    {{DType::kFloat32, pair.forth}, {dtype, times(std::pow(square, power))}},
-                   true});
+                   ValueHypothesis::kLoose});
   }
 }
 
@@ -77,7 +77,7 @@ void add_norm_offsets(const Pair& pair, Hypotheses& all) {
           "Hugging Face's Gemma stores each norm less one, and MaxText does not. Apply that offset "
           "once, to Gemma alone."},
          {{DType::kFloat32, pair.forth}, {pair.subject.tensor->dtype, {Op::kAdd, offset}}},
-         true});
+         ValueHypothesis::kLoose});
   }
 }
 
@@ -90,7 +90,7 @@ void add_precision_losses(const Pair& pair, bool from_subject, Hypotheses& all) 
                     fmt::format("{}{}", from_subject ? "differs because the reference " : "", how),
                     "Convert again from the original, folding in float32 and rounding once."},
                    std::move(steps),
-                   false,
+                   0,
                    from_subject});
   };
   for (const DType narrow : {DType::kBFloat16, DType::kFloat16}) {
@@ -113,7 +113,7 @@ bool ValueHypothesis::holds(const Pair& pair, const PairedRun& run) const {
   const DType ours = pair.subject.tensor->dtype;
   const DType theirs = pair.reference.tensor->dtype;
   const auto tolerance =
-      static_cast<float>(loose ? 4 * std::max(roundoff_of(ours), roundoff_of(theirs)) : 0);
+      static_cast<float>(roundings * std::max(roundoff_of(ours), roundoff_of(theirs)));
   const auto offsets = [](const Step& step) { return step.arithmetic.op == Op::kAdd; };
   // A sum is rounded at the size of its terms, and float16 has no digits below its subnormals.
   const float floor = std::any_of(steps.begin(), steps.end(), offsets) ? 2 : 0x1p-14F;
@@ -153,6 +153,15 @@ std::vector<ValueHypothesis> value_hypotheses(const Pair& pair, const Architectu
   if (pair.role.ends_with("norm")) add_norm_offsets(pair, all);
   add_precision_losses(pair, false, all);
   add_precision_losses(pair, true, all);
+  const DType dtype = pair.subject.tensor->dtype;
+  if (!pair.forth.is_none() && size_of(dtype) == 2 && size_of(pair.reference.tensor->dtype) == 2) {
+    all.push_back({{"precision-loss",
+                    "differs by no more than both sides' rounding, as when each was cast from a "
+                    "wider original",
+                    "For an exact answer, compare with that original.", true},
+                   {{DType::kFloat32, pair.forth}},
+                   2});
+  }
   return all;
 }
 

@@ -8,10 +8,14 @@ struct Explanation {
   std::string code;
   std::string text;  // Follows the weight's name.
   std::string fix;
+  bool is_harmless = false;
 };
 
 // That the subject's elements are the reference's, in the same places, after these roundings.
 struct ValueHypothesis {
+  // For changes that are far larger than that.
+  static constexpr int kLoose = 4;
+
   struct Step {
     DType dtype = DType::kFloat32;
     Arithmetic arithmetic;
@@ -20,8 +24,8 @@ struct ValueHypothesis {
 
   Explanation explanation;
   std::vector<Step> steps;
-  // Allows for roundings in an order that cannot be known. Only for changes far larger than that.
-  bool loose = false;
+  // Allows for this many roundings, in an order that cannot be known.
+  int roundings = 0;
   bool from_subject = false;  // The steps lead from the subject to the reference.
 
   bool holds(const Pair& pair, const PairedRun& run) const;

@@ -21,6 +21,12 @@ const Overrides& defaults() {
   return values;
 }
 
+const Strings& known_keys() {
+  static const Strings keys =
+      split(replace_all(std::string(embedded_file("maxtext_keys.txt")), "\n", " "), ' ');
+  return keys;
+}
+
 std::string unquote(const std::string& text) {
   const bool quoted =
       text.size() > 1 && (text[0] == '"' || text[0] == '\'') && text.back() == text[0];
@@ -45,13 +51,15 @@ std::optional<double> to_number(const std::string& text) {
 
 }  // namespace
 
-void require_known_key(const std::string& key) {
-  static const Strings known =
-      split(replace_all(std::string(embedded_file("maxtext_keys.txt")), "\n", " "), ' ');
+bool is_known_key(const std::string& key) {
   const std::string top = key.substr(0, key.find('.'));
-  if (top.empty() || !is_one_of(top, known)) {
-    fail("'{}' is not a MaxText setting.{} Correct or remove it.", key, suggestion(top, known));
-  }
+  return !top.empty() && is_one_of(top, known_keys());
+}
+
+void require_known_key(const std::string& key) {
+  if (is_known_key(key)) return;
+  fail("'{}' is not a MaxText setting.{} Correct or remove it.", key,
+       suggestion(key, known_keys()));
 }
 
 Overrides parse_overrides(const Strings& words) {

@@ -15,6 +15,7 @@ using Overrides = std::map<std::string, std::string>;
 Overrides parse_overrides(const Strings& words);
 // The inverse, quoted for a shell.
 std::string format_overrides(const Overrides& overrides);
+bool is_known_key(const std::string& key);
 void require_known_key(const std::string& key);
 
 // Overrides laid over MaxText's defaults, read by type.

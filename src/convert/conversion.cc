@@ -1,7 +1,10 @@
 #include "convert/conversion.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "formats/orbax_directory.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {
@@ -9,6 +12,15 @@ namespace {
 
 // Metadata up to this size is covered by the allowance above the budget.
 constexpr int64_t kFreeMetadataBytes = 16 * kMiB;
+
+bool holds_orbax_tree(const Path& folder, int depth) {
+  if (depth == 0 || !is_folder(folder)) return false;
+  const Strings names = list_folder(folder);
+  return is_orbax_tree(folder) ||
+         std::any_of(names.begin(), names.end(), [&](const std::string& name) {
+           return holds_orbax_tree(folder / name, depth - 1);
+         });
+}
 
 void refuse_lora(const ModelRequest& request) {
   for (const Overrides* said : {&request.file, &request.overrides}) {
@@ -59,10 +71,27 @@ Conversion::Conversion(ConvertOptions options, Notes& notes)
       options_(with_weight_dtype(std::move(options))),
       output_(plan_output(options_, notes)),
       transfer_(std::move(output_.plan), notes) {
-  check_destination(output_.path, output_.source_paths, replaces());
+  check_destination(output_.path, output_.source_paths, true);
+  if (is_folder(output_.path)) refuse_unrelated_folder();
+  check_destination(output_.path, {}, replaces());
   Resources left = options_.resources;
   left.memory -= std::max<int64_t>(0, resident_bytes() - resident_at_start_ - kFreeMetadataBytes);
   schedule_ = make_schedule(transfer_.workload(), left);
+}
+
+// --force replaces an earlier output. It must not take a training run with it.
+void Conversion::refuse_unrelated_folder() const {
+  const Path& folder = output_.path;
+  check_destination(folder, {options_.source}, true);
+  for (const std::string& name : list_folder(folder)) {
+    if (options_.target == Target::kSafetensors) {
+      fail("{} is a folder, and --to safetensors writes one file. Name a file.", folder.string());
+    }
+    if (!is_one_of(name, {"0", "items", "model_params"}) && holds_orbax_tree(folder / name, 4)) {
+      fail("{} holds other checkpoints ({}), so it is not replaced. Name a new folder.",
+           folder.string(), name);
+    }
+  }
 }
 
 bool Conversion::replaces() const {

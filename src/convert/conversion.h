@@ -20,6 +20,7 @@ class Conversion {
   void run(Notes& notes);
 
  private:
+  void refuse_unrelated_folder() const;
   bool replaces() const;
 
   int64_t resident_at_start_;

@@ -44,6 +44,26 @@ DType main_dtype(const Plan& plan) {
       ->first;
 }
 
+// The tokenizer usually lies beside the config of the model that was imported, which may know
+// better.
+void warn_of_other_config(const KnownModel& known, const ConvertOptions& options, Notes& notes) {
+  const Path file = options.tokenizer / kHfConfigFile;
+  if (known.config || options.tokenizer.empty() || !is_file(file)) return;
+  try {
+    const Architecture theirs = architecture_from_hf(HfConfig::read(file));
+    if (theirs.family != known.model.architecture.family ||
+        theirs.embed != known.model.architecture.embed)
+      return;
+    for (const Difference& difference : differences(known.model.architecture, theirs)) {
+      notes.warn(fmt::format("the {} is exported as {}, from MaxText's settings, but is {} in {}.",
+                             difference.property, difference.first, difference.second,
+                             file.string()));
+    }
+  } catch (const InputError&) {
+    // A tokenizer may come from a model that we do not know.
+  }
+}
+
 void note_what_differs(const KnownModel& known, const ConvertOptions& options, Notes& notes) {
   const Model& model = known.model;
   if (known.tree.side == Side::kHf) return;
@@ -57,6 +77,7 @@ void note_what_differs(const KnownModel& known, const ConvertOptions& options, N
     notes.warn(fmt::format("the checkpoint was saved with {}={}, and is read that way.", key,
                            model.settings.text(key)));
   }
+  warn_of_other_config(known, options, notes);
   if (!known.config && model.name() == "llama3.3-70b" && !model.form.rotary_pairs) {
     notes.warn(
         "MaxText runs llama3.3-70b without the published model's rotary scaling, and so will "

@@ -55,7 +55,12 @@ KnownModel checked_source(WeightTree tree, const ConvertOptions& options, Certai
          known.model.architecture.family->names().title);
   }
   require_exact_tensors(known);
-  require_tied_copy_equal(known);
+  if (!is_tied_copy_equal(known)) {
+    fail(
+        "{} says that the head is tied, but {} differs from the embedding. Set tie_word_embeddings "
+        "to false to keep it, or remove the tensor.",
+        known.config->origin(), known.tied_head_copy->name);
+  }
   const Checkpoint& checkpoint = known.tree.checkpoint;
   if (known.tree.side == Side::kMaxText && known.model.form.fused_qkv && known.files.empty()) {
     notes.warn(

@@ -59,6 +59,8 @@ class OrbaxWriter : public TensorWriter {
     Array& array = arrays_[tensor];
     const int64_t element_size = size_of(tensors_[tensor].dtype);
     const int64_t bytes = element_count(array.grid.cell()) * element_size;
+    Lane lane = take_lane();
+    const int64_t start = lane.end;
     for (const int64_t chunk : array.grid.cells_touching(box)) {
       const View part = View::packed(data, box).part(array.grid.box(chunk), element_size);
       const bool at_edge = part.box.size != array.grid.cell();
@@ -70,8 +72,11 @@ class OrbaxWriter : public TensorWriter {
         std::memset(padded, 0, bytes);
         copy_into(part, padded, {part.box.start, array.grid.cell()}, element_size);
       }
-      array.chunks[chunk] = store(at_edge ? padded : part.data, bytes, padded + padded_bytes);
+      array.chunks[chunk] = store(lane, at_edge ? padded : part.data, bytes, padded + padded_bytes);
     }
+    files_.written(*lane.file, start, lane.end - start);
+    const std::lock_guard lock(mutex_);
+    if (lane.end < kDataFileBytes) idle_lanes_.push_back(lane);
   }
 
   void finish() override {
@@ -99,29 +104,39 @@ class OrbaxWriter : public TensorWriter {
     std::vector<OcdbtWriter::Range> chunks;
   };
 
-  OcdbtWriter::Range store(const std::byte* data, int64_t bytes, std::byte* frame) {
-    const int64_t length = options_.compress ? compress(data, bytes, frame) : bytes + kCrcBytes;
-    const auto [file, range] = claim(length);
-    if (options_.compress) {
-      file->write(range.offset, frame, length);
-    } else {
-      const uint32_t crc = crc32c(data, bytes);
-      file->write(range.offset, data, bytes);
-      file->write(range.offset + bytes, &crc, kCrcBytes);
+  // A data file and its end. Each writer at work has one to itself, since the kernel lets only
+  // one thread write to a file at a time.
+  struct Lane {
+    const File* file = nullptr;
+    size_t number = 0;
+    int64_t end = 0;
+  };
+
+  Lane take_lane() {
+    const std::lock_guard lock(mutex_);
+    if (idle_lanes_.empty()) {
+      data_files_.push_back(fmt::format("d/data-{:05}", data_files_.size()));
+      return {&files_.create(step_ / options_.item / data_files_.back()), data_files_.size() - 1,
+              0};
     }
-    files_.written(*file, range.offset, length);
-    return range;
+    const Lane lane = idle_lanes_.back();
+    idle_lanes_.pop_back();
+    return lane;
   }
 
-  std::pair<const File*, OcdbtWriter::Range> claim(int64_t length) {
-    const std::lock_guard lock(mutex_);
-    if (current_ == nullptr || end_ + length > kDataFileBytes) {
-      data_files_.push_back(fmt::format("d/data-{:05}", data_files_.size()));
-      current_ = &files_.create(step_ / options_.item / data_files_.back());
-      end_ = 0;
+  OcdbtWriter::Range store(Lane& lane, const std::byte* data, int64_t bytes,
+                           std::byte* frame) const {
+    const int64_t length = options_.compress ? compress(data, bytes, frame) : bytes + kCrcBytes;
+    const OcdbtWriter::Range range{lane.number, lane.end, length};
+    if (options_.compress) {
+      lane.file->write(range.offset, frame, length);
+    } else {
+      const uint32_t crc = crc32c(data, bytes);
+      lane.file->write(range.offset, data, bytes);
+      lane.file->write(range.offset + bytes, &crc, kCrcBytes);
     }
-    end_ += length;
-    return {current_, {data_files_.size() - 1, end_ - length, length}};
+    lane.end += length;
+    return range;
   }
 
   Path step_;
@@ -131,8 +146,7 @@ class OrbaxWriter : public TensorWriter {
   OutputFiles files_;
   std::mutex mutex_;
   Strings data_files_;
-  const File* current_ = nullptr;
-  int64_t end_ = 0;
+  std::vector<Lane> idle_lanes_;
 };
 
 }  // namespace

@@ -42,8 +42,10 @@ Continuation generate(const KnownModel& known, const Tokens& prompt, int64_t mos
       for (int64_t i = 0, count = logits.width(); i < count; ++i) {
         const Choice choice{first + i, logits.data()[i]};
         if (std::isnan(choice.logit)) {
-          fail("{} gives NaN logits. Run `tensorferry validate` on it.",
-               known.tree.checkpoint.path.string());
+          throw Misfit("non-finite",
+                       "the logits are NaN, so there is nothing to decode. The values check finds "
+                       "the weight",
+                       "Convert again, or go back to an earlier step.");
         }
         if (choice.logit > second.logit) second = choice;
         if (second.logit > best.logit) std::swap(best, second);

@@ -105,7 +105,7 @@ Value Transformer::logits(const Value& hidden, int64_t first, int64_t count) {
     require(kernel.outputs[0] == rows, "shape-mismatch",
             fmt::format("the head gives {} logits, but the embedding has {} tokens",
                         kernel.outputs[0], rows));
-    const Value raw = backend_.project(hidden, kernel.output_range(first, count), {});
+    Value raw = backend_.project(hidden, kernel.output_range(first, count), {});
     if (conventions_.logit_scale == 1 && architecture_.logit_cap == 0) return raw;
     return backend_.scale_and_cap(raw, conventions_.logit_scale, architecture_.logit_cap);
   });
@@ -216,6 +216,13 @@ Value Transformer::mixture(int64_t layer, const Value& x) {
     require(experts.per_token <= count, "expert-count",
             fmt::format("each token is sent to {} of only {} experts", experts.per_token, count),
             "Lower num_experts_per_tok.");
+    const Experts& routing = *architecture_.experts;
+    require(routing.groups <= 1 ||
+                (count % routing.groups == 0 && routing.groups_per_token <= routing.groups),
+            "expert-count",
+            fmt::format("{} experts cannot be routed through {} of {} equal groups", count,
+                        routing.groups_per_token, routing.groups),
+            "n_routing_groups must divide num_experts, and be at least topk_routing_group.");
     for (const Param& each : {experts.router, *experts.gate, experts.up})
       require_equal(x.features(), each.inputs, each);
     require_equal(experts.gate->outputs, experts.up.outputs, experts.up);

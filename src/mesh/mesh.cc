@@ -79,6 +79,13 @@ void Mesh::lay_rules_over(const Settings& source) {
   const auto added = source.rules(kRules);
   if (source.flag("override_logical_axis_rules") && !added.empty()) rules_.clear();
   for (const auto& rule : added) {
+    for (const std::string& axis : rule.second) {
+      const bool exists =
+          axis == "stage" || Settings::is_read(fmt::format("ici_{}{}", axis, kSuffix));
+      if (!exists)
+        throw MeshError(
+            fmt::format("{} places {} on `{}`, which is no mesh axis", kRules, rule.first, axis));
+    }
     std::erase_if(rules_, [&](const auto& old) { return old.first == rule.first; });
   }
   rules_.insert(rules_.end(), added.begin(), added.end());

@@ -52,6 +52,39 @@ void require_same_tensors(const Architecture& architecture, const Model& model,
       first.property, first.first, first.second, format_overrides(given));
 }
 
+// The weights should load under the name alone, as those of MaxText's own converter do.
+void cut_vocabulary_as_preset(Architecture& architecture, const ModelRequest& request,
+                              Notes& notes) {
+  const Preset& preset = find_preset(request.name());
+  const int64_t rows = preset.settings().with(request.model_settings()).positive("vocab_size");
+  if (!preset.cuts_vocabulary(rows, architecture.vocab)) return;
+  notes.warn(
+      fmt::format("{} has {} tokens, so the last {} rows, which text never uses, are left out. "
+                  "vocab_size={} keeps them.",
+                  preset.name, rows, architecture.vocab - rows, architecture.vocab));
+  architecture.vocab = rows;
+}
+
+Overrides sizes_unlike_preset(const Model& model) {
+  Overrides sizes = differences_from_preset(model.settings);
+  std::erase_if(sizes, [](const auto& entry) { return !is_one_of(entry.first, size_keys()); });
+  return sizes;
+}
+
+void check_named_size(const Architecture& architecture, const Model& model, const Overrides& given,
+                      Notes& notes) {
+  Overrides unstated = sizes_unlike_preset(model);
+  std::erase_if(unstated, [&](const auto& entry) { return given.contains(entry.first); });
+  if (unstated.empty()) return;
+  if (const Model nearest = nearest_maxtext_model(architecture, {});
+      sizes_unlike_preset(nearest).empty()) {
+    fail("config.json does not have the sizes of {}, but those of {}. Correct the model's name.",
+         model.name(), nearest.name());
+  }
+  notes.warn(fmt::format("config.json is not the size of {}, so MaxText needs {}.", model.name(),
+                         format_overrides(unstated)));
+}
+
 }  // namespace
 
 std::vector<Difference> lost_behaviour(const Architecture& wanted, const Model& model) {
@@ -87,8 +120,7 @@ Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest
   return *best;
 }
 
-Model choose_maxtext_model(const Architecture& architecture, const ModelRequest& request,
-                           Notes& notes) {
+Model choose_maxtext_model(Architecture architecture, const ModelRequest& request, Notes& notes) {
   const Family& family = *architecture.family;
   if (architecture.layers % family.layers_per_block() != 0) {
     fail(
@@ -98,9 +130,16 @@ Model choose_maxtext_model(const Architecture& architecture, const ModelRequest&
   }
   const bool named = !request.name().empty();
   const Overrides given = request.model_settings();
+  if (named) cut_vocabulary_as_preset(architecture, request, notes);
   Model model =
       named ? named_preset(architecture, request) : nearest_maxtext_model(architecture, request);
   require_same_tensors(architecture, model, given);
+  if (named) check_named_size(architecture, model, given, notes);
+  if (!named && model.form.rotary_pairs) {
+    notes.say(
+        "the weights are in Llama 3.1's rotary order. Under another model_name, llama3.3-70b too, "
+        "add rope_type=llama3.1.");
+  }
 
   // What the user's own settings change is their choice.
   const std::vector<Difference> unavoidable =

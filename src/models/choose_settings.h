@@ -7,8 +7,7 @@ namespace tensorferry {
 // The MaxText model for a Hugging Face one: the named preset, or else the nearest, with overrides
 // for what differs. Its architecture stays that of config.json. Behaviour that MaxText cannot
 // reproduce is refused, or, once the user names a model or a setting, warned about.
-Model choose_maxtext_model(const Architecture& architecture, const ModelRequest& request,
-                           Notes& notes);
+Model choose_maxtext_model(Architecture architecture, const ModelRequest& request, Notes& notes);
 
 // The same choice with no model named, and no complaints.
 Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest& request);

@@ -9,7 +9,7 @@ constexpr const char* kTemplateFolder = "additional_chat_templates";
 
 bool is_companion(const std::string& name) {
   return name.starts_with("tokeniz") || name.starts_with("chat_template") ||
-         name.ends_with(".tiktoken") || name.ends_with(".model") ||
+         name.ends_with(".tiktoken") || name.ends_with("piece.model") ||
          is_one_of(name, {kGenerationFile, "special_tokens_map.json", "added_tokens.json",
                           "vocab.json", "vocab.txt", "merges.txt", "tekken.json"});
 }
@@ -34,7 +34,16 @@ FileSet companion_files(const Path& folder) {
 }
 
 void copy_files(const FileSet& files, const Path& folder) {
-  for (const auto& [name, path] : files) write_file(folder / name, read_file(path));
+  std::string block(kMiB, '\0');
+  for (const auto& [name, path] : files) {
+    const File from = File::open(path);
+    const File to = File::create(folder / name);
+    for (int64_t done = 0, size = from.size(); done < size; done += kMiB) {
+      from.read(done, block.data(), std::min(kMiB, size - done));
+      to.write(done, block.data(), std::min(kMiB, size - done));
+    }
+    to.flush();
+  }
 }
 
 }  // namespace tensorferry

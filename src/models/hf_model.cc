@@ -60,9 +60,9 @@ void note_unsupported(const HfConfig& config, Architecture& a) {
     }
   }
   const std::string partial = "partial_rotary_factor";
-  if (config.child("rope_parameters").number(partial, config.number(partial, 1)) != 1) {
-    a.unsupported.push_back(partial);
-  }
+  const double fraction =
+      config.child("rope_parameters").number(partial, config.number(partial, 1));
+  if (fraction != 1) a.unsupported.push_back(fmt::format("{}: {}", partial, fraction));
 }
 
 Json rope_scaling(const Rotary& rotary) {

@@ -16,7 +16,8 @@ namespace {
 bool is_run_key(const std::string& key) {
   return key.ends_with("_parallelism") || contains(key, "logical_axis_rules") ||
          is_one_of(key, {"dtype", "weight_dtype", "attention", "per_device_batch_size",
-                         "max_target_length", "num_slices", "tokenizer_path", "use_multimodal"});
+                         "max_target_length", "num_slices", "tokenizer_path", "num_vocab_tiling",
+                         "custom_mesh_and_rule", "use_multimodal"});
 }
 
 // What would differ between the exports of two models with equal shapes.
@@ -74,10 +75,37 @@ Settings adopt_sizes(const WeightTree& tree, const Settings& settings, const Ove
   return settings.with(sizes);
 }
 
+// config.json knows what MaxText's settings cannot say: the real vocabulary, a folded query scale,
+// a window or a scaling that MaxText lacks. Whatever the user has set, then or now, stays as set.
+void restore_original(const Architecture& original, const Model& recorded, Model& model) {
+  Overrides plain = settings_for(original, recorded.settings);
+  if (!recorded.form.rotary_pairs && original.rotary.type == "llama3") plain.erase("rope_type");
+  const Architecture nearest = model_from_settings(recorded.settings.with(plain)).architecture;
+  Architecture& a = model.architecture;
+  Strings set;
+  for (const Difference& difference : differences(a, nearest)) set.push_back(difference.property);
+  if (!is_one_of("rotary scaling", set)) {
+    a.rotary = {a.rotary.base, original.rotary.type, original.rotary.scaling};
+    a.window_rotary = {a.window_rotary.base, original.window_rotary.type,
+                       original.window_rotary.scaling};
+  }
+  if (!is_one_of("rotary base", set)) a.rotary.base = original.rotary.base;
+  if (!is_one_of("rotary base", set) && !is_one_of("rotary base of sliding layers", set)) {
+    a.window_rotary.base = original.window_rotary.base;
+  }
+  if (!is_one_of(kWindowProperty, set) && a.layers == original.layers) a.windows = original.windows;
+  if (!is_one_of("activation", set)) a.activation = original.activation;
+  if (!is_one_of("logit soft cap", set)) a.logit_cap = original.logit_cap;
+  if (set.empty() && a.unsupported == nearest.unsupported) a.unsupported.clear();
+  a.query_scalar = original.query_scalar;
+  a.vocab = std::min(original.vocab, model.form.vocab_rows);
+}
+
 void identify_from_record(KnownModel& known, const Record& record, const ModelRequest& request,
                           const Overrides& layout, Notes& notes) {
   const Model recorded = model_from_settings(settings_of(record.settings, {}).with(layout));
-  known.model = model_from_settings(recorded.settings.with(request.model_settings()));
+  known.model = model_from_settings(
+      settings_of(record.settings, request.file).with(layout).with(request.model_settings()));
   known.config = record.config();
   known.files = record.files;
   const std::string imported_as =
@@ -95,17 +123,7 @@ void identify_from_record(KnownModel& known, const Record& record, const ModelRe
     notes.warn(fmt::format("{}. Its recorded settings are used, not those of {}.", imported_as,
                            request.name()));
   }
-  if (!known.config) return;
-  // config.json knows what MaxText's settings cannot say: the real vocabulary, a folded query
-  // scale.
-  const Architecture original = architecture_from_hf(*known.config);
-  Architecture& architecture = known.model.architecture;
-  if (differences(architecture, recorded.architecture).empty() &&
-      architecture.unsupported.empty()) {
-    architecture = original;
-  }
-  architecture.query_scalar = original.query_scalar;
-  architecture.vocab = std::min(original.vocab, known.model.form.vocab_rows);
+  if (known.config) restore_original(architecture_from_hf(*known.config), recorded, known.model);
 }
 
 }  // namespace
@@ -150,7 +168,11 @@ KnownModel identify_maxtext(WeightTree tree, const ModelRequest& request, Certai
       return known;
     }
     name = fitting[0]->name;
-    notes.say(fmt::format("the shapes are those of {}.", join(names_of(fitting), " and ")));
+    notes.say(
+        fmt::format("the shapes are those of {}.{}", join(names_of(fitting), " and "),
+                    fitting.size() == 1
+                        ? ""
+                        : " Taking the first; --model or --tokenizer gives another's stop ids."));
   }
   const Settings settings =
       settings_of({{"model_name", name}}, request.file).with(given).with(layout);

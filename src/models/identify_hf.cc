@@ -45,16 +45,9 @@ KnownModel identify_hf(WeightTree tree) {
   return known;
 }
 
-void require_tied_copy_equal(const KnownModel& known) {
-  if (!known.tied_head_copy ||
-      have_equal_bytes(*known.tied_head_copy, *known.tree.find(kHfEmbedding))) {
-    return;
-  }
-  fail(
-      "{} says that the head is tied, but {} differs from the embedding. Set tie_word_embeddings "
-      "to "
-      "false to keep it, or remove the tensor.",
-      known.config->origin(), known.tied_head_copy->name);
+bool is_tied_copy_equal(const KnownModel& known) {
+  return !known.tied_head_copy ||
+         have_equal_bytes(*known.tied_head_copy, *known.tree.find(kHfEmbedding));
 }
 
 }  // namespace tensorferry

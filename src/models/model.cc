@@ -54,7 +54,9 @@ Rotary read_rotary(const Settings& settings) {
 }
 
 void write_rotary(const Rotary& rotary, const Settings& base, Overrides& out) {
-  out["rope_max_timescale"] = format_setting(rotary.base);
+  // MaxText takes whole numbers only.
+  const auto whole = [](double value) { return format_setting(std::round(value)); };
+  out["rope_max_timescale"] = whole(rotary.base);
   if (uses_llama_rotary(base)) {
     out["rope_use_scale"] = format_setting(rotary.type == "llama3");
   } else if (rotary.type == "llama3") {
@@ -63,13 +65,13 @@ void write_rotary(const Rotary& rotary, const Settings& base, Overrides& out) {
     const auto& scaling = rotary.scaling;
     out["rope_type"] = "yarn";
     out["rope_interleave"] = "false";
-    out["rope_factor"] = format_setting(scaling.at("factor"));
+    out["rope_factor"] = whole(scaling.at("factor"));
     out["rope_attention_scaling"] = format_setting(scaling.at("attention_factor") != 1);
     out["rope_truncate"] = format_setting(scaling.at("truncate") != 0);
     out["max_position_embeddings"] = format_setting(
         std::ceil(scaling.at("factor") * scaling.at("original_max_position_embeddings")));
     for (const char* key : {"original_max_position_embeddings", "beta_fast", "beta_slow"}) {
-      out[key] = format_setting(scaling.at(key));
+      out[key] = whole(scaling.at(key));
     }
   } else {
     const double factor = rotary.type == "linear" ? rotary.scaling.at("factor") : 1;

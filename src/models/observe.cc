@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.h"
 #include "models/blocks.h"
 #include "models/family.h"
 
@@ -86,6 +87,34 @@ std::map<std::string, Votes> size_votes(const WeightTree& tree, const Model& mod
   return votes;
 }
 
+bool has_name_with(const WeightTree& tree, const char* part) {
+  return std::any_of(tree.tensors.begin(), tree.tensors.end(),
+                     [&](const auto& entry) { return contains(entry.first, part); });
+}
+
+// What most tensors with this ending have on their last axis; 0 if there are none.
+int64_t last_extent(const WeightTree& tree, const char* ending) {
+  Votes votes;
+  for (const auto& [name, tensor] : tree.tensors) {
+    if (name.ends_with(ending) && !tensor.shape.empty()) ++votes[tensor.shape.back()];
+  }
+  return votes.empty() ? 0 : winner(votes, 0);
+}
+
+// DeepSeek's sizes that show only as a sum or a product.
+void propose_latent_sizes(const WeightTree& tree, const Settings& settings, Overrides& sizes) {
+  const Architecture a = model_from_settings(settings.with(sizes)).architecture;
+  if (!a.latent || !has_name_with(tree, ".wkv_a.")) return;
+  const int64_t rotary = last_extent(tree, ".wkv_a.kernel") - a.latent->kv_rank;
+  propose(settings, "qk_rope_head_dim", rotary, sizes);
+  propose(settings, "qk_nope_head_dim", last_extent(tree, ".wkv_b.kernel") - a.latent->value_dim,
+          sizes);
+  const int64_t shared = std::max(last_extent(tree, "shared_experts.wi_0.kernel"),
+                                  last_extent(tree, "shared_experts.wi.kernel"));
+  if (shared % a.experts->mlp == 0)
+    propose(settings, "shared_experts", shared / a.experts->mlp, sizes);
+}
+
 size_t count_mismatches(const WeightTree& tree, const Settings& settings) {
   return find_mismatches(blueprint_of(weights_of(model_from_settings(settings)), Side::kMaxText),
                          tree)
@@ -136,10 +165,32 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
   // A pipeline's stacks are not counted, so its depth stays as it is set.
   if (model_from_settings(settings).pipeline) depth = 0;
   propose(settings, "base_num_decoder_layers", depth, sizes);
+  if (has_name_with(tree, ".wkv_a.")) {
+    const int64_t rank = last_extent(tree, ".wq_a.kernel");
+    if (rank != settings.integer("q_lora_rank")) sizes["q_lora_rank"] = format_setting(rank);
+  }
   for (const auto& [key, votes] : size_votes(tree, model_from_settings(settings.with(sizes)))) {
     propose(settings, key, winner(votes, settings.integer(key) * scale_of(settings, key)), sizes);
   }
+  propose_latent_sizes(tree, settings, sizes);
   return sizes;
+}
+
+Overrides observe_extras(const WeightTree& tree) {
+  int64_t predictions = 0;
+  while (has_name_with(tree, fmt::format("mtp_block.mtp_layer_{}.", predictions + 1).c_str()))
+    ++predictions;
+  const int64_t rank = last_extent(tree, "_lora_a");
+  const Tensor* positions = tree.find("decoder.position_embedder.embedding");
+  Overrides extras = {
+      {"mtp_num_layers", format_setting(predictions)},
+      {"lora.enable_lora", format_setting(rank > 0)},
+      {"trainable_position_size",
+       format_setting(positions == nullptr || positions->shape.empty() ? -1
+                                                                       : positions->shape[0])}};
+  if (rank > 0) extras["lora.lora_rank"] = format_setting(rank);
+  if (tree.vision.empty()) extras["use_multimodal"] = "false";
+  return extras;
 }
 
 bool fits(const WeightTree& tree, const Settings& settings) {
@@ -170,6 +221,10 @@ Settings closest_settings(const WeightTree& tree) {
     if (!tried.insert(preset.overrides.at("decoder_block")).second) continue;
     Settings settings = preset.settings().with(seen);
     settings = settings.with(observe_sizes(tree, settings));
+    // No shape shows this, but it cannot be more than there are.
+    const int64_t per_token =
+        std::min(settings.integer("num_experts_per_tok"), settings.integer("num_experts"));
+    settings = settings.with({{"num_experts_per_tok", format_setting(per_token)}});
     if (const size_t count = count_mismatches(tree, settings); count < fewest) {
       fewest = count;
       best = settings;

@@ -13,6 +13,9 @@ Overrides observe_layout(const WeightTree& tree);
 // the majority wins, so that one misshapen tensor is blamed itself.
 Overrides observe_sizes(const WeightTree& tree, const Settings& settings);
 
+// The settings that add tensors around the model: prediction layers, LoRA factors, positions.
+Overrides observe_extras(const WeightTree& tree);
+
 // Whether MaxText would build exactly this tree.
 bool fits(const WeightTree& tree, const Settings& settings);
 

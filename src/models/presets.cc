@@ -43,6 +43,12 @@ int64_t Preset::real_vocabulary(int64_t rows) const {
   return padded ? std::stoll(hf.at("vocab_size")) : rows;
 }
 
+bool Preset::cuts_vocabulary(int64_t rows, int64_t tokens) const {
+  // Gemma 3's last 64 ids are the image token and padding.
+  return name.starts_with("gemma3") && rows == settings().integer("vocab_size") && rows < tokens &&
+         tokens <= rows + 64;
+}
+
 const std::vector<Preset>& presets() {
   static const std::vector<Preset> all = read_presets();
   return all;

@@ -17,6 +17,9 @@ struct Preset {
   Settings settings(const Overrides& file = {}) const;
   // The tokens among `rows` of the embedding: fewer, if these are the preset's padded rows.
   int64_t real_vocabulary(int64_t rows) const;
+  // Whether these are the preset's own rows, which end before the published model's last, unused
+  // ids.
+  bool cuts_vocabulary(int64_t rows, int64_t tokens) const;
 };
 
 const std::vector<Preset>& presets();

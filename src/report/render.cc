@@ -56,7 +56,9 @@ std::vector<FindingGroup> group_findings(const Report& report) {
 std::string escape_markup(std::string_view text) {
   // The JSON writer knows how to replace what is not UTF-8.
   const std::string valid = Json::parse(format_json(printable(text)));
-  std::string escaped = replace_all(valid, "&", "&amp;");
+  // XML forbids U+FFFE and U+FFFF outright.
+  std::string escaped = replace_all(
+      replace_all(replace_all(valid, "\xEF\xBF\xBE", "?"), "\xEF\xBF\xBF", "?"), "&", "&amp;");
   for (const auto& [plain, entity] : {std::pair("<", "&lt;"), std::pair(">", "&gt;"),
                                       std::pair("\"", "&quot;"), std::pair("'", "&#39;")}) {
     escaped = replace_all(escaped, plain, entity);

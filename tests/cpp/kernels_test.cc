@@ -10,6 +10,7 @@
 
 #include "kernels/cast.h"
 #include "kernels/crc32c.h"
+#include "kernels/statistics.h"
 #include "kernels/strided_copy.h"
 
 namespace tensorferry {
@@ -123,6 +124,34 @@ TEST_P(Kernels, StridedCopyEqualsAnElementLoop) {
     } while (advance(index, all));
     strided_copy(size, source.data(), from, actual.data(), to, element);
     ASSERT_TRUE(actual == expected) << format_shape(size) << " of " << element << " bytes";
+  }
+}
+
+TEST_P(Kernels, StatisticsEqualAnElementLoop) {
+  std::mt19937 random(2);
+  std::normal_distribution<float> normal;
+  for (const DType dtype : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
+    std::vector<float> values(20011);
+    for (float& value : values)
+      value = random() % 50 == 0 ? -0.0F : rounded_to(dtype, normal(random));
+    values[5] = -9;
+    values[9000] = NAN;
+    values.back() = INFINITY;
+    Statistics expected;
+    for (const float value : values) {
+      expected.zeros += value == 0 ? 1 : 0;
+      expected.checksum += std::bit_cast<uint32_t>(value) >> 16;
+      expected.sum += std::isfinite(value) ? value : 0;
+      expected.squares += std::isfinite(value) ? value * value : 0;
+    }
+    Statistics actual;
+    const std::vector<float> stored = cast_all<float>(values, DType::kFloat32, dtype);
+    actual.add(reinterpret_cast<const std::byte*>(stored.data()), dtype, std::ssize(values));
+    EXPECT_EQ(
+        std::tuple(actual.zeros, actual.nans, actual.infinities, actual.largest, actual.checksum),
+        std::tuple(expected.zeros, 1, 1, 9, expected.checksum));
+    EXPECT_NEAR(actual.sum, expected.sum, 1e-3);
+    EXPECT_NEAR(actual.squares, expected.squares, 1e-1);
   }
 }
 

@@ -1,5 +1,7 @@
 """The peers, and the tiny models that several test files share."""
 
+from pathlib import Path
+
 import pytest
 from interop_support import Peer
 from tiny_models import MODELS, TOKENS
@@ -39,3 +41,9 @@ def expected(originals, transformers5):
         MODELS, lambda name: {"action": "logits", "path": originals / name, "tokens": TOKENS}
     )
     return {name: results[name]["logits"] for name in MODELS}
+
+
+@pytest.fixture(scope="session")
+def smollm2(transformers5):
+    job = {"action": "download", "repo": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+    return Path(transformers5.run({"hub": job})["hub"]["path"])

@@ -1,12 +1,8 @@
 """A trained model from the Hub goes to MaxText and back."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from interop_support import assert_logits_agree, convert, import_model
-
-REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def chat(peer, folder):
@@ -15,21 +11,16 @@ def chat(peer, folder):
 
 
 @pytest.fixture(scope="module")
-def original(transformers5):
-    return Path(transformers5.run({"hub": {"action": "download", "repo": REPO}})["hub"]["path"])
-
-
-@pytest.fixture(scope="module")
-def conversation(transformers5, original):
-    result = chat(transformers5, original)
+def conversation(transformers5, smollm2):
+    result = chat(transformers5, smollm2)
     assert "Paris" in result["answer"]
     return result
 
 
 @pytest.fixture(scope="module")
-def imported(tmp_path_factory, original):
+def imported(tmp_path_factory, smollm2):
     checkpoint = tmp_path_factory.mktemp("smollm2") / "maxtext"
-    return checkpoint, import_model(original, checkpoint)
+    return checkpoint, import_model(smollm2, checkpoint)
 
 
 @pytest.fixture(scope="module")

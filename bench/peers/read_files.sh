@@ -1,0 +1,12 @@
+#!/bin/sh
+# Reads the files below the given folders on every core, decoding those that are zstd frames.
+set -eu
+cores=$(nproc)
+find "$@" -name '*.zst' -print0 | xargs -0 -r -n 16 -P "$cores" zstd -t -q
+for core in $(seq 0 $((cores - 1))); do
+  find "$@" -type f -size +1M ! -name '*.zst' | while read -r file; do
+    blocks=$(($(stat -c %s "$file") / 262144 / cores + 1))
+    dd if="$file" of=/dev/null bs=256K skip=$((core * blocks)) count=$blocks status=none
+  done &
+done
+wait

@@ -1,0 +1,66 @@
+#include <gtest/gtest.h>
+
+#include "checks/checks.h"
+#include "formats/safetensors_writer.h"
+#include "models/blocks.h"
+#include "models/choose_settings.h"
+#include "models/families/families.h"
+#include "plan/model_plan.h"
+#include "plan/transfer.h"
+#include "temporary_folder.h"
+
+namespace tensorferry {
+namespace {
+
+// Qwen3, described with one wrong step: it folds a scale that MaxText applies again at run time.
+class MisdescribedQwen : public Family {
+ public:
+  MisdescribedQwen() : Family(qwen3().names()) {}
+
+  void describe_layer(WeightList& weights, int64_t layer) const override {
+    add_norm(weights, {"attention_norm", "pre_self_attention_layer_norm", "input_layernorm"});
+    add_attention(weights, "self_attention", {}, layer == 1 ? Fold::times(2) : Fold{});
+    add_norm(weights, {"mlp_norm", "post_self_attention_layer_norm", "post_attention_layernorm"});
+    add_gated_mlp(weights, "mlp");
+  }
+};
+
+Subject converted(const Subject& source, Side side, const Path& file) {
+  Plan plan = plan_model(source.tree(), source.known.model, source.known.model, side, {});
+  choose_tiles(plan, Tiling::kOutputOrder);
+  Notes notes;
+  Transfer transfer(std::move(plan), notes);
+  const auto writer = write_safetensors_file(file, transfer.plan().outputs);
+  execute(transfer.workload(), make_schedule(transfer.workload(), {}), file.parent_path(), {},
+          [&](TaskContext& context) {
+            const Transfer::Tile tile = transfer.tile(context.task);
+            writer->write(tile.output, tile.box, transfer.compute(context),
+                          context.workspace.spare);
+          });
+  writer->finish();
+  return {{open_weights(file, notes), source.known.model}};
+}
+
+TEST(Proof, CatchesAWrongStepThatARoundTripHides) {
+  const TemporaryFolder folder;
+  const MisdescribedQwen family;
+  Notes notes;
+  Subject original = examine(open_weights(TENSORFERRY_EXAMPLE, notes), {}, nullptr);
+  original.known.model = choose_maxtext_model(original.architecture(), {}, notes);
+  const Subject right = converted(original, Side::kMaxText, folder.path() / "right");
+  EXPECT_EQ(check_forward(right, &original, {}, {}).status(), "SUCCESS");
+
+  original.known.model.architecture.family = &family;
+  const Subject wrong = converted(original, Side::kMaxText, folder.path() / "wrong");
+  const Subject back = converted(wrong, Side::kHf, folder.path() / "back");
+  EXPECT_EQ(check_compare(back, original, {}).status(), "SUCCESS");
+  EXPECT_EQ(check_compare(wrong, original, {}).status(), "SUCCESS");
+
+  const CheckResult forward = check_forward(wrong, &original, {}, {});
+  ASSERT_EQ(forward.findings.size(), 1);
+  EXPECT_EQ(forward.findings[0].layer, 1);
+  EXPECT_EQ(forward.findings[0].role, "attention");
+}
+
+}  // namespace
+}  // namespace tensorferry
