@@ -25,10 +25,10 @@ void Evaluation::feed(const Tokens& tokens) {
 }
 
 void Evaluation::for_each_logits(const Value& hidden, int64_t count,
-                                 const std::function<void(int64_t, const Value&)>& use) {
-  for (int64_t first = 0; first < count; first += ParamStore::kVocabularyRange) {
-    use(first,
-        transformer_.logits(hidden, first, std::min(ParamStore::kVocabularyRange, count - first)));
+                                 const std::function<void(int64_t, const Value&)>& use,
+                                 int64_t range) {
+  for (int64_t first = 0; first < count; first += range) {
+    use(first, transformer_.logits(hidden, first, std::min(range, count - first)));
   }
 }
 
@@ -86,7 +86,12 @@ std::string format_tokens(const Tokens& tokens) {
 
 void write_logits(const KnownModel& known, const Tokens& tokens, const Path& file,
                   const Resources& resources) {
-  ParamStore store = store_for(known.model.architecture, std::ssize(tokens), 1, resources);
+  // Wider rows can go on to the disk while the next ones are computed.
+  const int64_t wide = 2 * ParamStore::kVocabularyRange;
+  const int64_t wide_bytes = 2 * std::ssize(tokens) * wide * int64_t{sizeof(float)};
+  const bool has_room = wide_bytes <= resources.memory / 8;
+  ParamStore store = store_for(known.model.architecture, std::ssize(tokens), 1, resources, false,
+                               has_room ? wide_bytes / 2 : 0);
   Evaluation evaluation(known, store, false);
   evaluation.feed(tokens);
   const Value hidden = evaluation.model().hidden_states();
@@ -94,13 +99,16 @@ void write_logits(const KnownModel& known, const Tokens& tokens, const Path& fil
   const auto writer = write_safetensors_file(
       file, {{{"logits", DType::kFloat32, {1, hidden.tokens(), vocabulary}}, {}}});
   Buffer unused;
-  evaluation.for_each_logits(hidden, vocabulary, [&](int64_t first, const Value& logits) {
-    const int64_t width = logits.width();
-    for (int64_t token = 0; token < logits.tokens(); ++token) {
-      const auto* row = reinterpret_cast<const std::byte*>(logits.data() + token * width);
-      writer->write(0, {{0, token, first}, {1, 1, width}}, row, unused);
-    }
-  });
+  evaluation.for_each_logits(
+      hidden, vocabulary,
+      [&](int64_t first, const Value& logits) {
+        const int64_t width = logits.width();
+        for (int64_t token = 0; token < logits.tokens(); ++token) {
+          const auto* row = reinterpret_cast<const std::byte*>(logits.data() + token * width);
+          writer->write(0, {{0, token, first}, {1, 1, width}}, row, unused);
+        }
+      },
+      has_room ? wide : ParamStore::kVocabularyRange);
   writer->finish();
 }
 

@@ -17,7 +17,8 @@ class Evaluation {
   Backend& backend() { return backend_; }
   // Calls `use` with the logits of each range of ids below `count`.
   void for_each_logits(const Value& hidden, int64_t count,
-                       const std::function<void(int64_t first, const Value& logits)>& use);
+                       const std::function<void(int64_t first, const Value& logits)>& use,
+                       int64_t range = ParamStore::kVocabularyRange);
 
  private:
   std::unique_ptr<Conventions> conventions_;

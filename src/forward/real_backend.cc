@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "forward/rotary.h"
+#include "kernels/activations.h"
 #include "kernels/matmul.h"
 
 namespace tensorferry {
@@ -13,17 +14,25 @@ namespace {
 // Queries that attend at once: enough for a good product, few enough to skip the future.
 constexpr int64_t kQueryBlock = 128;
 
-using Activation = float (*)(float);
+// out = activation(x) * up.
+using Activation = void (*)(const float* x, const float* up, float* out, int64_t count);
 
 Activation find_activation(const std::string& name) {
   static const std::map<std::string, Activation> all = {
-      {"silu", [](float x) { return x / (1 + std::exp(-x)); }},
-      {"relu", [](float x) { return std::max(x, 0.0F); }},
-      {"gelu", [](float x) { return x * 0.5F * std::erfc(-x / std::numbers::sqrt2_v<float>); }},
-      // x * (1 + tanh(y)) / 2, as a sigmoid.
-      {"gelu_pytorch_tanh", [](float x) {
+      {"silu", [](const float* x, const float* up, float* out,
+                  int64_t n) { sigmoid_gate(x, up, out, n, 1, 0); }},
+      {"gelu_pytorch_tanh",
+       [](const float* x, const float* up, float* out, int64_t n) {
          constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
-         return x / (1 + std::exp(-kTwiceRootOfTwoOverPi * (x + 0.044715F * x * x * x)));
+         sigmoid_gate(x, up, out, n, kTwiceRootOfTwoOverPi, 0.044715F * kTwiceRootOfTwoOverPi);
+       }},
+      {"relu",
+       [](const float* x, const float* up, float* out, int64_t n) {
+         for (int64_t i = 0; i < n; ++i) out[i] = std::max(x[i], 0.0F) * up[i];
+       }},
+      {"gelu", [](const float* x, const float* up, float* out, int64_t n) {
+         for (int64_t i = 0; i < n; ++i)
+           out[i] = x[i] * 0.5F * std::erfc(-x[i] / std::numbers::sqrt2_v<float>) * up[i];
        }}};
   const auto found = all.find(name);
   return found == all.end() ? nullptr : found->second;
@@ -34,15 +43,7 @@ Value make_like(const Value& x) { return make_value(x.tokens(), x.features()); }
 // A softmax over [first, end), and zeros elsewhere.
 void masked_softmax(float* scores, int64_t count, int64_t first, int64_t end, float cap) {
   for (int64_t i = first; cap != 0 && i < end; ++i) scores[i] = cap * std::tanh(scores[i] / cap);
-  const float highest = *std::max_element(scores + first, scores + end);
-  double total = 0;
-  for (int64_t i = first; i < end; ++i) {
-    // Weights below this would be subnormal, which makes the product crawl.
-    const float below = scores[i] - highest;
-    total += scores[i] = below < -60 ? 0 : std::exp(below);
-  }
-  const auto scale = static_cast<float>(1 / total);
-  for (int64_t i = first; i < end; ++i) scores[i] *= scale;
+  softmax(scores + first, end - first);
   std::fill(scores, scores + first, 0.0F);
   std::fill(scores + end, scores + count, 0.0F);
 }
@@ -104,12 +105,7 @@ Value RealBackend::rms_norm(const Value& x, const Param& scale, double epsilon, 
   Value out = make_like(x);
   over_tokens(x, [&](int64_t first, int64_t end) {
     for (int64_t at = first * width; at < end * width; at += size) {
-      const float* row = x.data() + at;
-      double squares = 0;
-      for (int64_t i = 0; i < size; ++i) squares += static_cast<double>(row[i]) * row[i];
-      const auto factor =
-          static_cast<float>(1 / std::sqrt(squares / static_cast<double>(size) + epsilon));
-      for (int64_t i = 0; i < size; ++i) out.data()[at + i] = row[i] * factor * gains[i];
+      rms_normalise(x.data() + at, gains.data(), out.data() + at, size, epsilon);
     }
   });
   return out;
@@ -144,7 +140,9 @@ Value RealBackend::rotate(const Value& x, const Rotary& rotary, bool pairs) {
   over_tokens(x, [&](int64_t first, int64_t end) {
     for (int64_t token = first; token < end; ++token) {
       for (int64_t pair = 0; pair < size / 2; ++pair) {
-        const double angle = static_cast<double>(position_ + token) * frequencies[pair];
+        // In float32, as both frameworks have it.
+        const float angle =
+            static_cast<float>(position_ + token) * static_cast<float>(frequencies[pair]);
         const auto cosine = static_cast<float>(gain * std::cos(angle));
         const auto sine = static_cast<float>(gain * std::sin(angle));
         for (int64_t at = token * width + (pairs ? 2 * pair : pair); at < (token + 1) * width;
@@ -206,15 +204,20 @@ Value RealBackend::gate(const Value& gate, const Value& up, const std::string& a
   const int64_t width = gate.width();
   Value out = make_like(gate);
   over_tokens(gate, [&](int64_t first, int64_t end) {
-    for (int64_t i = first * width; i < end * width; ++i)
-      out.data()[i] = activate(gate.data()[i]) * up.data()[i];
+    const int64_t at = first * width;
+    activate(gate.data() + at, up.data() + at, out.data() + at, (end - first) * width);
   });
   return out;
 }
 
 Value RealBackend::add(const Value& a, const Value& b) {
   Value out = make_like(a);
-  std::transform(a.data(), a.data() + a.tokens() * a.width(), b.data(), out.data(), std::plus<>());
+  const int64_t width = a.width();
+  over_tokens(a, [&](int64_t first, int64_t end) {
+    const int64_t at = first * width;
+    std::transform(a.data() + at, a.data() + end * width, b.data() + at, out.data() + at,
+                   std::plus<>());
+  });
   return out;
 }
 

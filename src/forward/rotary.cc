@@ -41,7 +41,10 @@ std::vector<double> rotary_frequencies(const Rotary& rotary, int64_t head_dim) {
   std::vector<double> frequencies(head_dim / 2);
   for (size_t i = 0; i < frequencies.size(); ++i) {
     const auto pair = static_cast<double>(i);
-    double& frequency = frequencies[i] = std::pow(rotary.base, -2 * pair / width);
+    // Rounded step by step as transformers does, since a long input magnifies the last bit.
+    const auto period =
+        static_cast<float>(std::pow(rotary.base, static_cast<float>(2 * pair / width)));
+    double& frequency = frequencies[i] = 1 / period;
     if (rotary.type == "default") continue;
     const double share = scaled_share(rotary, pair, frequency, width);
     frequency *= 1 - share + share / rotary.scaling.at("factor");

@@ -59,9 +59,9 @@ HWY_INLINE IntVector narrow_float16(IntVector magnitude) {
 
 void widen_halves(const uint16_t* halves, bool is_bfloat, float* values, size_t count) {
   for (size_t i = 0; i < count; i += hn::Lanes(Floats())) {
-    const auto half = hn::PromoteTo(Ints(), hn::Load(Halves(), halves + i));
-    hn::Store(as_floats(is_bfloat ? hn::ShiftLeft<16>(half) : widen_float16(half)), Floats(),
-              values + i);
+    const auto half = hn::PromoteTo(Ints(), hn::LoadU(Halves(), halves + i));
+    hn::StoreU(as_floats(is_bfloat ? hn::ShiftLeft<16>(half) : widen_float16(half)), Floats(),
+               values + i);
   }
 }
 
@@ -101,7 +101,14 @@ int64_t cast_blocks(const std::byte* source, DType source_type, std::byte* targe
   alignas(256) float values[kBlock];
   alignas(256) uint16_t halves[kBlock];
   int64_t overflows = 0;
-  for (int64_t done = 0; done < count; done += kBlock) {
+  int64_t done = 0;
+  // The forward pass widens every weight, so that goes without the blocks.
+  if (source_type == DType::kBFloat16 && target_type == DType::kFloat32 && arithmetic.is_none()) {
+    done = count - count % static_cast<int64_t>(hn::Lanes(Floats()));
+    widen_halves(reinterpret_cast<const uint16_t*>(source), true, reinterpret_cast<float*>(target),
+                 done);
+  }
+  for (; done < count; done += kBlock) {
     const auto n = static_cast<size_t>(std::min(kBlock, count - done));
     const std::byte* from = source + done * source_size;
     std::byte* to = target + done * target_size;

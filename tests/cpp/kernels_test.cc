@@ -8,6 +8,7 @@
 #include <numeric>
 #include <random>
 
+#include "kernels/activations.h"
 #include "kernels/cast.h"
 #include "kernels/crc32c.h"
 #include "kernels/statistics.h"
@@ -153,6 +154,34 @@ TEST_P(Kernels, StatisticsEqualAnElementLoop) {
     EXPECT_NEAR(actual.sum, expected.sum, 1e-3);
     EXPECT_NEAR(actual.squares, expected.squares, 1e-1);
   }
+}
+
+TEST_P(Kernels, ActivationsEqualTheirDefinitions) {
+  std::vector<float> x(101);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = 9 * std::sin(static_cast<float>(i));
+  x[3] = -200;
+  double squares = 0;
+  double total = 0;
+  for (const double value : x) {
+    squares += value * value;
+    total += std::exp(value);
+  }
+  std::vector<float> weights = x;
+  std::vector<float> gated(x.size());
+  std::vector<float> normed(x.size());
+  softmax(weights.data(), 101);
+  sigmoid_gate(x.data(), x.data(), gated.data(), 101, 1.5F, 0.25F);
+  rms_normalise(x.data(), x.data(), normed.data(), 101, 0.5);
+  for (size_t i = 0; i < x.size(); ++i) {
+    const double value = x[i];
+    EXPECT_NEAR(weights[i], std::exp(value) / total, 1e-7);
+    EXPECT_NEAR(gated[i], value * value / (1 + std::exp(-1.5 * value - 0.25 * std::pow(value, 3))),
+                2e-5);
+    EXPECT_NEAR(normed[i], value * value / std::sqrt(squares / 101 + 0.5), 1e-3);
+  }
+  x[5] = NAN;
+  softmax(x.data(), 101);
+  EXPECT_TRUE(std::isnan(x[50]));
 }
 
 TEST(Crc32c, MatchesTheCheckValueInPieces) {

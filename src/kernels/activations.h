@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tensorferry {
+
+// In place. A NaN among the values makes them all NaN.
+void softmax(float* values, int64_t count);
+
+// out = up * x * sigmoid(linear * x + cubic * x^3), which is SiLU, or GELU's tanh form.
+void sigmoid_gate(const float* x, const float* up, float* out, int64_t count, float linear,
+                  float cubic);
+
+// out = x / sqrt(mean(x^2) + epsilon) * gains.
+void rms_normalise(const float* x, const float* gains, float* out, int64_t count, double epsilon);
+
+}  // namespace tensorferry
