@@ -23,7 +23,7 @@ const RoleAxes& axes_of(const std::string& role) {
       {"query_up", {{"q_lora"}, {"q_heads", "kv"}}},
       {"kv_down", {{"embed"}, {"kv_lora_up_proj"}}},
       {"kv_up", {{"kv_lora"}, {"kv_heads", "kv"}}},
-      {"router", {{"embed"}, {""}}},
+      {"router", {{"embed_moe"}, {""}}},
       {"expert_gate", {{"embed_moe"}, {"mlp_moe"}}},
       {"expert_up", {{"embed_moe"}, {"mlp_moe"}}},
       {"expert_down", {{"mlp_moe"}, {"embed_moe"}}}};

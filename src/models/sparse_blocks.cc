@@ -49,7 +49,9 @@ void add_routed_experts(WeightList& weights, const std::string& module) {
   const Dim each = weights.experts_dim();
   const Dim embed = embed_dim(a, "embed_moe");
   const Dim choices{"", experts.count, "num_experts"};
-  weights.kernel({"router", module + ".gate.kernel", "mlp.gate.weight"}, {embed_dim(a)}, {choices});
+  // Beside shared experts, MaxText keeps the router whole across the expert axis.
+  weights.kernel({"router", module + ".gate.kernel", "mlp.gate.weight"},
+                 {experts.shared > 0 ? embed : embed_dim(a)}, {choices});
   if (experts.router_bias) {
     weights.vector({"router_bias", module + ".gate.bias", "mlp.gate.e_score_correction_bias"},
                    {choices});

@@ -83,6 +83,13 @@ def test_trace_counts_work_and_memory():
     assert trace["activation_bytes_per_device"] == 128 * (4 * 128256 + 2 * 4096) // 4
 
 
+def test_trace_keeps_the_router_whole_across_the_expert_axis():
+    model = ["model_name=deepseek3-tiny", "base_num_decoder_layers=7", "vocab_size=96"]
+    mesh = ["--devices", "8", "ici_expert_parallelism=2", "ici_tensor_parallelism=2"]
+    trace = validate(*model, "routed_bias=false", *mesh).check("trace")
+    assert trace["parameter_bytes_per_device"] == 761_376  # What MaxText gives each device.
+
+
 @pytest.mark.parametrize(
     ("family", "setting", "fits"),
     [
