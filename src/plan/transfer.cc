@@ -59,13 +59,13 @@ View Transfer::cast_view(const View& view, const Move& move, size_t output, Buff
   return View::packed(data, view.box);
 }
 
-const std::byte* Transfer::compute(TaskContext& context) {
+const std::byte* Transfer::compute(TaskContext& context, std::byte* place) {
   const Tile target = tile(context.task);
   const std::vector<Share> shares = shares_of(target);
   const int64_t element_size = size_of(plan_.outputs[target.output].dtype);
   const int64_t bytes = target.box.count() * element_size;
   const Shape target_strides = c_strides(target.box.size);
-  std::byte* data = context.workspace.output.reserve(bytes);
+  std::byte* data = place != nullptr ? place : context.workspace.output.reserve(bytes);
 
   int64_t covered = 0;
   for (const Share& share : shares) {

@@ -28,8 +28,8 @@ class Transfer {
   const Workload& workload() const { return workload_; }
   Tile tile(size_t task) const;
 
-  // Computes the task's tile, in C order.
-  const std::byte* compute(TaskContext& context);
+  // Computes the task's tile, in C order: at `place`, or else in the workspace.
+  const std::byte* compute(TaskContext& context, std::byte* place = nullptr);
   // The outputs in which a finite value was too large for the type.
   Strings overflowed() const;
 
