@@ -12,7 +12,13 @@ std::atomic<bool> requested = false;
 void request_interrupt() { requested = true; }
 
 void throw_if_interrupted() {
-  if (requested) throw Interrupted();
+  const std::atomic<bool>* own = thread_interrupt_flag();
+  if (requested || (own != nullptr && *own)) throw Interrupted();
+}
+
+const std::atomic<bool>*& thread_interrupt_flag() {
+  thread_local const std::atomic<bool>* flag = nullptr;
+  return flag;
 }
 
 }  // namespace tensorferry

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <stdexcept>
 
 namespace tensorferry {
@@ -12,5 +13,9 @@ class Interrupted : public std::runtime_error {
 // Asks running work to unwind, so that staged output is removed. Safe in a signal handler.
 void request_interrupt();
 void throw_if_interrupted();
+
+// Setting the flag interrupts this thread and those that `run_threads` starts for it, and no other
+// work in the process.
+const std::atomic<bool>*& thread_interrupt_flag();
 
 }  // namespace tensorferry

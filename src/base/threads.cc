@@ -30,7 +30,8 @@ int available_cores() {
 void run_threads(int threads, const std::function<void(int)>& work) {
   std::mutex mutex;
   std::exception_ptr first_error;
-  const auto guarded = [&](int thread) {
+  const auto guarded = [&, flag = thread_interrupt_flag()](int thread) {
+    thread_interrupt_flag() = flag;
     try {
       work(thread);
     } catch (...) {

@@ -41,7 +41,18 @@ void draw_bar(int64_t done, int64_t total, double seconds) {
 
 }  // namespace
 
-void print_result(std::string_view text) { put(printable(text), stdout); }
+Capture*& thread_capture() {
+  thread_local Capture* capture = nullptr;
+  return capture;
+}
+
+void print_result(std::string_view text) {
+  if (Capture* capture = thread_capture()) {
+    capture->result += text;
+  } else {
+    put(printable(text), stdout);
+  }
+}
 
 void print_error(std::string_view message) {
   put(fmt::format("error: {}\n", printable(hide_tokens(std::string(message)))), stderr);
@@ -49,6 +60,10 @@ void print_error(std::string_view message) {
 
 void print_notes(Notes& notes) {
   for (const Note& note : notes.take()) {
+    if (Capture* capture = thread_capture()) {
+      note.is_warning ? capture->notes.warn(note.text) : capture->notes.say(note.text);
+      continue;
+    }
     put(fmt::format("{}: {}\n", note.is_warning ? "warning" : "note",
                     printable(hide_tokens(note.text))),
         stderr);
@@ -56,6 +71,7 @@ void print_notes(Notes& notes) {
 }
 
 ProgressCallback terminal_progress() {
+  if (const Capture* capture = thread_capture()) return capture->progress;
   if (isatty(STDERR_FILENO) == 0) return {};
   return [start = Clock::now(), drawn = Clock::time_point()](int64_t done, int64_t total) mutable {
     const Clock::time_point now = Clock::now();

@@ -8,6 +8,16 @@
 // Results go to standard output; progress and messages go to standard error.
 namespace tensorferry {
 
+// Takes the place of the terminal, when a command runs inside another program.
+struct Capture {
+  std::string result;
+  Notes notes;
+  ProgressCallback progress;
+};
+
+// That of the commands that run on this thread; null for the terminal.
+Capture*& thread_capture();
+
 void print_result(std::string_view text);
 void print_error(std::string_view message);
 // Prints the notes so far, and empties the list.

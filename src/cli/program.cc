@@ -1,0 +1,83 @@
+#include "cli/program.h"
+
+#include <csignal>
+#include <exception>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/python.h"
+#include "cli/console.h"
+#include "cli/parser.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr int kBadInput = 2;
+constexpr int kEnvironmentFailed = 3;
+constexpr int kSignalBase = 128;
+
+volatile std::sig_atomic_t caught_signal = 0;
+
+// The first signal unwinds and cleans up; a second one ends the process at once.
+void on_signal(int number) {
+  caught_signal = number;
+  request_interrupt();
+  std::signal(number, SIG_DFL);
+}
+
+// Listed for the help alone: `run_program` hands its words to Python unparsed.
+Command guard_command() {
+  return {"guard",
+          "Check remat tags, and copied functions for drift, in Python sources",
+          "tensorferry guard tags src/maxtext",
+          {},
+          false,
+          {}};
+}
+
+std::vector<Command> all_commands() {
+  return {
+      inspect_command(),   convert_command(),        validate_command(),   diff_command(),
+      blueprint_command(), logits_command(),         generate_command(),   models_command(),
+      guard_command(),     to_huggingface_command(), to_maxtext_command(),
+  };
+}
+
+int report(Notes& notes, const std::exception& error, int status) {
+  print_notes(notes);
+  print_error(error.what());
+  return status;
+}
+
+}  // namespace
+
+int run_command(const Strings& words, Notes& notes) {
+  const std::vector<Command> commands = all_commands();
+  const std::optional<Invocation> invocation = parse_command_line(words, commands);
+  if (!invocation) return 0;
+  if (!invocation->command->run) fail("the command must come first. See `tensorferry --help`.");
+  return invocation->command->run(invocation->arguments, notes);
+}
+
+int run_program(const Strings& words) {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    // Under nohup a hangup must stay ignored.
+    if (std::signal(number, on_signal) == SIG_IGN && number == SIGHUP) std::signal(number, SIG_IGN);
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then a failed write like any other.
+  Notes notes;
+  try {
+    if (!words.empty() && words[0] == "guard") hand_over_to_package(words);
+    const int status = run_command(words, notes);
+    print_notes(notes);
+    return status;
+  } catch (const InputError& error) {
+    return report(notes, error, kBadInput);
+  } catch (const Interrupted& error) {
+    return report(notes, error, kSignalBase + caught_signal);
+  } catch (const std::exception& error) {
+    return report(notes, error, kEnvironmentFailed);
+  }
+}
+
+}  // namespace tensorferry
