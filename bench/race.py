@@ -15,6 +15,7 @@ class Targets:
     speedup: tuple[str, float] | None = None  # At least this many times as fast as that peer.
     peak_rss: int | None = None
     seconds: float | None = None
+    over_floor: float | None = None  # At most this many seconds more than the floor.
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,8 @@ def verdicts(
 
     if (ratio := targets.floor_ratio) is not None:
         yield verdict(f"≤ {ratio:g}× floor", result.seconds <= ratio * floor.seconds)
+    if (extra := targets.over_floor) is not None:
+        yield verdict(f"≤ floor + {extra:g} s", result.seconds <= floor.seconds + extra)
     if targets.speedup is not None:
         peer, factor = targets.speedup
         target = f"≥ {factor:g}× {peer}"
