@@ -3,6 +3,7 @@ project(tensorferry VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORFERRY_TESTS "Build the C++ tests" ON)
 option(TENSORFERRY_WERROR "Treat warnings as errors" OFF)
+set(TENSORFERRY_PYTHON "" CACHE FILEPATH "An interpreter with nanobind, to build the extension for")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -52,11 +53,21 @@ target_link_libraries(tensorferry
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE PkgConfig::LIBRARIES PkgConfig::MSGPACK ${ONEDNN} ${OpenMP_CXX_LIBRARIES})
 
-file(GLOB CLI_SOURCES CONFIGURE_DEPENDS src/cli/*.cc)
-add_executable(tensorferry_cli ${CLI_SOURCES})
-set_target_properties(tensorferry_cli PROPERTIES OUTPUT_NAME tensorferry)
-target_link_libraries(tensorferry_cli PRIVATE tensorferry CLI11::CLI11)
-install(TARGETS tensorferry_cli)
+file(GLOB COMMAND_SOURCES CONFIGURE_DEPENDS src/cli/*.cc)
+list(FILTER COMMAND_SOURCES EXCLUDE REGEX "/main\\.cc$")
+add_library(tensorferry_commands STATIC ${COMMAND_SOURCES})
+target_link_libraries(tensorferry_commands PUBLIC tensorferry PRIVATE CLI11::CLI11)
+
+if(NOT SKBUILD)
+  add_executable(tensorferry_cli src/cli/main.cc)
+  set_target_properties(tensorferry_cli PROPERTIES OUTPUT_NAME tensorferry)
+  target_link_libraries(tensorferry_cli PRIVATE tensorferry_commands)
+  install(TARGETS tensorferry_cli)
+endif()
+
+if(SKBUILD OR TENSORFERRY_PYTHON)
+  include(cmake/python.cmake)
+endif()
 
 if(TENSORFERRY_TESTS)
   find_package(GTest REQUIRED)

@@ -9,8 +9,11 @@ build:
 	@cmake --build build
 
 venv:
+	@scripts/system-packages.sh build
 	@scripts/system-packages.sh python
 	@scripts/venv.sh
+	@scripts/develop.sh $(CMAKE_FLAGS)
+	@cmake --build build
 
 demo: build
 	@scripts/demo.sh

@@ -1,0 +1,37 @@
+# The extension module, tensorferry._core, and its stubs. Outside a wheel they are written beside
+# the package's sources, which makes python/ importable.
+if(NOT SKBUILD)
+  set(Python_EXECUTABLE ${TENSORFERRY_PYTHON})
+endif()
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+if(SKBUILD)
+  set(PACKAGE_FOLDER ${PROJECT_BINARY_DIR}/package)
+  install(DIRECTORY ${PACKAGE_FOLDER}/ DESTINATION tensorferry USE_SOURCE_PERMISSIONS)
+else()
+  set(PACKAGE_FOLDER ${PROJECT_SOURCE_DIR}/python/tensorferry)
+endif()
+
+file(GLOB BINDING_SOURCES CONFIGURE_DEPENDS python/bindings/*.cc)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${BINDING_SOURCES})
+target_include_directories(_core PRIVATE python)
+target_link_libraries(_core PRIVATE tensorferry_commands)
+# Frameworks in the same process carry their own copies of fmt, Highway and oneDNN.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(_core PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PACKAGE_FOLDER} SKIP_BUILD_RPATH ON)
+
+add_custom_command(TARGET _core POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${PACKAGE_FOLDER}/_core
+  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --recursive --module _core
+          --import ${PACKAGE_FOLDER} --output-dir ${PACKAGE_FOLDER}
+  VERBATIM)
+
+# Parts of the package that need more than a file under python/bindings.
+file(GLOB PACKAGE_PARTS CONFIGURE_DEPENDS cmake/package/*.cmake)
+foreach(part ${PACKAGE_PARTS})
+  include(${part})
+endforeach()
