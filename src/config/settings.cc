@@ -1,11 +1,12 @@
 #include "config/settings.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <optional>
 
-#include "base/embedded.h"
 #include "base/error.h"
+#include "config/builtin.h"
 #include "config/yaml.h"
 
 namespace tensorferry {
@@ -14,16 +15,26 @@ namespace {
 // No real size comes near, and products of two stay far from overflow.
 constexpr double kLargestInteger = 0x1p31;
 
+// What a training run starts from: base.yml, and the declared default of a key that it lacks.
 const Overrides& defaults() {
-  static const std::string name = "maxtext_defaults.yml";
-  static const Overrides values =
-      flatten_yaml(parse_yaml(std::string(embedded_file(name)), name), name);
+  static const Overrides values = [] {
+    Overrides all = builtin_file("base.yml").value_or(Overrides{});
+    for (const Declaration& entry : declarations())
+      all.try_emplace(std::string(entry.key), entry.fallback);
+    return all;
+  }();
   return values;
 }
 
 const Strings& known_keys() {
-  static const Strings keys =
-      split(replace_all(std::string(embedded_file("maxtext_keys.txt")), "\n", " "), ' ');
+  static const Strings keys = [] {
+    Strings all;
+    for (const Declaration& entry : declarations()) {
+      if (!contains(entry.key, ".")) all.emplace_back(entry.key);
+    }
+    for (const std::string& key : embedded_words("maxtext_keys.txt")) all.push_back(key);
+    return all;
+  }();
   return keys;
 }
 
@@ -81,23 +92,32 @@ std::string format_overrides(const Overrides& overrides) {
   return join(words, " ");
 }
 
-Strings Settings::keys() {
-  Strings keys;
-  for (const auto& [key, value] : defaults()) keys.push_back(key);
+const Strings& Settings::keys() {
+  static const Strings keys = [] {
+    Strings all = embedded_words("read_keys.txt");
+    std::sort(all.begin(), all.end());
+    all.erase(std::unique(all.begin(), all.end()), all.end());
+    return all;
+  }();
   return keys;
 }
 
-Settings::Settings() : values_(defaults()) {}
-
 Settings Settings::with(const Overrides& overrides) const {
   Settings result = *this;
-  for (const auto& [key, value] : overrides) {
-    if (is_read(key)) result.values_[key] = value;
-  }
+  for (const auto& [key, value] : overrides) result.values_[key] = value;
   return result;
 }
 
-bool Settings::is_read(const std::string& key) { return defaults().contains(key); }
+bool Settings::is_read(const std::string& key) {
+  return std::binary_search(keys().begin(), keys().end(), key);
+}
+
+const std::string& Settings::spelling(const std::string& key) const {
+  for (const Overrides* values : {&values_, &defaults()}) {
+    if (const auto found = values->find(key); found != values->end()) return found->second;
+  }
+  throw std::logic_error("MaxText has no setting " + key);
+}
 
 std::string Settings::text(const std::string& key) const { return unquote(spelling(key)); }
 
@@ -153,10 +173,17 @@ std::vector<std::pair<std::string, Strings>> Settings::rules(const std::string& 
 
 bool Settings::equals(const std::string& key, const std::string& value) const {
   if (value == spelling(key)) return true;
-  const Settings other = with({{key, value}});
+  const Settings other = Settings().with({{key, value}});
   const std::string& kind = defaults().at(key);
   if (kind == "true" || kind == "false") return flag(key) == other.flag(key);
-  if (to_number(kind)) return number(key) == other.number(key);
+  const bool is_list = spelling(key).starts_with('[') || value.starts_with('[');
+  const Declaration* declared = find_declaration(key);
+  const std::string_view type = declared != nullptr ? declared->type : "";
+  if (is_list && contains(type, "list") && !kind.starts_with('[')) {
+    return replace_all(text(key), " ", "") == replace_all(value, " ", "");
+  }
+  if (to_number(kind) && (contains(type, "int") || contains(type, "float")))
+    return number(key) == other.number(key);
   if (kind.starts_with('[')) return list(key) == other.list(key);
   return text(key) == other.text(key);
 }

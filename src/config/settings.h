@@ -21,14 +21,13 @@ void require_known_key(const std::string& key);
 // Overrides laid over MaxText's defaults, read by type.
 class Settings {
  public:
-  Settings();
   Settings with(const Overrides& overrides) const;
 
-  // Whether tensorferry reads this key at all.
+  // Any key can be read. These are the ones that bear on a checkpoint: data/read_keys.txt.
   static bool is_read(const std::string& key);
-  static Strings keys();
+  static const Strings& keys();
 
-  const std::string& spelling(const std::string& key) const { return values_.at(key); }
+  const std::string& spelling(const std::string& key) const;
   std::string text(const std::string& key) const;
   bool flag(const std::string& key) const;
   // A null is 0.
@@ -43,7 +42,7 @@ class Settings {
   bool equals(const std::string& key, const std::string& value) const;
 
  private:
-  Overrides values_;
+  Overrides values_;  // Only what was laid over the defaults.
 };
 
 std::string format_setting(bool value);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/embedded.h"
 #include "base/error.h"
 
 namespace tensorferry {
@@ -34,8 +33,8 @@ Mesh::Mesh(const Settings& settings, const Settings& preset, std::optional<int64
       slices * resolve(settings, "ici", devices ? std::optional(*devices / slices) : std::nullopt);
   if (devices_ > kMostDevices) throw MeshError("the mesh has more than 2^31 devices");
 
-  lay_rules_over(Settings().with({{kRules, std::string(embedded_file("axis_rules.yml"))}}));
-  lay_rules_over(preset);
+  lay_rules_over(Settings());
+  if (preset.spelling(kRules) != Settings().spelling(kRules)) lay_rules_over(preset);
   if (settings.spelling(kRules) != preset.spelling(kRules)) lay_rules_over(settings);
 }
 

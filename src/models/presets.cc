@@ -1,35 +1,50 @@
 #include "models/presets.h"
 
+#include <algorithm>
+#include <mutex>
+
 #include "base/embedded.h"
 #include "base/error.h"
+#include "config/builtin.h"
 #include "config/yaml.h"
+#include "models/family.h"
 
 namespace tensorferry {
 namespace {
 
-std::vector<Preset> read_presets() {
-  const std::string origin = "presets.yml";
-  std::vector<Preset> all;
-  for (const auto& entry : parse_yaml(std::string(embedded_file(origin)), origin)) {
-    const YAML::Node& fields = entry.second;
-    Preset preset;
-    for (const Preset& earlier : all) {
-      if (fields["like"] && earlier.name == fields["like"].Scalar()) preset = earlier;
-    }
-    preset.name = entry.first.Scalar();
-    for (size_t i = 0; fields["sizes"] && i < size_keys().size(); ++i) {
-      preset.overrides[size_keys()[i]] = fields["sizes"][i].Scalar();
-    }
-    for (const auto& [key, value] : flatten_yaml(fields, origin)) {
-      if (key.starts_with("hf.")) {
-        preset.hf[key.substr(3)] = value;
-      } else if (key != "like" && key != "sizes") {
-        preset.overrides[key] = value;
+// Names and config.json members, in order of preference. The settings are not yet filled in.
+const std::vector<Preset>& published() {
+  static const std::vector<Preset> models = [] {
+    const std::string origin = "published.yml";
+    std::vector<Preset> all;
+    for (const auto& entry : parse_yaml(std::string(embedded_file(origin)), origin)) {
+      const YAML::Node& fields = entry.second;
+      Preset preset{entry.first.Scalar()};
+      if (fields["hf"]) preset.hf = flatten_yaml(fields["hf"], origin);
+      const std::string like = fields["like"] ? fields["like"].Scalar() : "";
+      for (const Preset& earlier : all) {
+        if (earlier.name == like) preset.hf.insert(earlier.hf.begin(), earlier.hf.end());
       }
+      all.push_back(std::move(preset));
     }
-    all.push_back(std::move(preset));
+    return all;
+  }();
+  return models;
+}
+
+Preset read_preset(const std::string& name) {
+  Preset preset{name, builtin_file(model_file_name(name)).value_or(Overrides{})};
+  preset.overrides.try_emplace("decoder_block", Settings().spelling("decoder_block"));
+  for (const Preset& model : published()) {
+    if (model.name == name) preset.hf = model.hf;
   }
-  return all;
+  return preset;
+}
+
+bool has_family(const Preset& preset) {
+  return std::any_of(families().begin(), families().end(), [&](const Family* family) {
+    return family->names().decoder_block == preset.overrides.at("decoder_block");
+  });
 }
 
 }  // namespace
@@ -50,20 +65,30 @@ bool Preset::cuts_vocabulary(int64_t rows, int64_t tokens) const {
 }
 
 const std::vector<Preset>& presets() {
-  static const std::vector<Preset> all = read_presets();
+  static const std::vector<Preset> all = [] {
+    std::vector<Preset> supported;
+    for (const Preset& model : published()) {
+      Preset preset = read_preset(model.name);
+      if (has_family(preset)) supported.push_back(std::move(preset));
+    }
+    return supported;
+  }();
   return all;
 }
 
 const Preset& find_preset(const std::string& name) {
   static const Preset none{"default", {}, {}};
   if (name == none.name) return none;
-  Strings names;
-  for (const Preset& preset : presets()) {
-    if (lowercase(preset.name) == lowercase(name)) return preset;
-    names.push_back(preset.name);
+  static std::mutex mutex;
+  static std::map<std::string, Preset> by_lowercase_name;
+  const std::string wanted = lowercase(name);
+  const std::lock_guard lock(mutex);
+  if (by_lowercase_name.contains(wanted)) return by_lowercase_name.at(wanted);
+  for (const std::string& known : model_names()) {
+    if (lowercase(known) == wanted) return by_lowercase_name[wanted] = read_preset(known);
   }
   fail("the model '{}' is not supported.{} `tensorferry models` lists those that are.", name,
-       suggestion(name, names));
+       suggestion(name, model_names()));
 }
 
 Strings names_of(const std::vector<const Preset*>& some) {

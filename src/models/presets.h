@@ -22,8 +22,9 @@ struct Preset {
   bool cuts_vocabulary(int64_t rows, int64_t tokens) const;
 };
 
+// The models of data/published.yml that have a family, in order of preference.
 const std::vector<Preset>& presets();
-// In any letter case. "default" is MaxText's model without a preset.
+// Any of MaxText's models, in any letter case. "default" is MaxText's model without a preset.
 const Preset& find_preset(const std::string& name);
 
 Strings names_of(const std::vector<const Preset*>& some);

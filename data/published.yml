@@ -1,0 +1,57 @@
+# What MaxText does not record about its models. Their settings are in maxtext_files.txt.
+#   hf:   members of the published config.json
+#   like: an earlier model whose `hf` this one starts from
+# `models` lists these, and a checkpoint is identified among them. Where several fit equally well,
+# the first is taken.
+
+llama2-7b:
+  hf: {bos_token_id: 1, eos_token_id: 2, max_position_embeddings: 4096}
+llama2-13b: {like: llama2-7b}
+llama2-70b: {like: llama2-7b}
+
+llama3-8b:
+  hf: {bos_token_id: 128000, eos_token_id: 128001, max_position_embeddings: 8192}
+llama3-70b: {like: llama3-8b}
+llama3.1-8b: {like: llama3-8b, hf: {max_position_embeddings: 131072}}
+llama3.1-8b-Instruct: {like: llama3.1-8b, hf: {eos_token_id: [128001, 128008, 128009]}}
+llama3.1-70b: {like: llama3-70b, hf: {max_position_embeddings: 131072}}
+llama3.1-70b-Instruct: {like: llama3.1-70b, hf: {eos_token_id: [128001, 128008, 128009]}}
+llama3.1-405b: {like: llama3.1-8b}
+llama3.3-70b: {like: llama3.1-70b-Instruct}
+
+mistral-7b:
+  hf: {bos_token_id: 1, eos_token_id: 2, max_position_embeddings: 32768}
+
+qwen2.5-7b:
+  hf: {bos_token_id: 151643, eos_token_id: 151645, max_position_embeddings: 32768}
+qwen2.5-1.5b: {like: qwen2.5-7b}
+qwen2.5-14b: {like: qwen2.5-7b}
+
+qwen3-8b:
+  hf: {bos_token_id: 151643, eos_token_id: 151645, max_position_embeddings: 40960}
+qwen3-0.6b: {like: qwen3-8b}
+qwen3-1.7b: {like: qwen3-0.6b}
+qwen3-4b: {like: qwen3-0.6b}
+qwen3-14b: {like: qwen3-8b}
+qwen3-32b: {like: qwen3-8b}
+qwen3-1.7b-base: {like: qwen3-1.7b, hf: {eos_token_id: 151643, max_position_embeddings: 32768}}
+qwen3-4b-base: {like: qwen3-4b, hf: {eos_token_id: 151643, max_position_embeddings: 32768}}
+qwen3-8b-base: {like: qwen3-8b, hf: {eos_token_id: 151643, max_position_embeddings: 32768}}
+qwen3-14b-base: {like: qwen3-14b, hf: {eos_token_id: 151643, max_position_embeddings: 32768}}
+qwen3-4b-thinking-2507: {like: qwen3-4b, hf: {max_position_embeddings: 262144}}
+
+gemma2-2b:
+  hf: {vocab_size: 256000, bos_token_id: 2, eos_token_id: 1, pad_token_id: 0, max_position_embeddings: 8192}
+gemma2-9b: {like: gemma2-2b}
+gemma2-27b: {like: gemma2-2b}
+
+gemma3-4b:
+  hf: {bos_token_id: 2, eos_token_id: [1, 106], pad_token_id: 0, max_position_embeddings: 131072}
+gemma3-12b: {like: gemma3-4b}
+gemma3-27b: {like: gemma3-4b}
+
+deepseek3-test: {}
+deepseek3-tiny: {like: deepseek3-test}
+deepseek3-671b: {like: deepseek3-test}
+deepseek3-671b-2dfsdp: {like: deepseek3-671b}
+deepseek3-671b-batchsplit: {like: deepseek3-671b}
