@@ -1,21 +1,71 @@
-"""Converts, proves and syncs LLM checkpoints between MaxText and Hugging Face."""
+"""Converts, proves and syncs LLM checkpoints between MaxText and Hugging Face.
+
+Importing it loads no framework, and not even NumPy: each part is imported when it is first used.
+"""
 
 import importlib
-from typing import Any
 
 from tensorferry import _core
-from tensorferry.errors import DamageError, Error, InputError, MachineError, TensorferryWarning
+from tensorferry.errors import (
+    DamageError,
+    Error,
+    InputError,
+    MachineError,
+    SyncError,
+    TensorferryWarning,
+)
 
-__all__ = ["DamageError", "Error", "InputError", "MachineError", "TensorferryWarning"]
 __version__: str = _core.version
 
+__all__ = [
+    "Check", "Checkpoint", "Conversion", "DamageError", "Error", "Finding", "Generation",
+    "InputError", "Inspection", "MachineError", "Model", "Report", "SyncError", "Tensor",
+    "TensorferryWarning", "blueprint", "convert", "diff", "generate", "inspect", "logits",
+    "models", "open", "validate",
+]  # fmt: skip
 
-def __getattr__(name: str) -> Any:
-    """Imports a subpackage on first use, so that no framework loads before it is needed."""
-    if name.isidentifier() and not name.startswith("_"):
-        try:
-            return importlib.import_module(f"{__name__}.{name}")
-        except ModuleNotFoundError as error:
-            if error.name != f"{__name__}.{name}":
-                raise
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+TYPE_CHECKING = False  # Importing `typing` would slow every start of the command.
+if TYPE_CHECKING:
+    from tensorferry import arrays as arrays
+    from tensorferry import jax as jax
+    from tensorferry import mxfp8 as mxfp8
+    from tensorferry import rollout as rollout
+    from tensorferry import sync as sync
+    from tensorferry.checkpoint import Checkpoint, Tensor, open
+    from tensorferry.commands import (
+        blueprint,
+        convert,
+        diff,
+        generate,
+        inspect,
+        logits,
+        models,
+        validate,
+    )
+    from tensorferry.results import (
+        Check,
+        Conversion,
+        Finding,
+        Generation,
+        Inspection,
+        Model,
+        Report,
+    )
+else:
+
+    def __getattr__(name):
+        if name in __all__:
+            for part in ("results", "commands", "checkpoint"):
+                module = importlib.import_module(f"{__name__}.{part}")
+                if hasattr(module, name):
+                    return globals().setdefault(name, getattr(module, name))
+        elif name.isidentifier() and not name.startswith("_"):
+            try:
+                return importlib.import_module(f"{__name__}.{name}")
+            except ModuleNotFoundError as error:
+                if error.name != f"{__name__}.{name}":
+                    raise
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,201 @@
+"""The commands, as functions.
+
+Options are those of the command line, with `_` for `-`; any that a signature leaves out can be
+given too. These are shared:
+
+    model       MaxText's `model_name`.
+    overrides   MaxText's `key=value` settings, as a dict.
+    config      A MaxText `.yml` file.
+    memory      Working memory, in bytes or as "512MiB". By default, 1 GiB.
+    threads     By default, all available cores.
+    progress    Called with the bytes done and their total, from worker threads, one call at a
+                time. If it raises, the work stops and the error is passed on.
+
+Each releases the GIL. On Ctrl-C it removes what it had staged and raises KeyboardInterrupt.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from tensorferry._command import Overrides, Path, Progress, run, run_json
+from tensorferry.results import Conversion, Generation, Inspection, Model, Report
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+def _options(arguments: dict[str, Any], *paths: str) -> dict[str, Any]:
+    """A function's arguments, less those that are paths."""
+    named = {name: value for name, value in arguments.items() if name not in (*paths, "options")}
+    return named | arguments["options"]
+
+
+def inspect(path: Path) -> Inspection:
+    """A checkpoint's layout, model and tensors, from its metadata alone."""
+    return Inspection(run_json("inspect", [path], {}))
+
+
+def models() -> list[Model]:
+    """The MaxText models that are supported."""
+    return [Model(model) for model in run_json("models", [], {})["models"]]
+
+
+def blueprint(
+    model: str | None = None,
+    *,
+    overrides: Overrides | None = None,
+    config: Path | None = None,
+    **options: Any,
+) -> dict[str, tuple[int, ...]]:
+    """The shape of each parameter that MaxText builds for a model and its settings, by name."""
+    tensors = run_json("blueprint", [], _options(locals()))["tensors"]
+    return {name: tuple(shape) for name, shape in tensors.items()}
+
+
+def convert(
+    src: Path,
+    dst: Path,
+    *,
+    to: Literal["hf", "maxtext", "safetensors"] | None = None,
+    model: str | None = None,
+    dtype: Any = None,
+    tokenizer: Path | None = None,
+    shard_size: int | str | None = None,
+    compress: bool = False,
+    tree: Literal["linen", "nnx-sft", "nnx-rl"] | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    overrides: Overrides | None = None,
+    config: Path | None = None,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Conversion:
+    """Converts between MaxText and Hugging Face, rescans, or flattens to one safetensors file.
+
+    Args:
+        src: The checkpoint to read.
+        dst: The folder to create; a file for `to="safetensors"`. It appears whole or not at all.
+        to: By default, the other side.
+        dtype: Casts floats to float32, bfloat16 or float16. By default each keeps its type.
+        tokenizer: A folder to take tokenizer and generation files from.
+        shard_size: The largest Hugging Face file. By default, "5GB".
+        compress: Writes Orbax chunks as zstd.
+        tree: The kind of Orbax tree; Tunix reads the NNX ones.
+        dry_run: Only plans.
+        force: Replaces `dst` if it exists.
+    """
+    return Conversion(run_json("convert", [src, dst], _options(locals(), "src", "dst")))
+
+
+def validate(
+    path: Path | None = None,
+    *,
+    model: str | None = None,
+    reference: Path | None = None,
+    checks: str | Iterable[str] | None = None,
+    trigger: Path | None = None,
+    devices: int | None = None,
+    tokens: Sequence[int] | None = None,
+    max_kl_div: float | None = None,
+    golden_logits: Path | None = None,
+    decode: bool = False,
+    max_tokens: int | None = None,
+    report: Path | None = None,
+    overrides: Overrides | None = None,
+    config: Path | None = None,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Report:
+    """Checks a checkpoint, alone or against the model that it came from.
+
+    A failed check does not raise: see the report's `status` and `findings`.
+
+    Args:
+        path: Without one, the model's blueprint is traced.
+        reference: The checkpoint that it should equal.
+        checks: Of shapes, trace, values, config, compare and forward. By default the first three,
+            and all with a reference.
+        trigger: An Airflow trigger document.
+        devices: Those of the run, for the trace.
+        tokens: The forward check's input. By default, 512 drawn at random.
+        max_kl_div: Also requires every token's KL divergence to be below this.
+        golden_logits: MaxText's golden `.jsonl`, to compare the logits with.
+        decode: Adds both sides' greedy continuations, of `max_tokens` tokens.
+        report: A `.json`, JUnit `.xml` or `.html` file to write as well.
+    """
+    return Report(run_json("validate", [] if path is None else [path], _options(locals(), "path")))
+
+
+def diff(
+    a: Path,
+    b: Path,
+    *,
+    model: str | None = None,
+    report: Path | None = None,
+    overrides: Overrides | None = None,
+    config: Path | None = None,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Report:
+    """Compares every element of `a` with `b`, across formats and layouts, and names the faults."""
+    return Report(run_json("diff", [a, b], _options(locals(), "a", "b")))
+
+
+def logits(
+    path: Path,
+    tokens: Sequence[int],
+    *,
+    model: str | None = None,
+    overrides: Overrides | None = None,
+    config: Path | None = None,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> "np.ndarray":
+    """Runs the model in float32 on the CPU. The result has the shape [1, tokens, vocabulary]."""
+    flags = _options(locals(), "path")
+    import tempfile
+
+    from tensorferry.checkpoint import Checkpoint
+
+    with tempfile.TemporaryDirectory(prefix="tensorferry-") as folder:
+        flags.setdefault("output", os.path.join(folder, "logits.safetensors"))
+        run("logits", [path], flags)
+        return Checkpoint(flags["output"], threads)["logits"].numpy()
+
+
+def generate(
+    path: Path,
+    tokens: Sequence[int] | None = None,
+    *,
+    prompt: str | None = None,
+    tokenizer: Path | None = None,
+    max_tokens: int | None = None,
+    no_stop: bool = False,
+    model: str | None = None,
+    overrides: Overrides | None = None,
+    config: Path | None = None,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Generation:
+    """Decodes greedily, from token ids or from text.
+
+    Args:
+        tokens: The prompt's ids.
+        prompt: The prompt's text instead. No chat template is applied.
+        tokenizer: A `tokenizer.json` or its folder. By default, the checkpoint's.
+        max_tokens: The most new tokens. By default, 16.
+        no_stop: Goes on past the model's stop ids.
+    """
+    result = run_json("generate", [path], _options(locals(), "path"))
+    return Generation(result["prompt"], result["tokens"], result.get("text"))

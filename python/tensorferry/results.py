@@ -1,0 +1,106 @@
+"""What the functions that mirror commands return."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Status = Literal["SUCCESS", "FAILURE", "SKIPPED"]
+
+
+class _Record(dict[str, Any]):
+    """A command's JSON. Every field is a key, and also an attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"{type(self).__name__} has no field {name!r}") from None
+
+
+class Finding(_Record):
+    """One thing that a check found, and how to mend it."""
+
+    check: str
+    severity: Literal["error", "warning"]
+    code: str
+    tensor: str | None
+    layer: int | None
+    message: str
+    fix: str
+
+
+class Check(_Record):
+    """One check's outcome. A skipped check says why in its summary, and has not passed."""
+
+    name: str
+    status: Status
+    summary: str
+
+
+class Report(_Record):
+    """The outcome of `validate` or `diff`. It is true only if no check found an error."""
+
+    status: Status
+    checks: list[Check]
+    findings: list[Finding]
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        super().__init__(fields)
+        self["checks"] = [Check(check) for check in fields["checks"]]
+        self["findings"] = [Finding(finding) for finding in fields["findings"]]
+
+    def __bool__(self) -> bool:
+        return self.status == "SUCCESS"
+
+    def __str__(self) -> str:
+        lines = [f"{check.name}: {check.status}, {check.summary}" for check in self.checks]
+        lines += [f"{f.severity} [{f.code}] {f.message}\n  {f.fix}" for f in self.findings]
+        return "\n".join([*lines, self.status])
+
+
+class Inspection(_Record):
+    """What a checkpoint's metadata shows. `tensors` has a dtype and a shape by name."""
+
+    path: str
+    format: str
+    encoding: str
+    layout: str | None
+    scanned: bool | None
+    step: int | None
+    family: str | None
+    models: list[str]
+    parameters: int
+    bytes: int
+    tensors: dict[str, dict[str, Any]]
+
+
+class Conversion(_Record):
+    """What `convert` wrote, or in a dry run would write.
+
+    `maxtext_arguments` are the settings with which MaxText loads the result, as one line.
+    """
+
+    destination: str
+    written: bool
+    tensors: dict[str, dict[str, Any]]
+    bytes: int
+    scratch_bytes: int
+    memory_bytes: int
+    maxtext_arguments: str | None
+
+
+class Model(_Record):
+    """A MaxText model, and the commands that support it."""
+
+    name: str
+    family: str
+    parameters: int
+    supports: list[str]
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The prompt's ids and the new ones. `text` is that of the new ones, if the prompt was text."""
+
+    prompt: list[int]
+    tokens: list[int]
+    text: str | None

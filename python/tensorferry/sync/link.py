@@ -1,0 +1,169 @@
+"""What the two ends of a sync ask of a transport.
+
+The sender says `begin`, `tensor` for each tensor, and `commit`. The receiver answers each message
+in turn; an answer with `error` ends the sync.
+"""
+
+import hmac
+import importlib
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from tensorferry.arrays import to_dtype
+from tensorferry.errors import InputError, SyncError
+
+Message = dict[str, Any]
+
+MOST_UNANSWERED = 64  # So few messages never fill a socket's buffer.
+WINDOW_BYTES = 64 * 2**20  # In flight at once, unless one tensor is larger.
+WRONG_TOKEN = "the token is missing or wrong. Give the sender and the receiver the same one."
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A sync that was applied."""
+
+    version: int
+    digests: dict[str, str]
+    bytes: int
+    seconds: float
+
+    def __repr__(self) -> str:
+        return (
+            f"Receipt(version={self.version}, {len(self.digests)} tensors, "
+            f"bytes={self.bytes}, seconds={self.seconds:.3f})"
+        )
+
+
+class Outgoing:
+    """The sender's end of one sync."""
+
+    def __init__(self) -> None:
+        self.unanswered: deque[range] = deque()  # The bytes that each message holds on to.
+
+    def say(self, message: Message) -> None:
+        raise NotImplementedError
+
+    def say_tensor(self, message: Message, array: np.ndarray) -> None:
+        """Adds the digest. The array may be changed as soon as this returns."""
+        raise NotImplementedError
+
+    def hear(self) -> Message:
+        raise NotImplementedError
+
+    def close(self, succeeded: bool) -> None:
+        raise NotImplementedError
+
+    def take_answer(self) -> None:
+        answer = self.hear()
+        if "error" in answer:
+            raise SyncError(f"the receiver refused the sync: {answer['error']}")
+        self.unanswered.popleft()
+
+    def wait_while(self, is_full: Callable[[], bool]) -> None:
+        while self.unanswered and (len(self.unanswered) >= MOST_UNANSWERED or is_full()):
+            self.take_answer()
+
+    def ask(self, message: Message) -> None:
+        """Returns when this and all earlier messages have been accepted."""
+        self.unanswered.append(range(0))
+        self.say(message)
+        self.wait_while(lambda: True)
+
+
+class Incoming(Protocol):
+    """The receiver's end of one sync."""
+
+    def hear(self, timeout: float) -> Message:
+        """Raises EOFError if the sender has gone, and TimeoutError if it is silent."""
+
+    def lend(self, message: Message, use: Callable[[np.ndarray, str], None], keep: bool) -> None:
+        """Calls `use` with the message's tensor and the digest of what arrived.
+
+        `keep` says that `use` will hold on to the tensor. It may do so regardless.
+        """
+
+    def answer(self, message: Message) -> None:
+        """Does nothing if the sender has gone."""
+
+    def close(self) -> None: ...
+
+
+class Listener(Protocol):
+    address: str
+
+    def accept(self, timeout: float | None) -> Incoming:
+        """Raises TimeoutError if no sender comes."""
+
+    def close(self) -> None: ...
+
+
+class Dialer(Protocol):
+    def dial(self) -> Outgoing:
+        """Raises ConnectionError while nothing listens."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Options:
+    """Has no repr, since it holds secrets."""
+
+    token: str | None
+    threads: int | None
+    timeout: float
+    certificate: bytes | None
+    key: bytes | None = None
+
+    def __post_init__(self) -> None:
+        if self.token is not None and not (isinstance(self.token, str) and self.token):
+            raise InputError("the token is empty or not text. Give `secrets.token_hex()`, or none.")
+        if not self.timeout > 0:
+            raise InputError(f"timeout must be a number of seconds above 0, not {self.timeout}.")
+        if self.threads is not None and self.threads < 1:
+            raise InputError(f"threads must be above 0, not {self.threads}.")
+
+    def __repr__(self) -> str:
+        return "Options(...)"
+
+    @property
+    def credential(self) -> str:
+        """The token in ASCII, as a header needs it."""
+        return (self.token or "").encode().hex()
+
+    def admits(self, credential: str) -> bool:
+        return self.token is None or hmac.compare_digest(
+            self.credential.encode(), credential.encode()
+        )
+
+
+def transport_for(address: str, options: Options) -> Any:
+    """The module with the address's `listen` and `dialer`."""
+    scheme = address.partition("://")[0]
+    if (options.certificate or options.key) and scheme != "grpc+tls":
+        raise InputError(f"{address} would not use the certificate. Write grpc+tls://HOST:PORT.")
+    if scheme == "shm":
+        return importlib.import_module("tensorferry.sync.shared_memory")
+    if scheme not in ("grpc", "grpc+tls"):
+        raise InputError(
+            f"'{address}' is not an address. Write shm://NAME on one host, or grpc://HOST:PORT."
+        )
+    try:
+        return importlib.import_module("tensorferry.sync.flight")
+    except ImportError as error:
+        raise InputError(
+            f"{address} needs Arrow Flight ({error}). Install the `flight` extra, which is pyarrow."
+        ) from error
+
+
+def bytes_of(message: Message) -> int:
+    return math.prod(message["shape"]) * to_dtype(message["dtype"]).itemsize
+
+
+def as_tensor(data: np.ndarray, message: Message) -> np.ndarray:
+    return data.view(to_dtype(message["dtype"])).reshape(message["shape"])

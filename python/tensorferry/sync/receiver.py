@@ -1,0 +1,161 @@
+"""The sampler's end of a sync."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from tensorferry.errors import InputError, SyncError
+from tensorferry.sync.ledger import Ledger, expectation_of, some
+from tensorferry.sync.link import Incoming, Listener, Message, Options, Receipt, transport_for
+
+
+class Receiver:
+    """Takes versions of a model's weights from a `Sender`, and hands each tensor to a callback.
+
+    Args:
+        callback: Called with a name and a NumPy array whose digest has matched, on the thread that
+            calls `receive`. The array may be read-only. It can be kept, but it is faster to copy
+            it into the model and let it go.
+        address: `shm://NAME`, `grpc://HOST:PORT` or `grpc+tls://HOST:PORT`. By default, shared
+            memory under a new name. Without a host it is loopback; without a port, a free one.
+        expect: The tensors that every sync must hold: names, or anything with a `shape` and a
+            `dtype` by name, such as `dict(model.named_parameters())`. By default, those of the
+            first sync.
+        partial: Accept a sync that leaves tensors out.
+        hold: Call back only when the whole sync has matched. That takes the memory of a second
+            model, but a broken sync then leaves the first untouched.
+        token: A secret that the sender must know. Required beyond loopback.
+        certificate: For `grpc+tls`, this end's certificate in PEM.
+        key: Its private key, in PEM.
+        timeout: Seconds of silence after which a sync that has begun is given up.
+        threads: For digests. By default, all available cores.
+
+    Attributes:
+        address: What to give the sender.
+        version: That of the last sync that was applied, or None.
+    """
+
+    def __init__(
+        self,
+        callback: Callable[[str, np.ndarray], object],
+        address: str | None = None,
+        *,
+        expect: Mapping[str, Any] | Iterable[str] | None = None,
+        partial: bool = False,
+        hold: bool = False,
+        token: str | None = None,
+        certificate: bytes | None = None,
+        key: bytes | None = None,
+        timeout: float = 600,
+        threads: int | None = None,
+    ) -> None:
+        if not callable(callback):
+            raise InputError("the callback must be a function of a name and an array.")
+        self.version: int | None = None
+        self._callback = callback
+        self._expected = None if expect is None else expectation_of(expect)
+        self._partial = partial
+        self._hold = hold
+        self._stray: set[str] = set()  # Handed over by a sync that was not applied.
+        self._options = Options(token, threads, timeout, certificate, key)
+        address = f"shm://{secrets.token_hex(8)}" if address is None else address
+        self._listener: Listener = transport_for(address, self._options).listen(
+            address, self._options
+        )
+        self.address = self._listener.address
+
+    @property
+    def torn(self) -> bool:
+        """Whether the model holds tensors of a sync that is unfinished, or that broke off."""
+        return bool(self._stray)
+
+    def receive(self, timeout: float | None = None) -> Receipt:
+        """Waits for one sync, and returns when all of it has arrived, matched and been handed over.
+
+        Raises:
+            TimeoutError: No sender came within `timeout` seconds.
+            SyncError: The sync was refused or broke off. `version` is unchanged, and the next
+                call takes a new one.
+        """
+        try:
+            link = self._listener.accept(timeout)
+        except TimeoutError:
+            raise TimeoutError(f"no sender came to {self.address} in {timeout:g} s.") from None
+        try:
+            receipt = self._receive(link)
+            link.answer({})
+            return receipt
+        except BaseException as error:
+            told = str(error) if isinstance(error, SyncError) else f"it raised {error!r:.2000}"
+            link.answer({"error": told})
+            raise
+        finally:
+            link.close()
+
+    def require(self, version: int) -> None:
+        """Raises SyncError unless the model is exactly this version. Call it before a rollout."""
+        if self.torn:
+            raise SyncError(
+                f"the model is a mixture: {some(sorted(self._stray))} came from a sync that was "
+                "not applied. Sync again."
+            )
+        if self.version != version:
+            held = "no sync was applied" if self.version is None else f"it is {self.version}"
+            raise SyncError(f"the model should be version {version}, but {held}. Sync first.")
+
+    def close(self) -> None:
+        """Stops listening."""
+        self._listener.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _receive(self, link: Incoming) -> Receipt:
+        ledger = Ledger(self._expected, self._partial)
+        version = self._hear(link, ledger)["version"]
+        if self.version is not None and version <= self.version:
+            raise SyncError(f"version {version} is stale: version {self.version} is applied.")
+        link.answer({})
+        start = time.perf_counter()
+        held: dict[str, np.ndarray] = {}
+
+        def use(message: Message, array: np.ndarray, found: str) -> None:
+            ledger.match(message, found)
+            (held.__setitem__ if self._hold else self._hand_over)(message["name"], array)
+
+        while (message := self._hear(link, ledger))["kind"] == "tensor":
+            ledger.admit(message)
+            link.lend(message, partial(use, message), self._hold)
+            link.answer({})
+        ledger.close(message)
+        if left := sorted(self._stray - ledger.seen.keys()):
+            raise SyncError(f"it leaves out {some(left)}, which a broken sync overwrote.")
+        for name in list(held):
+            self._hand_over(name, held.pop(name))
+
+        self.version = version
+        self._stray.clear()
+        if self._expected is None and not self._partial:
+            self._expected = ledger.seen
+        return Receipt(version, ledger.digests, ledger.bytes, time.perf_counter() - start)
+
+    def _hand_over(self, name: str, array: np.ndarray) -> None:
+        self._stray.add(name)
+        self._callback(name, array)
+
+    def _hear(self, link: Incoming, ledger: Ledger) -> Message:
+        try:
+            return link.hear(self._options.timeout)
+        except EOFError:
+            what = "went away"
+        except TimeoutError:
+            what = f"was silent for {self._options.timeout:g} s"
+        when = "before its first tensor" if ledger.last is None else f"after {ledger.last}"
+        raise SyncError(f"the sender {what} {when}, so the sync is not applied.")
