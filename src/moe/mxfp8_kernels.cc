@@ -7,9 +7,12 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/small_floats-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace tensorferry::moe::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
+using namespace small_floats::HWY_NAMESPACE;
 
 using Floats = hn::CappedTag<float, kBlock>;
 using Ints = hn::RebindToSigned<Floats>;
@@ -18,7 +21,6 @@ using FloatVector = hn::Vec<Floats>;
 using IntVector = hn::Vec<Ints>;
 
 constexpr int32_t kInfinity = 0x7F800000;
-constexpr int32_t kNan = 0x7FC00000;
 // Column-wise work goes row by row over this many columns, since real rows lie a power of two
 // apart and a walk down one column would stay in one cache set.
 constexpr int64_t kPanel = 2048;
@@ -71,24 +73,10 @@ HWY_INLINE void encode(const float* values, IntVector scales, uint8_t* data) {
               data);
 }
 
-HWY_INLINE FloatVector decode_scales(IntVector scales) {
-  const auto bits = hn::Max(hn::ShiftLeft<23>(scales), constant(0x400000));
-  return as_floats(hn::IfThenElse(hn::Eq(scales, constant(kNanScale)), constant(kNan), bits));
-}
-
 template <const Format& kFormat>
 HWY_INLINE FloatVector decode(const uint8_t* data) {
-  constexpr int kMantissa = kFormat.mantissa_bits;
-  constexpr float kLeast = 1.0F / static_cast<float>(1 << (kFormat.bias - 1 + kMantissa));
   const auto code = load_bytes(data);
-  const auto magnitude = hn::And(code, constant(0x7F));
-  const auto shifted = hn::ShiftLeft<23 - kMantissa>(magnitude);
-  const auto subnormal = hn::Mul(hn::ConvertTo(Floats(), magnitude), hn::Set(Floats(), kLeast));
-  auto bits = hn::Add(shifted, constant((127 - kFormat.bias) << 23));
-  bits = hn::IfThenElse(hn::Lt(magnitude, constant(1 << kMantissa)), as_bits(subnormal), bits);
-  bits = hn::IfThenElse(hn::Gt(magnitude, constant(kMantissa == 3 ? 0x7E : 0x7B)),
-                        hn::Or(shifted, constant(kInfinity)), bits);
-  return as_floats(hn::Or(bits, hn::ShiftLeft<24>(hn::Xor(code, magnitude))));
+  return kFormat.dtype == kE4M3.dtype ? widen_e4m3(code) : widen_e5m2(code);
 }
 
 template <const Format& kFormat>
@@ -135,7 +123,7 @@ void quantize_colwise(const float* values, int64_t columns, uint8_t* data, uint8
 template <const Format& kFormat>
 void dequantize_rowwise(const uint8_t* data, const uint8_t* scales, int64_t blocks, float* values) {
   for (int64_t block = 0; block < blocks; ++block, values += kBlock, data += kBlock) {
-    const auto factor = decode_scales(constant(scales[block]));
+    const auto factor = widen_e8m0(constant(scales[block]));
 #pragma GCC unroll 4
     for (int64_t i = 0; i < kBlock; i += lanes()) {
       hn::StoreU(hn::Mul(decode<kFormat>(data + i), factor), Floats(), values + i);
@@ -152,7 +140,7 @@ void dequantize_colwise(const uint8_t* data, const uint8_t* scales, int64_t colu
     const int64_t width = std::min(kPanel, whole - first);
     HWY_ALIGN float factors[kPanel];
     for (int64_t i = 0; i < width; i += lanes()) {
-      hn::Store(decode_scales(load_bytes(scales + first + i)), Floats(), factors + i);
+      hn::Store(widen_e8m0(load_bytes(scales + first + i)), Floats(), factors + i);
     }
     for (int64_t row = 0, at = first; row < kBlock; ++row, at += columns) {
       for (int64_t i = 0; i < width; i += lanes()) {
