@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from bench.race import Race
-from bench.suites import convert, forward, large, validate
+from bench.suites import convert, forward, large, moe, validate
 from bench.workspace import Workspace
 
 SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
@@ -11,4 +11,5 @@ SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
     "validate": validate.races,
     "forward": forward.races,
     "large": large.races,
+    "moe": moe.races,
 }
