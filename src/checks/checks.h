@@ -27,6 +27,7 @@ struct ForwardOptions {
   std::vector<Tokens> prompts;  // To decode from; none unless asked for.
   bool decode = false;          // With no prompts, from the first of the tokens.
   int64_t new_tokens = 16;
+  Strings text_prompts;
 };
 
 // Against the reference, the golden logits, or both. With neither, it can only decode.

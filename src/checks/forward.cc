@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "checks/causes.h"
 #include "checks/forward_parts.h"
+#include "checks/text_prompts.h"
 #include "forward/generate.h"
 
 namespace tensorferry {
@@ -61,9 +62,12 @@ void run_parts(const Subject& subject, const Subject* reference, const ForwardOp
   if (!options.golden_logits.empty())
     compare_with_golden(subject, options.golden_logits, options.max_kl, resources, result);
   std::vector<Tokens> prompts = options.prompts;
+  const TextPrompts text(options.text_prompts, subject, reference, result);
+  prompts.insert(prompts.end(), text.tokens().begin(), text.tokens().end());
   tokens.resize(std::min(tokens.size(), kDefaultPromptTokens));
   if (options.decode && prompts.empty()) prompts = {tokens};
   decode_prompts(subject, reference, prompts, options.new_tokens, tie, resources, result);
+  text.add_text(result);
 }
 
 }  // namespace

@@ -176,9 +176,7 @@ class Reader {
       if (ids.find_first_not_of("0123456789,[] ") == std::string::npos) {
         options.forward.prompts.push_back(parse_tokens(ids, origin_ + ": prompts"));
       } else {
-        notes_.warn(
-            "a prompt is text, and tensorferry has no tokenizer. Give token ids, as in [[1, 2, "
-            "3]].");
+        options.forward.text_prompts.push_back(ids);
       }
     }
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "base/error.h"
+#include "base/json.h"
 #include "cli/console.h"
 #include "convert/conversion.h"
 #include "report/tensor_table.h"
@@ -42,6 +42,23 @@ std::string format_plan(const Conversion& conversion, const ConvertOptions& opti
          format_table(rows) + "Dry run: nothing was written.\n";
 }
 
+std::string format_outcome(const Conversion& conversion, const ConvertOptions& options,
+                           bool written) {
+  Json tensors = Json::object();
+  for (const OutputTensor& tensor : conversion.plan().outputs) {
+    tensors[tensor.name] = {{"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}};
+  }
+  const std::string& loading = conversion.output().maxtext_arguments;
+  return format_json({{"schema", 1},
+                      {"destination", options.destination.string()},
+                      {"written", written},
+                      {"bytes", conversion.plan().output_bytes()},
+                      {"scratch_bytes", conversion.schedule().peak_scratch()},
+                      {"memory_bytes", conversion.schedule().peak_memory()},
+                      {"maxtext_arguments", loading.empty() ? Json() : Json(loading)},
+                      {"tensors", tensors}});
+}
+
 int convert(const Arguments& arguments, Notes& notes) {
   ConvertOptions options;
   options.source = local_path(arguments.text("SRC"));
@@ -71,6 +88,7 @@ std::vector<Option> with_conversion_options(std::vector<Option> own) {
               {"--tree", "KIND", "linen (default), or nnx-sft or nnx-rl for Tunix"},
               {"--dry-run", "", "Print the plan and the disk and memory it needs"},
               {"--force", "", "Replace the destination if it exists"},
+              json_option(),
               memory_option(),
               threads_option()});
   return own;
@@ -95,6 +113,11 @@ int run_conversion(ConvertOptions options, const Arguments& arguments, Notes& no
   Conversion conversion(options, notes);
   print_notes(notes);
   const Output& output = conversion.output();
+  if (arguments.has("--json")) {
+    if (!arguments.has("--dry-run")) conversion.run(notes);
+    print_result(format_outcome(conversion, options, !arguments.has("--dry-run")));
+    return 0;
+  }
   if (arguments.has("--dry-run")) {
     print_result(format_plan(conversion, options));
   } else {

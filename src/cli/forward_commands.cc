@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "cli/console.h"
 #include "forward/generate.h"
+#include "forward/tokenizer.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {
@@ -32,12 +33,6 @@ KnownModel open_runnable(const Arguments& arguments, Notes& notes) {
 }
 
 Tokens tokens_of(const Arguments& arguments) {
-  if (arguments.has("--prompt")) {
-    fail(
-        "--prompt needs a tokenizer, which this program does not have. Encode the text with "
-        "Hugging "
-        "Face's `tokenizers`, and pass the ids as --tokens.");
-  }
   if (!arguments.has("--tokens")) fail("--tokens is missing. Give ids such as 1,2,3.");
   return parse_tokens(arguments.text("--tokens"), "--tokens");
 }
@@ -59,17 +54,38 @@ int run_logits(const Arguments& arguments, Notes& notes) {
   return 0;
 }
 
+// One that the user names, or else the checkpoint's.
+Path tokenizer_of(const Arguments& arguments, const KnownModel& known) {
+  const Overrides settings = arguments.request().overrides;
+  std::string named = arguments.text("--tokenizer");
+  if (named.empty() && settings.contains("tokenizer_path")) named = settings.at("tokenizer_path");
+  Path file = find_tokenizer({named.empty() ? known.files : local_path(named)});
+  if (file.empty()) {
+    fail("--prompt needs a tokenizer.json, and {} has none. Pass --tokenizer with its folder.",
+         named.empty() ? known.tree.checkpoint.path.string() : named);
+  }
+  return file;
+}
+
 int run_generate(const Arguments& arguments, Notes& notes) {
-  const Tokens prompt = tokens_of(arguments);
+  const bool is_text = arguments.has("--prompt");
+  if (is_text == arguments.has("--tokens"))
+    fail("give either --tokens, such as 1,2,3, or --prompt.");
+  Tokens prompt = is_text ? Tokens{} : tokens_of(arguments);
   const KnownModel known = open_runnable(arguments, notes);
+  const Path tokenizer = is_text ? tokenizer_of(arguments, known) : Path();
+  if (is_text) prompt = encode_texts(tokenizer, {arguments.text("--prompt")})[0];
+  if (prompt.empty()) fail("--prompt makes no tokens. Give some text.");
   const Tokens stops =
       arguments.has("--no-stop") ? Tokens{} : stop_ids_of(known).value_or(Tokens{});
   const Tokens tokens =
       generate(known, prompt, arguments.count("--max-tokens", 16), stops, arguments.resources())
           .tokens;
-  print_result(arguments.has("--json")
-                   ? format_json({{"schema", 1}, {"prompt", prompt}, {"tokens", tokens}})
-                   : format_tokens(tokens) + "\n");
+  const std::string text =
+      is_text ? decode_continuation(tokenizer, prompt, tokens) : format_tokens(tokens);
+  Json result = {{"schema", 1}, {"prompt", prompt}, {"tokens", tokens}};
+  if (is_text) result["text"] = text;
+  print_result(arguments.has("--json") ? format_json(result) : text + "\n");
   return 0;
 }
 
@@ -91,11 +107,12 @@ Command logits_command() {
 
 Command generate_command() {
   return {"generate",
-          "Decode greedily, and print the new token ids",
+          "Decode greedily, and print the new token ids or their text",
           "tensorferry generate out/0/items --tokens 1,2,3 --max-tokens 8",
           {{"PATH", "", "The checkpoint"},
            {"--tokens", "IDS", "The prompt's ids, separated by commas"},
-           {"--prompt", "TEXT", "Not available: this program has no tokenizer"},
+           {"--prompt", "TEXT", "The prompt as text; the answer is then text too"},
+           {"--tokenizer", "DIR", "The folder with tokenizer.json (default: the checkpoint's)"},
            {"--max-tokens", "N", "The most new tokens (default 16)"},
            {"--no-stop", "", "Go on past the model's stop ids"},
            model_option(),

@@ -12,7 +12,9 @@ constexpr const char* kSettings = "KEY=VALUE";
 
 void hide_secrets(Strings& words) {
   bool follows_token_flag = false;
+  bool follows_prompt_flag = false;
   for (std::string& word : words) {
+    if (std::exchange(follows_prompt_flag, word == "--prompt")) continue;
     const size_t equals = word.find('=');
     const std::string key = word.substr(0, equals);
     const bool names_token =

@@ -20,6 +20,10 @@ std::string decodes_text(const CheckResult& check) {
       if (row.contains(key))
         lines.push_back({replace_all(key, "_", " "), format_tokens(std::get<Shape>(row.at(key)))});
     }
+    for (const char* key : {"prompt_text", "continuation_text"}) {
+      if (row.contains(key))
+        lines.push_back({replace_all(key, "_", " "), std::get<std::string>(row.at(key))});
+    }
     text += format_table(lines, "  ");
   }
   return text;
