@@ -31,9 +31,11 @@ def jitted_call(who: str, work: str) -> Callable[[], object]:
         return sizes + 1 if work == "identity" else jax.lax.ragged_dot(x, w, sizes)
 
     sizes = jnp.full(CHECKED_GROUPS, size, jnp.int32)
+    # JAX never gives its fast dispatch path to a function whose first call fails.
+    call(sizes).block_until_ready()
     try:
         call(sizes + 1).block_until_ready()
-    except jax.errors.JaxRuntimeError:
+    except (jax.errors.JaxRuntimeError, ValueError):
         pass
     else:
         if who == "check":

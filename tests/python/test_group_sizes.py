@@ -46,11 +46,17 @@ def mapped(f):
     return lambda w, sizes: jax.vmap(f)(jnp.stack([w, w]), jnp.stack([GOOD, sizes]))
 
 
+def routed(f):
+    route = jax.custom_vjp(lambda w, sizes: (w, sizes))
+    route.defvjp(lambda w, sizes: ((w, sizes), None), lambda _, tangents: (tangents[0], None))
+    return lambda w, sizes: f(*route(w, sizes))
+
+
 TRANSFORMS = {
     "eager": lambda f: f,
     "jit": jax.jit,
     "grad": jax.grad,
-    "jit of grad": lambda f: jax.jit(jax.grad(f)),
+    "jit of grad after a custom_vjp": lambda f: jax.jit(jax.grad(routed(f))),
     "scan": scanned,
     "vmap": mapped,
     "jit of vmap": lambda f: jax.jit(mapped(f)),

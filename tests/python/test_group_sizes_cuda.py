@@ -7,6 +7,7 @@ import pkgutil
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -16,7 +17,6 @@ from jax.errors import JaxRuntimeError
 from tensorferry.jax import _check, _handlers, check_group_sizes
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-RULE = {"recipe": "mxfp8", "shape": (256, 128, 128)}
 
 
 def test_it_is_built_and_loads_without_a_gpu():
@@ -32,22 +32,25 @@ def mock_target():
 
 def test_on_a_mock_stream(mock_target, monkeypatch):
     monkeypatch.setattr(_check, "TARGET", mock_target)
+    # No other test has this shape, so JAX holds no trace of it with the real target.
+    check = partial(check_group_sizes, recipe="mxfp8", shape=(256, 384, 640))
     with pytest.raises(JaxRuntimeError, match=r"INVALID_ARGUMENT.*sizes\[1\] = 96"):
-        check_group_sizes([128, 96], **RULE)
+        check([128, 96])
     sizes = np.array([[128, 0, 128], [0, 256, 0]], np.int32)
-    np.testing.assert_array_equal(jax.vmap(lambda s: check_group_sizes(s, **RULE))(sizes), sizes)
+    np.testing.assert_array_equal(jax.vmap(check)(sizes), sizes)
     monkeypatch.setenv("MOCK_CUDA_FAILS", "1")
     with pytest.raises(JaxRuntimeError, match="INTERNAL.*from the GPU: mock failure"):
-        check_group_sizes([128, 128], **RULE)
+        check([128, 128])
 
 
-ON_A_GPU = f"""
+ON_A_GPU = """
 import jax, jax.numpy as jnp, pytest
 from tensorferry.jax import check_group_sizes
 
 def loss(w, sizes):
     x = jnp.ones((256, 128))
-    return jax.lax.ragged_dot(x, w, check_group_sizes(sizes, **{RULE})).sum()
+    sizes = check_group_sizes(sizes, recipe="mxfp8", shape=(256, 128, 128))
+    return jax.lax.ragged_dot(x, w, sizes).sum()
 
 assert jax.default_backend() == "gpu"
 w, good, bad = jnp.ones((2, 128, 128)), jnp.array([128, 128]), jnp.array([160, 96])

@@ -1,6 +1,7 @@
 """The check itself."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,8 @@ from tensorferry._core import moe
 from tensorferry._integers import dimensions, integer, require_group_vector
 from tensorferry.errors import InputError
 from tensorferry.jax._handlers import TARGET, require_handler
+
+Rule = tuple[int, int | None, bool, str]  # The fields of a C++ GroupRule.
 
 
 def check_group_sizes(
@@ -37,33 +40,42 @@ def check_group_sizes(
         all_shards: Under `shard_map`, gathers the sizes so that all devices fail together.
             Pass False in a branch or loop that only some of them run.
     """
-    multiple, rows, exact, reason = moe.group_rule(
+    rule = moe.group_rule(
         None if recipe is None else str(recipe),
         None if shape is None else dimensions(shape, "M", "K", "N"),
         None if alignment is None else integer(alignment, "alignment"),
         None if exact_sum is None else bool(exact_sum),
     )
-    rule = {"alignment": np.int64(multiple), "exact_sum": exact, "reason": reason}
-    if rows is not None:
-        rule["rows"] = np.int64(rows)
     sizes = as_group_sizes(sizes)
     require_handler()
-    if axes := _varying_axes(sizes) if all_shards else ():
-        # A device that failed alone would leave the others waiting in their next collective.
-        return _call(jax.lax.all_gather(sizes, axes), rule)[jax.lax.axis_index(axes)]
-    checked = _call(sizes, rule)
-    return checked if isinstance(checked, jax.core.Tracer) else checked.block_until_ready()
-
-
-def _call(sizes: jax.Array, rule: dict[str, Any]) -> jax.Array:
-    call = jax.ffi.ffi_call(TARGET, jax.typeof(sizes), vmap_method="expand_dims")
     try:
-        return call(sizes, **rule)
+        checked = _check(sizes, rule, _varying_axes(sizes) if all_shards else ())
     except ValueError as error:
         # JAX changes the class once a call has succeeded. An eager caller need not see that.
         if str(error).startswith("INVALID_ARGUMENT"):
             raise jax.errors.JaxRuntimeError(str(error)) from None
         raise
+    return checked if isinstance(checked, jax.core.Tracer) else checked.block_until_ready()
+
+
+@partial(jax.jit, static_argnames=("rule", "axes"), inline=True)
+def _check(sizes: jax.Array, rule: Rule, axes: tuple[Any, ...]) -> jax.Array:
+    if not axes:
+        return _call_handler(rule, sizes)
+    # A device that failed alone would leave the others waiting in their next collective.
+    return _call_handler(rule, jax.lax.all_gather(sizes, axes))[jax.lax.axis_index(axes)]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _call_handler(rule: Rule, sizes: jax.Array) -> jax.Array:
+    alignment, rows, exact_sum, reason = rule
+    limit = {} if rows is None else {"rows": np.int64(rows)}
+    call = jax.ffi.ffi_call(TARGET, jax.typeof(sizes), vmap_method="expand_dims")
+    return call(sizes, alignment=np.int64(alignment), exact_sum=exact_sum, reason=reason, **limit)
+
+
+# Integers have no derivative, but JAX asks for one if they come out of a custom_vjp.
+_call_handler.defjvp(lambda rule, primals, tangents: (_call_handler(rule, *primals), *tangents))
 
 
 def _varying_axes(sizes: jax.Array) -> tuple[Any, ...]:
