@@ -1,5 +1,13 @@
 cmake_minimum_required(VERSION 3.22)
-project(tensorferry VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS pyproject.toml VERSION_LINE REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" PACKAGE_VERSION "${VERSION_LINE}")
+project(tensorferry VERSION ${PACKAGE_VERSION} LANGUAGES NONE)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+
+if(SKBUILD)
+  include(cmake/system-packages.cmake)
+endif()
+enable_language(CXX)
 
 option(TENSORFERRY_TESTS "Build the C++ tests" ON)
 option(TENSORFERRY_WERROR "Treat warnings as errors" OFF)

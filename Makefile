@@ -1,13 +1,18 @@
 # A thin front on CMake. Each target sets up what it needs.
 PYTHON := build/venv/bin/python
+# Python must be free to cache bytecode, or every process compiles its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
+# With relative paths, ccache serves the wheel and other installs from the objects of build/.
+export CCACHE_BASEDIR ?= $(CURDIR)
 
-.PHONY: build venv demo test lint format faults interop bench clean
+.PHONY: build venv wheel demo test lint format faults interop install-test bench clean
 
 build:
 	@scripts/system-packages.sh build
 	@cmake -S . -B build -G Ninja --log-level=WARNING $(CMAKE_FLAGS) >/dev/null
 	@cmake --build build
 
+# Also builds the program, and the package's extension from the same object files.
 venv:
 	@scripts/system-packages.sh build
 	@scripts/system-packages.sh python
@@ -15,34 +20,44 @@ venv:
 	@scripts/develop.sh $(CMAKE_FLAGS)
 	@cmake --build build
 
+wheel: venv
+	@scripts/wheel.sh
+
 demo: build
 	@scripts/demo.sh
 
-test: build venv
+test: venv
 	@cmake --build build --target tensorferry_tests
 	build/bin/tensorferry_tests --gtest_brief=1
-	$(PYTHON) -m pytest -q tests/python
+	$(PYTHON) -m pytest -q --numprocesses=$$(nproc) --maxprocesses=8 tests/python
 
-lint: build venv
+lint: venv
 	@scripts/system-packages.sh lint
 	@scripts/lint.sh
 
-format: venv
+format:
+	@scripts/system-packages.sh python
+	@scripts/venv.sh
 	@scripts/system-packages.sh lint
 	@scripts/lint.sh --fix
 
-faults: build venv
+faults: venv
 	$(PYTHON) -m faults
+	$(PYTHON) -m faults.sync
 
-interop: build venv
+interop: venv
 	@scripts/peer-env.sh maxtext
 	@scripts/peer-env.sh transformers4
+	@scripts/build-wheel.sh build/peers/maxtext/bin/python build/peer-wheel
 	$(PYTHON) -m pytest tests/interop
 
-bench: build venv
+install-test: wheel
+	$(PYTHON) -m pytest tests/install
+
+bench: venv
 	@scripts/system-packages.sh bench
 	@scripts/peer-env.sh maxtext
 	$(PYTHON) -m bench $(BENCH)
 
 clean:
-	rm -rf build
+	rm -rf build dist python/tensorferry/_core python/tensorferry/*.so

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-mapfile -t cpp < <(find src tests -name '*.cc' -o -name '*.h' | sort)
+mapfile -t cpp < <(find python src tests -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' | sort)
 if [[ ${1:-} == --fix ]]; then
   clang-format -i "${cpp[@]}"
   build/venv/bin/ruff check --quiet --fix-only .
@@ -14,7 +14,5 @@ clang-format --dry-run --Werror "${cpp[@]}"
 build/venv/bin/ruff check .
 build/venv/bin/ruff format --check .
 build/venv/bin/mypy
-printf '%s\n' "${cpp[@]}" | grep '\.cc$' |
-  xargs -P "$(nproc)" -n 4 clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option 2>&1 |
-  { grep -v 'warnings\? generated\.$' || true; }
+printf '%s\n' "${cpp[@]}" | grep '\.cc$' | xargs build/venv/bin/python scripts/tidy.py
 echo "The linters found nothing."

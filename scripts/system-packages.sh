@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Makes sure of one group of system packages: build, python, lint or bench.
 # On Debian and Ubuntu it installs what is missing; elsewhere it names it.
+# With --check it only prints those that are missing and that `pip install` needs.
 set -euo pipefail
 
 has_program() { command -v "$1" >/dev/null; }
@@ -39,6 +40,13 @@ is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) =
 
 list=$(needs "$1")
 missing=()
+if [[ ${2:-} == --check ]]; then
+  while read -r package probe argument; do
+    [[ $package =~ ^(cmake|ninja-build|libgtest-dev)$ ]] || "$probe" "$argument" || missing+=("$package")
+  done <<<"$list"
+  echo "${missing[*]}"
+  exit 0
+fi
 while read -r package probe argument; do
   if has_program apt-get && has_program dpkg-query; then
     is_installed "$package" || missing+=("$package")

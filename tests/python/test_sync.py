@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import BF16, DATA, assert_same
 from tensorferry import InputError, MachineError
+from tensorferry.arrays import empty
 from tensorferry.sync import Receiver, Sender, SyncError, digest, preflight, resolve_transport
 
 from faults import sync as faults
@@ -213,6 +214,15 @@ def test_token_keeps_others_out_without_disturbing_the_receiver(address):
         assert received.result().version == 1
 
 
+@both
+def test_closing_ends_a_wait(address):
+    with Receiver(print, address) as receiver:
+        threading.Timer(0.1, receiver.close).start()
+        for _ in range(2):
+            with pytest.raises(SyncError, match="closed"):
+                receiver.receive()
+
+
 def test_only_loopback_needs_no_token():
     with Receiver(print, "grpc://") as receiver:
         assert receiver.address.startswith("grpc://127.0.0.1:")
@@ -244,6 +254,16 @@ def test_digest_sees_order_form_and_name_but_not_threads():
     others = [swapped, np.roll(array, 1, 0), array.reshape(128, -1), array.view(np.uint64)]
     assert len({digest("a", array), digest("b", array), *(digest("a", x) for x in others)}) == 6
     assert digest("a", array, threads=1) == digest("a", array, threads=3)
+
+
+@pytest.mark.parametrize("offset", [0, 8])
+def test_digest_is_the_same_when_it_copies(offset):
+    array = noise(0, 2**24 + 1000)
+    copy = empty([array.nbytes + offset], np.uint8)[offset:]
+    assert digest("a", array, copy_to=copy) == digest("a", array)
+    assert copy.tobytes() == array.tobytes()
+    with pytest.raises(InputError, match="copy_to"):
+        digest("a", array, copy_to=copy[1:])
 
 
 def test_blocks_are_crc32c():

@@ -139,7 +139,8 @@ class FlightWriter(Outgoing):
         with self.writing():
             self.writer.write_metadata(encode(message))
             for start in range(0, data.size, BATCH_BYTES):
-                part = pa.array(data[start : start + BATCH_BYTES])
+                # gRPC may still be reading a batch when the write returns.
+                part = pa.array(data[start : start + BATCH_BYTES].copy())
                 self.writer.write_batch(pa.record_batch([part], schema=SCHEMA))
 
     def hear(self) -> Message:
@@ -252,6 +253,7 @@ class FlightListener:
     def close(self) -> None:
         while not self.waiting.empty():
             self.waiting.get().answer({"error": "it has closed."})
+        self.waiting.put(None)
         # Flight waits for every call to end, which that of a frozen sender never does.
         stopping = threading.Thread(target=self.server.shutdown, daemon=True)
         stopping.start()

@@ -60,6 +60,7 @@ class Receiver:
         self._expected = None if expect is None else expectation_of(expect)
         self._partial = partial
         self._hold = hold
+        self._closed = False
         self._stray: set[str] = set()  # Handed over by a sync that was not applied.
         self._options = Options(token, threads, timeout, certificate, key)
         address = f"shm://{secrets.token_hex(8)}" if address is None else address
@@ -81,10 +82,7 @@ class Receiver:
             SyncError: The sync was refused or broke off. `version` is unchanged, and the next
                 call takes a new one.
         """
-        try:
-            link = self._listener.accept(timeout)
-        except TimeoutError:
-            raise TimeoutError(f"no sender came to {self.address} in {timeout:g} s.") from None
+        link = self._accept(timeout)
         try:
             receipt = self._receive(link)
             link.answer({})
@@ -108,14 +106,28 @@ class Receiver:
             raise SyncError(f"the model should be version {version}, but {held}. Sync first.")
 
     def close(self) -> None:
-        """Stops listening."""
-        self._listener.close()
+        """Stops listening. A `receive` that waits on another thread raises SyncError."""
+        if not self._closed:
+            self._closed = True
+            self._listener.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _accept(self, timeout: float | None) -> Incoming:
+        try:
+            if not self._closed:
+                return self._listener.accept(timeout)
+        except TimeoutError:
+            if not self._closed:
+                raise TimeoutError(f"no sender came to {self.address} in {timeout:g} s.") from None
+        except (EOFError, OSError):
+            if not self._closed:
+                raise
+        raise SyncError(f"the receiver at {self.address} is closed.")
 
     def _receive(self, link: Incoming) -> Receipt:
         ledger = Ledger(self._expected, self._partial)

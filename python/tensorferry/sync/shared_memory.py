@@ -205,9 +205,11 @@ class RingListener:
             os.close(descriptor)
 
     def close(self) -> None:
-        if self.name[0] == "/" and self.socket.fileno() >= 0:
+        if self.name[0] == "/":
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self.name)
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)  # Wakes a thread that is in `accept`.
         self.socket.close()
         self.ring = None
 
