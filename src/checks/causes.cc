@@ -5,9 +5,11 @@
 
 #include "base/json.h"
 #include "models/blocks.h"
+#include "models/experts.h"
 #include "models/family.h"
 #include "models/hf_model.h"
 #include "models/observe.h"
+#include "models/predictions.h"
 
 namespace tensorferry {
 namespace {
@@ -103,21 +105,27 @@ int64_t stored_layers(const WeightTree& tree) {
       layers = std::max<int64_t>(layers, std::stoll(parts[2]) + 1);
     }
   }
-  return layers;
+  return layers - count_predictions(tree);
+}
+
+// The config with one size changed. The parts that only tensors show stay as they were.
+Architecture with_size(Json& config, const std::string& key, int64_t value,
+                       const KnownModel& known) {
+  if (key == "num_hidden_layers") config.erase("layer_types");
+  if (key.ends_with("experts")) {
+    for (const std::string& spelling : expert_count_spellings()) config.erase(spelling);
+  }
+  config[key] = value;
+  Architecture changed = architecture_from_hf({config, known.config->origin()});
+  changed.predictions = known.model.architecture.predictions;
+  changed.vision = known.model.architecture.vision;
+  return changed;
 }
 
 }  // namespace
 
 Mismatches mismatches_of(const WeightTree& tree, const Model& model) {
   Mismatches found = find_mismatches(blueprint_of(weights_of(model), tree.side), tree);
-  // DeepSeek's files carry their prediction module as one more layer, which transformers ignores.
-  if (tree.side == Side::kHf && model.architecture.experts) {
-    const std::string after_last = fmt::format("model.layers.{}.", model.architecture.layers);
-    if (tree.find(after_last + "eh_proj.weight") != nullptr) {
-      std::erase_if(found.extra,
-                    [&](const std::string& name) { return name.starts_with(after_last); });
-    }
-  }
   // transformers' optional biases, which no blueprint has.
   const Strings& unsupported = model.architecture.unsupported;
   if (tree.side == Side::kHf &&
@@ -145,7 +153,6 @@ void fit_named_model(const Architecture& actual, const Settings& named,
         is_one_of(entry.first, size_keys()) || entry.first == "logits_via_embedding";
     return !is_size || named.equals(entry.first, entry.second);
   });
-  if (actual.latent) sizes.erase("head_dim");
   // MaxText may pad the vocabulary.
   const int64_t rows = expected.form.vocab_rows;
   if ((rows >= actual.vocab && rows - actual.vocab < 1024) ||
@@ -183,7 +190,7 @@ Settings fit_settings(const WeightTree& tree, const Settings& expected,
   if (const size_t left = count_of_mismatches(tree, laid_out.with(changes)); left > 1) {
     Settings closest = closest_settings(tree);
     if (closest.text("decoder_block") != expected.text("decoder_block") && fits(tree, closest)) {
-      const std::string& family = family_of_block(closest.text("decoder_block")).names().title;
+      const std::string& family = family_of(closest).names().title;
       causes.push_back(
           wrong_model(name, fmt::format("it has the tensors of a {} model", family),
                       "Correct model_name; `tensorferry inspect` describes the checkpoint."));
@@ -224,24 +231,25 @@ Architecture fit_config(const KnownModel& known, std::vector<Finding>& causes) {
                                                           {"num_key_value_heads", a.kv_heads},
                                                           {"head_dim", a.head_dim}};
     if (a.experts)
-      sizes.insert(sizes.end(), {{"n_routed_experts", a.experts->count},
-                                 {"moe_intermediate_size", a.experts->mlp}});
+      sizes.insert(sizes.end(),
+                   {{hf_expert_count_key(text_config(*known.config)), a.experts->count},
+                    {"moe_intermediate_size", a.experts->mlp}});
 
     size_t fewest = found.count();
     Json best;
+    Architecture fitted;
     Finding cause;
     for (const auto& [key, stated] : sizes) {
       const bool is_depth = key == "num_hidden_layers";
       for (const int64_t value : is_depth ? std::set{std::max<int64_t>(1, stored_layers(tree))}
                                           : candidates(stated, tree, expected, found)) {
         Json trial = config;
-        trial[key] = value;
-        if (is_depth) trial.erase("layer_types");
         Model tried = model;
-        tried.architecture = architecture_from_hf({trial, known.config->origin()});
+        tried.architecture = with_size(trial, key, value, known);
         if (const size_t count = mismatches_of(tree, tried).count(); count < fewest) {
           fewest = count;
           best = trial;
+          fitted = tried.architecture;
           cause = wrong_setting(
               key, std::to_string(stated), std::to_string(value),
               fmt::format("Set {} to {} in config.json, or use the weights that it describes.", key,
@@ -252,7 +260,7 @@ Architecture fit_config(const KnownModel& known, std::vector<Finding>& causes) {
     if (best.is_null()) return model.architecture;
     causes.push_back(cause);
     config = best;
-    model.architecture = architecture_from_hf({config, known.config->origin()});
+    model.architecture = fitted;
   }
 }
 

@@ -57,7 +57,7 @@ Finding describe(const Pair& pair, const Tally& tally, const Diagnosis& diagnosi
   const std::string name =
       pair.role.empty() ? pair.subject.tensor->name : replace_all(pair.role, "_", " ");
   std::string what = fmt::format("{} {}", name, explanation.text);
-  if (explanation.code == "gate-up-swapped")
+  if (explanation.code == "gate-up-swapped" && explanation.text.starts_with("holds"))
     what = fmt::format("gate and up are swapped ({})", what);
   std::string size = fmt::format("{} of {} elements differ", format_grouped(tally.differing),
                                  format_grouped(pair.count()));
@@ -100,8 +100,8 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
     if (is_vocabulary) check_padding(subject, pair, resources, result);
     const auto found = diagnoses.find(i);
     if (pair.expert <= 0 || found != diagnoses.end()) {
-      result.cells.push_back(
-          {pair.role, pair.layer, found == diagnoses.end() ? 0 : found->second.relative_error});
+      result.cells.push_back({column_of(pair.role), pair.layer,
+                              found == diagnoses.end() ? 0 : found->second.relative_error});
     }
     if (found == diagnoses.end()) continue;
     Explanation& explanation = found->second.explanation;

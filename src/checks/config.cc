@@ -27,6 +27,26 @@ std::pair<std::string, std::string> spellings(const std::string& property) {
       {"rotary base", {"rope_max_timescale", "rope_theta"}},
       {"rotary scaling", {"rope_type and its factors", "rope_scaling"}},
       {"rotary base of sliding layers", {"local_rope_max_timescale", "rope_local_base_freq"}},
+      {kWindowScalingProperty, {"rope_type and its factors", "rope_parameters"}},
+      {"rotated share of a head", {"partial_rotary_factor", "partial_rotary_factor"}},
+      {"latent rotary order", {"rope_interleave", "rope_interleave"}},
+      {kLatentEpsilonProperty, {"normalization_layer_epsilon", "rms_norm_eps"}},
+      {"linear attention heads",
+       {"gdn_num_key_heads and gdn_num_value_heads",
+        "linear_num_key_heads and linear_num_value_heads"}},
+      {"linear attention head sizes",
+       {"gdn_key_head_dim and gdn_value_head_dim",
+        "linear_key_head_dim and linear_value_head_dim"}},
+      {"expert count", {"num_experts", "num_experts, num_local_experts or n_routed_experts"}},
+      {"experts per token", {"num_experts_per_tok", "num_experts_per_tok"}},
+      {"expert size", {"base_moe_mlp_dim", "moe_intermediate_size"}},
+      {"shared expert count", {"shared_experts", "n_shared_experts"}},
+      {"dense layer count", {"first_num_dense_layers", "first_k_dense_replace"}},
+      {"expert activation limit", {"mlp_activations_limit", "swiglu_limit"}},
+      {"router scoring", {"routed_score_func", "scoring_func"}},
+      {"router normalisation", {"norm_topk_prob", "norm_topk_prob"}},
+      {"router scaling", {"routed_scaling_factor", "routed_scaling_factor"}},
+      {kRouterBiasProperty, {"routed_bias and model_name", "topk_method"}},
       {kRoutingProperty, {"n_routing_groups and topk_routing_group", "n_group and topk_group"}}};
   const auto found = names.find(property);
   return found == names.end() ? std::pair<std::string, std::string>("the setting", "the member")
@@ -60,7 +80,11 @@ void compare_architectures(const Subject& subject, const Subject& reference, Che
     if (difference.property == kQueryScalarProperty &&
         subject.architecture().head_dim != reference.architecture().head_dim)
       continue;
-    const auto [setting, member] = spellings(difference.property);
+    auto [setting, member] = spellings(difference.property);
+    if (difference.property == kQueryScalarProperty && maxtext.latent) {
+      setting = "mscale";
+      member = "mscale_all_dim";
+    }
     const std::string& key = is_hf ? member : setting;
     Finding& finding = result.error(
         "config-mismatch",
@@ -71,12 +95,12 @@ void compare_architectures(const Subject& subject, const Subject& reference, Che
     finding.facts = {{"property", difference.property},
                      {"actual", difference.first},
                      {"expected", difference.second}};
-    // No conversion could have done better than these.
-    if (across && difference.property == kWindowProperty && !maxtext.family->scales_embedding()) {
+    // The weights are not at fault for these.
+    if (std::string known = maxtext.family->disagreement(difference.property);
+        across && !known.empty()) {
       finding.severity = Severity::kWarning;
-      finding.fix = "MaxText has no window for this family. Keep inputs within it.";
+      finding.fix = std::move(known);
     }
-    if (across && difference.property == kRoutingProperty) finding.severity = Severity::kWarning;
   }
 }
 
@@ -133,6 +157,9 @@ CheckResult check_config(const Subject& subject, const Subject& reference) {
                                            side->tree().checkpoint.path.string()));
     }
   }
+  if (const Family& family = *subject.architecture().family; !family.converts())
+    return CheckResult::skip(
+        fmt::format("only the shapes of {} are known, not its behaviour", family.names().title));
   CheckResult result;
   Strings uncompared;
   compare_architectures(subject, reference, result);
@@ -149,7 +176,6 @@ CheckResult check_config(const Subject& subject, const Subject& reference) {
           "Set it on both sides, or on neither.");
     }
   }
-  if (subject.architecture().experts) uncompared.emplace_back("router scoring");
   uncompared.emplace_back("context length");
   result.facts = {{"not_compared", uncompared}};
   result.summary = "not compared: " + join(uncompared, ", ");

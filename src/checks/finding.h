@@ -35,6 +35,11 @@ struct Cell {
   double value = 0;
 };
 
+// A vision tower's hundreds of roles share one.
+inline std::string column_of(const std::string& role) {
+  return role.starts_with("vision") ? "vision" : role;
+}
+
 struct CheckResult {
   std::string name;
   std::string summary;  // What was checked; for a skipped check, why it was not.

@@ -44,7 +44,7 @@ void run_parts(const Subject& subject, const Subject* reference, const ForwardOp
   if (reference != nullptr) {
     const Architecture& b = reference->architecture();
     if (a.layers != b.layers || a.post_attention_norm != b.post_attention_norm ||
-        a.post_mlp_norm != b.post_mlp_norm) {
+        a.post_mlp_norm != b.post_mlp_norm || a.pre_norms != b.pre_norms) {
       result.summary = "the two sides cannot run in step";
       result.error(
           "layer-count",
@@ -127,6 +127,7 @@ CheckResult check_forward(const Subject& subject, const Subject* reference,
   } catch (const DamageError& error) {
     return CheckResult::skip(error.problem());
   }
+  for (const std::string& part : parts_not_run(subject.known)) result.summary += "; " + part;
   if (reference == nullptr && options.golden_logits.empty()) {
     // Any model decodes something, so text alone is no pass.
     result.skipped = true;

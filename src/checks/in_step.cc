@@ -10,6 +10,10 @@ namespace {
 
 // While its own stream is this close, one run serves for both.
 constexpr double kSameStream = 1e-6;
+// Rounding can tip a router's near-tie, and the other expert then gives something else entirely. So
+// the subject follows the reference through ties this close: in block limits, and in its own drift.
+constexpr double kRouterSlack = 2;
+constexpr double kDriftSlack = 8;
 
 class InStep {
  public:
@@ -35,10 +39,14 @@ class InStep {
     const std::vector<Stage>& stages = theirs_.model().stages();
     for (size_t i = 0; i < stages.size(); ++i) {
       const Stage& stage = stages[i];
-      const bool apart = distance_between(own_, expected_).relative_error > kSameStream;
-      const Value synced = ours_.model().run(stage, expected_);
-      own_ = apart ? ours_.model().run(stage, own_) : synced;
-      expected_ = theirs_.model().run(stage, expected_);
+      const double drift = distance_between(own_, expected_).relative_error;
+      const Value input = std::exchange(expected_, theirs_.model().run(stage, expected_));
+      const double slack = kRouterSlack * limits_.block("mlp");
+      ours_.backend().follow(&theirs_.backend(), slack);
+      const Value synced = ours_.model().run(stage, input);
+      ours_.backend().follow(&theirs_.backend(),
+                             slack + kDriftSlack * std::min(drift, limits_.logits()));
+      own_ = drift > kSameStream ? ours_.model().run(stage, own_) : synced;
       judge(stage, distance_between(synced, expected_));
       if (!stage.joins_residual) continue;
       expected_ = stream = theirs_.backend().add(stream, expected_);
@@ -69,6 +77,7 @@ class InStep {
   }
 
   const Limits& limits() const { return limits_; }
+  Coverage coverage() { return coverage_of(ours_.backend()); }
 
  private:
   void judge(const Stage& stage, const Distance& distance) {
@@ -170,6 +179,11 @@ void compare_in_step(const Subject& subject, const Subject& reference, const Tok
                   count_of(tokens.size(), "token"), metrics.max_kl(), metrics.largest_difference(),
                   100 * std::get<double>(result.facts["top1_agreement"]),
                   100 * std::get<double>(result.facts["top10_agreement"]));
+  if (const Coverage coverage = both.coverage(); coverage.experts > 0) {
+    result.summary += "; " + coverage.text();
+    result.facts.merge(
+        Facts{{"experts", coverage.experts}, {"experts_never_exercised", coverage.idle}});
+  }
 }
 
 }  // namespace tensorferry

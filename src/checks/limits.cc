@@ -4,6 +4,7 @@
 
 #include "checks/forward_parts.h"
 #include "models/family.h"
+#include "models/precision.h"
 
 namespace tensorferry {
 namespace {
@@ -19,7 +20,9 @@ constexpr double kOtherRoundings = 4;
 Limits::Limits(const Subject& subject, const Subject& reference) {
   std::set<DType> dtypes;
   for (const Subject* side : {&subject, &reference}) {
-    for (const auto& [name, tensor] : side->tree().tensors) dtypes.insert(tensor.dtype);
+    for (const auto& [name, tensor] : side->tree().tensors) {
+      if (tensor.dtype != DType::kFloat32 || !keeps_precision(name)) dtypes.insert(tensor.dtype);
+    }
   }
   for (const DType dtype : dtypes) narrowest_ = std::max(narrowest_, roundoff_of(dtype));
   // With one dtype, only a folded constant rounds anything.
@@ -29,8 +32,7 @@ Limits::Limits(const Subject& subject, const Subject& reference) {
   } else if (a.family->scales_embedding()) {
     rounded_blocks_ = {"embedding", "norm", "attention", "head"};
   } else {
-    if (!a.family->names().decoder_block.starts_with("qwen"))
-      rounded_blocks_.emplace_back("attention");
+    if (folds_query_scale(subject.known.model)) rounded_blocks_.emplace_back("attention");
     if (subject.known.model.form.scales_logits != reference.known.model.form.scales_logits)
       rounded_blocks_.emplace_back("norm");
   }

@@ -4,6 +4,8 @@
 #include <set>
 
 #include "base/error.h"
+#include "models/family.h"
+#include "models/precision.h"
 
 namespace tensorferry {
 namespace {
@@ -44,6 +46,18 @@ bool is_vocabulary(const Weight& weight) {
   return weight.role == "embedding" || weight.role == "head";
 }
 
+void describe_matrix(const Weight& weight, Pair& pair) {
+  const auto& axes = pair.subject.placement.axes;
+  const auto first =
+      std::find_if(axes.begin(), axes.end(), [](const auto& group) { return !group.empty(); });
+  pair.inputs_first = weight.input_dims > 0 && first->front() == 0;
+  pair.inputs =
+      weight.input_dims > 0
+          ? element_count({weight.block.begin(),
+                           weight.block.begin() + static_cast<std::ptrdiff_t>(weight.input_dims)})
+          : weight.hf.shape[1];
+}
+
 class Matcher {
  public:
   Matcher(const Subject& subject, const Subject& reference, CheckResult& result)
@@ -58,7 +72,9 @@ class Matcher {
       if (const Weight* other = theirs_.find(key)) match_weights(ours_.weights.at(key), *other);
     }
     match_heads();
-    for (const auto part : {&WeightTree::tensors, &WeightTree::vision}) match_by_name(part);
+    for (const auto part : {&WeightTree::tensors, &WeightTree::vision, &WeightTree::aside})
+      match_by_name(part);
+    report_lost_predictions();
     report_unmatched(ours_, theirs_, "extra-tensor", "has no counterpart in the reference");
     report_unmatched(theirs_, ours_, "missing-tensor", "of the reference is missing");
     return std::move(pairs_);
@@ -87,12 +103,48 @@ class Matcher {
     pair.role = ours.role;
     pair.layer = ours.layer;
     pair.expert = ours.expert;
-    pair.inputs_first = !is_hf && ours.role != "embedding";
-    if (ours.hf.shape.size() == 2) pair.inputs = ours.hf.shape[1];
+    if (ours.input_dims > 0 || (ours.hf.shape.size() == 2 && ours.expert < 0))
+      describe_matrix(ours, pair);
     for (const Dim& dim : ours.dims) {
       if (dim.rotary && dim.size % 2 == 0) pair.head_dim = dim.size;
     }
     return pair;
+  }
+
+  // Elsewhere a narrower type is the user's choice, and values are compared as rounded to it.
+  void check_precision(const Pair& pair) {
+    const Tensor& ours = *pair.subject.tensor;
+    const Tensor& theirs = *pair.reference.tensor;
+    if (!keeps_precision(ours.name) || size_of(ours.dtype) >= size_of(theirs.dtype)) return;
+    Finding& finding = result_.error(
+        "precision-loss",
+        fmt::format("{}{} was narrowed from {} to {}, and must keep its precision",
+                    place_text(pair.layer), ours.name, name_of(theirs.dtype), name_of(ours.dtype)),
+        "Convert again with `tensorferry convert`, whose --dtype leaves such tensors as they are.");
+    finding.tensor = ours.name;
+    finding.layer = pair.layer;
+    finding.role = pair.role;
+    if (!decides_experts(ours.name)) finding.severity = Severity::kWarning;
+  }
+
+  // One finding, where there would be one for each of their hundreds of tensors.
+  void report_lost_predictions() {
+    const Architecture& theirs = reference_.architecture();
+    if (subject_.architecture().predictions > 0 || theirs.predictions == 0 ||
+        !theirs.family->publishes_predictions())
+      return;
+    std::erase_if(theirs_.order, [&](const Key& key) {
+      const bool is_lost = std::get<0>(key) >= theirs.layers;
+      if (is_lost) theirs_.used.insert(theirs_.tensor_of(theirs_.weights.at(key)));
+      return is_lost;
+    });
+    result_
+        .error(
+            "missing-tensor",
+            fmt::format("the reference has {} for multi-token prediction, and the checkpoint none",
+                        count_of(theirs.predictions, "extra layer")),
+            "Convert again, or pass mtp_num_layers=0 if they were left out on purpose.")
+        .layer = theirs.layers;
   }
 
   void keep(Pair pair) {
@@ -101,6 +153,7 @@ class Matcher {
     const DType ours = pair.subject.tensor->dtype;
     const DType theirs = pair.reference.tensor->dtype;
     if (ours == theirs || (is_float(ours) && is_float(theirs))) {
+      check_precision(pair);
       if (pair.count() > 0) pairs_.push_back(std::move(pair));
       return;
     }
@@ -113,6 +166,7 @@ class Matcher {
   }
 
   void match_weights(const Weight& ours, const Weight& theirs) {
+    if (ours.is_copy && theirs.is_copy && same_side()) return;
     Pair pair = make_pair(ours, theirs);
     if (is_vocabulary(ours) && ours.hf.shape[1] == theirs.hf.shape[1]) {
       pair.block[ours.role == "embedding" ? 0 : 1] = std::min(ours.hf.shape[0], theirs.hf.shape[0]);
@@ -221,6 +275,7 @@ class Matcher {
     for (const Key& key : side.order) {
       const Weight& weight = side.weights.at(key);
       const Tensor* tensor = side.tensor_of(weight);
+      if (weight.is_copy || (is_tower(tensor->name) && !compares_towers())) continue;
       // A stack may be matched in some of its layers only.
       const bool in_part =
           other.find(key) == nullptr && weight.layer >= 0 && !matched_whole(tensor);
@@ -236,17 +291,25 @@ class Matcher {
       report(tensor, same_side() ? other.tree.find(name) : nullptr, -1, "");
     }
     for (const auto& [name, tensor] : side.tree.vision) {
-      if (side.used.contains(&tensor)) continue;
-      if (same_side() && (side.tree.side == Side::kMaxText || !other.tree.vision.empty())) {
+      if (side.used.contains(&tensor) || reported.contains(&tensor)) continue;
+      if (compares_towers()) {
         report(tensor, other.tree.find(name), -1, "");
         continue;
       }
       result_.warning("not-checked",
                       fmt::format("the vision tower of {} was not compared",
                                   side.tree.checkpoint.path.string()),
-                      "Only the text model is compared across formats.");
+                      other.tree.vision.empty()
+                          ? "The other side has none. If it should, convert again."
+                          : "Only this family's text model is compared across formats.");
       break;
     }
+  }
+
+  bool compares_towers() const {
+    if (!same_side()) return subject_.architecture().vision && reference_.architecture().vision;
+    return ours_.tree.side == Side::kMaxText ||
+           (!ours_.tree.vision.empty() && !theirs_.tree.vision.empty());
   }
 
   bool matched_whole(const Tensor* tensor) const {

@@ -5,6 +5,7 @@
 #include "checks/checks.h"
 #include "checks/tokenizer_size.h"
 #include "models/family.h"
+#include "models/precision.h"
 
 namespace tensorferry {
 namespace {
@@ -15,6 +16,7 @@ class ShapesCheck {
       : subject_(subject), tree_(subject.tree()), weights_(weights_of(subject.known.model)) {
     result_.findings = subject.causes;
     for (const Weight& weight : weights_) {
+      if (weight.is_copy) continue;
       const auto [entry, is_new] =
           owners_.emplace(weight.home(tree_.side).name, Owner{weight.role, weight.layer});
       if (!is_new && entry->second.layer != weight.layer) entry->second.layer = -1;
@@ -64,7 +66,14 @@ class ShapesCheck {
                                   subject_.architecture().family->names().title),
                       "Pass --model and the run's key=value settings.");
     }
-    if (!tree_.vision.empty() && !subject_.known.model.settings.flag("use_multimodal")) {
+    if (!tree_.aside.empty() && subject_.architecture().predictions == 0) {
+      result_.warning("not-checked",
+                      fmt::format("the prediction module's {} were not checked",
+                                  count_of(tree_.aside.size(), "tensor")),
+                      "transformers ignores them too.");
+    }
+    if (!tree_.vision.empty() && !subject_.architecture().vision &&
+        !subject_.known.model.settings.flag("use_multimodal")) {
       result_.warning("not-checked",
                       fmt::format("the vision tower's {} were not checked",
                                   count_of(tree_.vision.size(), "tensor")),
@@ -104,9 +113,12 @@ class ShapesCheck {
     for (const auto& [name, tensor] : tree_.tensors) {
       const bool is_weight_type = is_float(tensor.dtype) && size_of(tensor.dtype) > 1;
       if (tensor.dtype == usual && is_weight_type) continue;
-      // Norms and biases are often kept wider on purpose.
+      // These are often kept wider on purpose. MaxText versions differ on the shared expert's gate.
       const bool wider = is_weight_type && size_of(tensor.dtype) > size_of(usual);
-      if (wider && (contains(name, "norm") || contains(name, "bias"))) continue;
+      if (wider && (contains(name, "norm") || contains(name, "bias") || keeps_precision(name) ||
+                    contains(name, "shared_expert_gate") || name.ends_with("mlp.gate.weight") ||
+                    name.ends_with("sinks")))
+        continue;
       Finding& finding =
           add("wrong-dtype", name,
               fmt::format("is {}; expected {}", name_of(tensor.dtype), name_of(usual)),
@@ -193,7 +205,7 @@ class ShapesCheck {
     Finding& finding =
         result_.error(code, fmt::format("{} {}", tree_.stored_name(name), what), fix);
     finding.tensor = tree_.stored_name(name);
-    if (const auto owner = owners_.find(name); owner != owners_.end()) {
+    if (const auto owner = owners_.find(for_any_expert(name)); owner != owners_.end()) {
       finding.role = owner->second.role;
       finding.layer = owner->second.layer;
     }

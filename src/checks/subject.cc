@@ -7,7 +7,9 @@
 #include "models/family.h"
 #include "models/hf_model.h"
 #include "models/observe.h"
+#include "models/predictions.h"
 #include "models/record.h"
+#include "models/siglip.h"
 
 namespace tensorferry {
 namespace {
@@ -74,16 +76,20 @@ void examine_maxtext(Subject& subject, const ModelRequest& request, const Subjec
   KnownModel& known = subject.known;
   const std::optional<Record> record = read_record(known.tree.checkpoint.path);
   Overrides said = without_name(request.overrides);
-  if (!known.tree.vision.empty()) said.emplace("use_multimodal", "false");
   const Overrides layout = observe_layout(known.tree);
   Settings expected = expected_settings(subject, request, record, other).with(layout);
   if (request.name().empty()) expected = expected.with(observe_extras(known.tree));
+  if (!known.tree.vision.empty()) {
+    said.emplace("use_multimodal", format_setting(family_of(expected).has_vision()));
+    said.merge(observe_siglip(known.tree));
+  }
   expected = expected.with(said);
   if (!request.name().empty()) note_unstated_layout(layout, said, subject.causes);
   subject.expected_name = expected.text("model_name");
   subject.run = expected;
   known.is_identified = subject.basis != Basis::kShapes;
   known.model = model_from_settings(fit_settings(known.tree, expected, subject.causes));
+  known.model.variant = observe_variant(known.tree);
   if (request.name().empty() && !record && is_foreign(known)) subject.basis = Basis::kNone;
   if (!record) return;
   known.config = record->config();
@@ -95,6 +101,8 @@ void examine_maxtext(Subject& subject, const ModelRequest& request, const Subjec
 }
 
 void examine_hf(Subject& subject, const ModelRequest& request) {
+  // They were left out of the other side on purpose.
+  if (request.turns_off("mtp_num_layers")) remove_predictions(subject.known.tree);
   subject.known = identify_hf(std::move(subject.known.tree));
   subject.expected_name = "its config.json";
   const bool named = !request.name().empty();
@@ -135,8 +143,7 @@ Subject imagine(const ModelRequest& request) {
   WeightTree& tree = subject.known.tree;
   tree.side = Side::kMaxText;
   for (const auto& [name, shape] : blueprint_of(weights_of(subject.known.model), Side::kMaxText)) {
-    (name.starts_with("vision") ? tree.vision : tree.tensors)[name] = {
-        {name, DType::kFloat32, shape}, {}};
+    (is_tower(name) ? tree.vision : tree.tensors)[name] = {{name, DType::kFloat32, shape}, {}};
   }
   return subject;
 }

@@ -24,10 +24,11 @@ struct Source {
 
 // Layers and experts. The halves of a fused kernel stay together.
 Shape unit_grid(const Weight& weight, Side side) {
-  Shape counts(weight.home(side).shape.size(), 1);
-  for (size_t axis = 0; side == Side::kMaxText && axis < counts.size(); ++axis) {
-    const Dim& dim = weight.dims[axis];
-    if (dim.is_slot && dim.logical != "num_activations") counts[axis] = dim.total;
+  const Home& home = weight.home(side);
+  Shape counts(home.shape.size(), 1);
+  for (size_t axis = 0; axis < counts.size(); ++axis) {
+    const bool fuses = side == Side::kMaxText && weight.dims[axis].logical == kActivationsAxis;
+    if (home.placement.axes[axis].empty() && !fuses) counts[axis] = home.shape[axis];
   }
   return counts;
 }
@@ -50,6 +51,7 @@ std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vecto
   const std::vector<Weight> weights =
       subject.basis == Basis::kNone ? std::vector<Weight>{} : weights_of(subject.known.model);
   for (const Weight& whole : weights) {
+    if (whole.is_copy) continue;
     for (const Weight& weight : split_experts({whole})) {
       const Home& home = weight.home(tree.side);
       const Tensor* tensor = tree.find(home.name);
@@ -57,6 +59,7 @@ std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vecto
       const Source source = add(*tensor, unit_grid(weight, tree.side));
       Unit& unit = units[source.first_unit + offset_in(Box::whole(home.shape), source.unit_strides,
                                                        home.placement.origin)];
+      unit.is_matrix &= weight.block.size() > 1;
       unit.role = weight.role;
       unit.layer = weight.layer;
       unit.expert = weight.expert;
@@ -64,6 +67,10 @@ std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vecto
   }
   for (const auto* part : {&tree.tensors, &tree.vision}) {
     for (const auto& [name, tensor] : *part) add(tensor, Shape(tensor.shape.size(), 1));
+  }
+  for (const auto& [name, tensor] : tree.aside) {
+    Unit& unit = units[add(tensor, Shape(tensor.shape.size(), 1)).first_unit];
+    unit.is_copy = !name.starts_with("mtp.");
   }
   return sources;
 }

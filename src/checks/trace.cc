@@ -4,6 +4,7 @@
 #include "checks/checks.h"
 #include "forward/hollow_backend.h"
 #include "forward/transformer.h"
+#include "models/family.h"
 
 namespace tensorferry {
 namespace {
@@ -78,6 +79,8 @@ void trace(const Subject& subject, const Mesh& mesh, CheckResult& result) {
 }  // namespace
 
 CheckResult check_trace(const Subject& subject, std::optional<int64_t> devices) {
+  if (const Family& family = *subject.architecture().family; !family.converts())
+    return CheckResult::skip(fmt::format("the trace is unsupported for {}", family.names().title));
   if (subject.known.model.pipeline)
     return CheckResult::skip("the trace does not implement pipeline stages");
   if (!subject.run.text("custom_mesh_and_rule").empty())

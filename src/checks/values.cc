@@ -4,6 +4,7 @@
 #include "checks/checks.h"
 #include "checks/survey.h"
 #include "models/family.h"
+#include "models/precision.h"
 
 namespace tensorferry {
 namespace {
@@ -24,7 +25,9 @@ std::string name_of(const Unit& unit) {
   return unit.layer < 0 ? unit.tensor->name : fmt::format("{} ({})", unit.role, unit.tensor->name);
 }
 
-bool is_vocabulary(const Unit& unit) { return unit.role == "embedding" || unit.role == "head"; }
+bool is_vocabulary(const Unit& unit) {
+  return unit.role == "embedding" || unit.role == "head" || unit.is_copy;
+}
 
 bool is_constant(const Statistics& stats) { return stats.spread() <= 1e-5 * stats.squares; }
 
@@ -32,8 +35,7 @@ class Judge {
  public:
   explicit Judge(const Subject& subject)
       : zero_centred_norms_(subject.basis == Basis::kNone ||
-                            (subject.tree().side == Side::kHf &&
-                             subject.architecture().family->scales_embedding())) {}
+                            subject.architecture().family->centres_norms(subject.tree().side)) {}
 
   void judge_alone(const Unit& unit) {
     const Statistics& stats = unit.stats;
@@ -107,7 +109,9 @@ class Judge {
     std::map<std::tuple<int64_t, uint16_t, float, int64_t>, std::vector<const Unit*>> alike;
     for (const Unit* unit : sound_) {
       const Statistics& stats = unit->stats;
-      if (is_constant(stats) || stats.count < (unit->is_matrix ? kTellingCount : 4)) continue;
+      if (unit->is_copy || is_constant(stats) ||
+          stats.count < (unit->is_matrix ? kTellingCount : 4))
+        continue;
       std::vector<const Unit*>& earlier =
           alike[{stats.count, stats.checksum, stats.largest, stats.zeros}];
       const auto twin = std::find_if(earlier.begin(), earlier.end(), [&](const Unit* other) {
@@ -133,8 +137,9 @@ class Judge {
   bool may_be_zero(const Unit& unit) const {
     const std::string& name = unit.tensor->name;
     const bool is_vision_norm = contains(name, "mm_soft_emb_norm");
-    return contains(name, "bias") || contains(name, "lora_b") || unit.tensor->shape.empty() ||
-           is_vision_norm || (zero_centred_norms_ && contains(name, "norm"));
+    return contains(name, "bias") || contains(name, "lora_b") || contains(name, "sinks") ||
+           keeps_precision(name) || unit.tensor->shape.empty() || is_vision_norm ||
+           (zero_centred_norms_ && contains(name, "norm"));
   }
 
   static bool ends_in_zeros(const Unit& unit) {
@@ -167,9 +172,10 @@ std::vector<Cell> heat_map(const std::vector<Unit>& units) {
   std::map<std::pair<std::string, int64_t>, size_t> places;
   for (const Unit& unit : units) {
     if (unit.role.empty()) continue;
-    const size_t place = places.try_emplace({unit.role, unit.layer}, cells.size()).first->second;
+    const size_t place =
+        places.try_emplace({column_of(unit.role), unit.layer}, cells.size()).first->second;
     if (place == cells.size()) {
-      cells.push_back({unit.role, unit.layer});
+      cells.push_back({column_of(unit.role), unit.layer});
       merged.emplace_back();
     }
     merged[place].merge(unit.stats);

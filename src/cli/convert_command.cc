@@ -59,6 +59,17 @@ std::string format_outcome(const Conversion& conversion, const ConvertOptions& o
                       {"tensors", tensors}});
 }
 
+std::string format_kept(const Plan& plan, std::optional<DType> asked) {
+  Strings kept;
+  for (const OutputTensor& output : plan.outputs) {
+    if (output.dtype != asked.value_or(output.dtype))
+      kept.push_back(fmt::format("{} ({})", output.name, name_of(output.dtype)));
+  }
+  if (kept.empty()) return "";
+  return fmt::format("Kept the precision of {}, which {} would damage: {}.\n",
+                     count_of(kept.size(), "tensor"), name_of(*asked), list_some(kept, 3));
+}
+
 int convert(const Arguments& arguments, Notes& notes) {
   ConvertOptions options;
   options.source = local_path(arguments.text("SRC"));
@@ -128,6 +139,7 @@ int run_conversion(ConvertOptions options, const Arguments& arguments, Notes& no
         count_of(conversion.plan().outputs.size(), "tensor"),
         format_bytes(conversion.plan().output_bytes()), format_seconds(seconds.count())));
   }
+  print_result(format_kept(conversion.plan(), conversion.dtype()));
   if (!output.maxtext_arguments.empty()) {
     print_result(fmt::format("MaxText loads it with:\n  {}\n", output.maxtext_arguments));
   }

@@ -17,7 +17,7 @@ KnownModel open_runnable(const Arguments& arguments, Notes& notes) {
             : identify_maxtext(std::move(tree), arguments.request(), Certainty::kBehaviour, notes);
   if (!is_hf) {
     const int64_t tokens = known.model.architecture.vocab;
-    known.model = model_from_settings(known.model.settings);
+    known.model.architecture = model_from_settings(known.model.settings).architecture;
     known.model.architecture.vocab = tokens;
   } else if (!arguments.request().overrides.empty()) {
     notes.warn(
@@ -28,6 +28,7 @@ KnownModel open_runnable(const Arguments& arguments, Notes& notes) {
   }
   require_exact_tensors(known);
   for (const auto& [name, tensor] : known.tree.tensors) tensor.storage->require_present(notes);
+  for (const std::string& part : parts_not_run(known)) notes.say(part + ".");
   print_notes(notes);
   return known;
 }
@@ -47,8 +48,9 @@ int run_logits(const Arguments& arguments, Notes& notes) {
   sources.push_back(known.tree.checkpoint.path);
   check_destination(file, sources, true);
   StagedOutput staged(file, true);
-  write_logits(known, tokens, staged.path(), arguments.resources());
+  const Coverage coverage = write_logits(known, tokens, staged.path(), arguments.resources());
   staged.commit();
+  if (coverage.experts > 0) notes.say(coverage.text() + ".");
   print_result(fmt::format("Wrote {}: logits of {}.\n", file.string(),
                            format_shape({1, std::ssize(tokens), known.model.form.vocab_rows})));
   return 0;

@@ -14,7 +14,11 @@ namespace {
 // Wrong elements in a weight's place leave an error of the order of its own spread. A fine-tune
 // does not.
 constexpr double kLeastMisplacedError = 0.01;
+constexpr const char* kUnexplained = "unexplained";
 constexpr size_t kMostSources = 8;
+// Tracing a weight to its source puts both in scratch. A misordered MoE has tens of thousands.
+constexpr size_t kMostSuspects = 4096;
+constexpr int64_t kMostSuspectElements = int64_t{1} << 31;
 
 struct Evidence {
   Statistics subject;
@@ -137,6 +141,13 @@ std::string describe(const Pair& pair) {
   return pair.layer < 0 ? "the " + name : fmt::format("layer {}'s {}", pair.layer, name);
 }
 
+// The role, with `up` read as its gate.
+std::string as_gate(const Pair& pair) {
+  Strings words = split(pair.role, '_');
+  std::replace(words.begin(), words.end(), std::string("up"), std::string("gate"));
+  return join(words, "_");
+}
+
 Explanation explain_source(const Pair& pair, const Pair& source, bool source_is_intact,
                            bool is_exchange) {
   const std::string holds = "holds " + describe(source);
@@ -152,15 +163,38 @@ Explanation explain_source(const Pair& pair, const Pair& source, bool source_is_
     }
     return {"expert-order", holds, "Convert again, ordering experts by number and not as text."};
   }
-  const auto as_gate = [](const Pair& some) {
-    return some.role.ends_with("up") ? some.role.substr(0, some.role.size() - 2) + "gate"
-                                     : some.role;
-  };
   if (is_exchange && pair.layer == source.layer && pair.expert == source.expert &&
       as_gate(pair) == as_gate(source)) {
     return {"gate-up-swapped", holds, "Exchange them: wi_0 is the gate and wi_1 is up."};
   }
   return {"wrong-source", holds, "Convert again, taking each tensor from its own source."};
+}
+
+// Whether two weights together hold their references' very values, which no sharing out changes.
+bool hold_the_same_together(const Evidence& first, const Evidence& second) {
+  Statistics ours = first.subject;
+  Statistics theirs = first.reference;
+  ours.merge(second.subject);
+  theirs.merge(second.reference);
+  return ours.checksum == theirs.checksum && ours.largest == theirs.largest &&
+         std::abs(ours.squares - theirs.squares) <= 1e-5 * theirs.squares &&
+         std::abs(ours.sum - theirs.sum) <= 1e-5 * std::sqrt(theirs.squares);
+}
+
+void explain_wrong_splits(const std::vector<Pair>& pairs, const std::vector<Evidence>& evidence,
+                          std::map<size_t, Diagnosis>& found) {
+  std::map<std::tuple<int64_t, int64_t, std::string>, size_t> halves;
+  for (auto& [i, diagnosis] : found) {
+    const Pair& pair = pairs[i];
+    if (diagnosis.explanation.code != kUnexplained || evidence[i].subject.count == 0) continue;
+    const auto [other, is_first] = halves.try_emplace({pair.layer, pair.expert, as_gate(pair)}, i);
+    if (is_first || pair.role.empty() ||
+        !hold_the_same_together(evidence[i], evidence[other->second]))
+      continue;
+    diagnosis.explanation = found[other->second].explanation = {
+        "gate-up-swapped", "mixes gate and up: their fused tensor was split in the wrong pattern",
+        "Convert again. GPT-OSS has gate and up turn by turn, and other families in halves."};
+  }
 }
 
 }  // namespace
@@ -175,20 +209,28 @@ std::map<size_t, Diagnosis> diagnose(const std::vector<Pair>& pairs,
   const std::vector<Evidence> evidence = gather(pairs, tallies, architecture, tiling, resources);
   std::map<size_t, Diagnosis> found;
   Suspects suspects;
+  int64_t suspect_elements = 0;
   for (size_t i = 0; i < pairs.size(); ++i) {
     if (tallies[i].differing == 0) continue;
     const Statistics expected = after(evidence[i].reference, pairs[i].forth);
     const std::optional<Explanation> in_place = explain_in_place(pairs[i], tallies[i], evidence[i]);
     found[i] = {
         in_place.value_or(Explanation{
-            "unexplained", "differs in a way that no known fault explains",
+            kUnexplained, "differs in a way that no known fault explains",
             "If the model was trained further, that is expected; otherwise convert again."}),
         expected.squares > 0 ? std::sqrt(tallies[i].squared_error / expected.squares) : 1};
     if (in_place || expected.count == 0 ||
         tallies[i].squared_error < kLeastMisplacedError * expected.spread())
       continue;
-    if (std::vector<size_t> sources = possible_sources(pairs, evidence, i); !sources.empty())
+    if (suspects.size() == kMostSuspects || suspect_elements > kMostSuspectElements) {
+      found[i].explanation = {kUnexplained,
+                              "differs, and was not traced to its source, as too many others were",
+                              "Mend the faults that are named, and compare again."};
+    } else if (std::vector<size_t> sources = possible_sources(pairs, evidence, i);
+               !sources.empty()) {
       suspects[i] = std::move(sources);
+      suspect_elements += pairs[i].count();
+    }
   }
   const std::map<size_t, Misplacement> misplaced = find_misplacements(pairs, suspects, resources);
   for (const auto& [i, misplacement] : misplaced) {
@@ -199,6 +241,7 @@ std::map<size_t, Diagnosis> diagnose(const std::vector<Pair>& pairs,
             ? misplacement.arrangement
             : explain_source(pairs[i], pairs[source], tallies[source].differing == 0, is_exchange);
   }
+  explain_wrong_splits(pairs, evidence, found);
   return found;
 }
 

@@ -4,6 +4,39 @@
 
 namespace tensorferry {
 
+namespace {
+
+// Where the subject shares its tensor turn by turn, the tile has gaps on both sides.
+void visit_parts(const Pair& pair, const Placement& placement, const View& subject,
+                 const View& reference, PairedRun run,
+                 const std::function<void(const PairedRun&)>& visit) {
+  const Placement dense{placement.axes, placement.origin};
+  const Box whole = dense.bounds(pair.block, Box::whole(pair.block));
+  std::vector<std::byte> ours;
+  std::vector<std::byte> theirs;
+  for (const Box& part : placement.parts_in(pair.block, reference.box)) {
+    const Box packed = dense.bounds(pair.block, part);
+    const Shape packed_strides = dense.block_strides(
+        part.size, c_strides(dense.bounds(part.size, Box::whole(part.size)).size));
+    const Shape start = placement.bounds(pair.block, part).start;
+    const auto gather = [&](const View& view, const Tensor& tensor, std::vector<std::byte>& into) {
+      const int64_t size = size_of(tensor.dtype);
+      into.resize(part.count() * size);
+      strided_copy(part.size, view.data + offset_in(reference.box, view.strides, start) * size,
+                   placement.block_strides(pair.block, view.strides), into.data(), packed_strides,
+                   size);
+      return into.data();
+    };
+    run.subject = gather(subject, *pair.subject.tensor, ours);
+    run.reference = gather(reference, *pair.reference.tensor, theirs);
+    run.position = offset_in(whole, c_strides(whole.size), packed.start);
+    run.count = part.count();
+    visit(run);
+  }
+}
+
+}  // namespace
+
 Pair Pair::of_tensors(const Tensor& subject, const Tensor& reference) {
   const Placement whole = Placement::identity(subject.shape.size());
   return {subject.shape, {&subject, whole}, {&reference, whole}};
@@ -42,6 +75,13 @@ void stream_pairs(const std::vector<Pair>& pairs, Tiling tiling, const Resources
             PairedRun run{tile.output, context.worker,
                           offset_in(Box::whole(shape), c_strides(shape), tile.box.start)};
             run.reference = transfer.compute(context);
+            const Placement& placement = transfer.plan().moves[tile.output][0].to;
+            if (!placement.pitches.empty()) {
+              // A tile that is all gap has no read of the reference, and nothing to compare.
+              if (!placement.reaches(pair.block, tile.box)) return;
+              return visit_parts(pair, placement, context.read(1),
+                                 View::packed(run.reference, tile.box), run, visit);
+            }
             for_each_run(context.read(1), size_of(pair.subject.tensor->dtype),
                          [&](const std::byte* data, int64_t count) {
                            run.subject = data;

@@ -13,6 +13,7 @@ class Conversion {
   const Output& output() const { return output_; }
   const Plan& plan() const { return transfer_.plan(); }
   const Schedule& schedule() const { return schedule_; }
+  std::optional<DType> dtype() const { return options_.dtype; }
   int64_t disk_needed() const { return plan().output_bytes() + schedule_.peak_scratch(); }
   // Refuses a disk that is too full.
   void check_room() const;

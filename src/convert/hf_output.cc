@@ -3,9 +3,11 @@
 #include "base/json.h"
 #include "convert/source_model.h"
 #include "formats/safetensors_writer.h"
+#include "models/family.h"
 #include "models/hf_model.h"
 #include "models/padding.h"
 #include "models/presets.h"
+#include "models/siglip.h"
 #include "plan/model_plan.h"
 
 namespace tensorferry {
@@ -78,6 +80,15 @@ void note_what_differs(const KnownModel& known, const ConvertOptions& options, N
                            model.settings.text(key)));
   }
   warn_of_other_config(known, options, notes);
+  const Overrides& published = find_preset(model.name()).hf;
+  if (!known.config && published.contains("n_group") &&
+      model.architecture.experts->routing.groups <= 1) {
+    notes.warn(
+        fmt::format("the published model routes through {} of {} expert groups. MaxText, as set, "
+                    "does not, and nor will this export. {}",
+                    published.at("topk_group"), published.at("n_group"),
+                    model.architecture.family->disagreement(kRoutingProperty)));
+  }
   if (!known.config && model.name() == "llama3.3-70b" && !model.form.rotary_pairs) {
     notes.warn(
         "MaxText runs llama3.3-70b without the published model's rotary scaling, and so will "
@@ -85,10 +96,31 @@ void note_what_differs(const KnownModel& known, const ConvertOptions& options, N
   }
 }
 
+// The tower is named as the original's config.json has it, or else as transformers 5 does.
+void nest_beside_tower(const KnownModel& known, const ConvertOptions& options, Plan& plan,
+                       Json& config, Notes& notes) {
+  std::optional<HfConfig> original = known.config;
+  if (const Path file = options.tokenizer / kHfConfigFile;
+      !original && !options.tokenizer.empty() && is_file(file)) {
+    original = HfConfig::read(file);
+  }
+  Json whole = original && original->has("vision_config") ? original->json() : Json::object();
+  write_hf_siglip(*known.model.architecture.vision, config, whole);
+  config = whole;
+  const bool for_transformers4 =
+      original && original->text("transformers_version").starts_with("4.");
+  for (OutputTensor& output : plan.outputs)
+    output.name = multimodal_name(output.name, for_transformers4);
+  if (!original)
+    notes.say(
+        "the vision tower has the names of transformers 5. For those of 4, give the published "
+        "model's folder as --tokenizer.");
+}
+
 }  // namespace
 
 Output hf_output(WeightTree tree, const ConvertOptions& options, Notes& notes) {
-  KnownModel known = checked_source(std::move(tree), options, Certainty::kBehaviour, notes);
+  KnownModel known = checked_source(std::move(tree), options, Side::kHf, notes);
   find_vocabulary_padding(known);
   note_what_differs(known, options, notes);
 
@@ -96,11 +128,16 @@ Output hf_output(WeightTree tree, const ConvertOptions& options, Notes& notes) {
   describe_source(known, options, output);
   output.target_text = "Hugging Face";
   output.path = options.destination;
-  output.plan = plan_model(known.tree, known.model, known.model, Side::kHf, options.dtype);
+  const Architecture& architecture = known.model.architecture;
+  Model target = known.model;
+  target.variant = architecture.family->published_variant();
+  target.variant.prediction_norms = known.model.variant.prediction_norms;
+  output.plan = plan_model(known.tree, known.model, target, Side::kHf, options.dtype);
   choose_tiles(output.plan, Tiling::kOutputOrder);
 
   Json config = starting_config(known, options);
-  write_hf_config(known.model.architecture, main_dtype(output.plan), config);
+  write_hf_config(architecture, main_dtype(output.plan), config, notes);
+  if (architecture.vision) nest_beside_tower(known, options, output.plan, config, notes);
   const FileSet files = files_to_carry(known, options);
   if (files.size() == files.count(kGenerationFile)) {
     notes.say("the export has no tokenizer. To add one, pass --tokenizer DIR.");

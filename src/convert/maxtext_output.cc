@@ -2,6 +2,7 @@
 #include "convert/source_model.h"
 #include "formats/orbax_writer.h"
 #include "models/choose_settings.h"
+#include "models/family.h"
 #include "models/record.h"
 #include "plan/model_plan.h"
 
@@ -42,6 +43,8 @@ std::string load_arguments(const Model& model, bool is_identified, const Path& t
   if (form.scan_axis != 1) words.push_back(fmt::format("param_scan_axis={}", form.scan_axis));
   if (form.fused_qkv) words.emplace_back("fused_qkv=true");
   if (form.fused_mlp) words.emplace_back("fused_mlp=true");
+  if (form.fused_experts) words.emplace_back("prefuse_moe_weights=true");
+  if (model.architecture.vision) words.emplace_back("use_multimodal=true");
   words.push_back(format_overrides({{"load_parameters_path", tree}}));
   return join(words, " ");
 }
@@ -49,14 +52,17 @@ std::string load_arguments(const Model& model, bool is_identified, const Path& t
 }  // namespace
 
 Output maxtext_output(WeightTree tree, const ConvertOptions& options, Notes& notes) {
-  KnownModel known = checked_source(std::move(tree), options, Certainty::kShapes, notes);
+  KnownModel known = checked_source(std::move(tree), options, Side::kMaxText, notes);
   if (known.tree.side == Side::kHf) {
+    const Variant variant = known.model.variant;
     known.model = choose_maxtext_model(known.model.architecture, options.request, notes);
+    known.model.variant = variant;
   } else {
     // Padding rows may have been trained, so a rescan moves them too.
     known.model.architecture.vocab = known.model.form.vocab_rows;
   }
   const Model target = in_requested_layout(known.model, options.request);
+  require_whole_cycles(target);
   if (target.form.fused_qkv) {
     notes.warn(
         "qkv_proj is laid out for runs without tensor parallelism, which would reorder its heads.");

@@ -2,38 +2,67 @@
 
 #include "base/error.h"
 #include "models/family.h"
+#include "models/predictions.h"
 
 namespace tensorferry {
 namespace {
 
-void check_vision(const WeightTree& tree, const ModelRequest& request, Notes& notes) {
-  const bool stated = request.overrides.contains("use_multimodal");
-  if (stated && Settings().with(request.overrides).flag("use_multimodal")) {
-    fail(
-        "use_multimodal=true is not supported. Pass use_multimodal=false to convert the text "
-        "model.");
+// Parts beside the decoder are converted with it, or left out on request, and never by default.
+void leave_out_unwanted(WeightTree& tree, const ModelRequest& request, Notes& notes) {
+  if (request.turns_off("use_multimodal") && !tree.vision.empty()) {
+    notes.warn(fmt::format("leaving out the vision tower's {}.",
+                           count_of(std::exchange(tree.vision, {}).size(), "tensor")));
   }
-  if (tree.vision.empty()) return;
-  if (!stated) {
-    fail(
-        "{} has a vision tower ({}), which is not supported. Pass use_multimodal=false to convert "
-        "the text model alone.",
-        tree.checkpoint.path.string(), tree.vision.begin()->second.name);
+  if (!request.turns_off("mtp_num_layers")) return;
+  if (const size_t count = remove_predictions(tree); count > 0) {
+    notes.warn(fmt::format("leaving out {} of multi-token prediction.", count_of(count, "tensor")));
   }
-  notes.warn(
-      fmt::format("leaving out the vision tower's {}.", count_of(tree.vision.size(), "tensor")));
 }
 
-void require_convertible(const Model& model) {
+void require_parts_convertible(const KnownModel& known, const ModelRequest& request, Side target,
+                               Notes& notes) {
+  const WeightTree& tree = known.tree;
+  const Architecture& a = known.model.architecture;
+  const std::string path = tree.checkpoint.path;
+  if (tree.vision.empty() && request.overrides.contains("use_multimodal") &&
+      !request.turns_off("use_multimodal")) {
+    fail("use_multimodal=true, but {} has no vision tower. Leave the setting out.", path);
+  }
+  Strings parts;
+  Strings settings;
+  if (!tree.vision.empty() && !a.vision) {
+    parts.push_back(fmt::format("a vision tower ({})", tree.vision.begin()->second.name));
+    settings.emplace_back("use_multimodal=false");
+  }
+  if (!a.family->publishes_predictions() &&
+      (!tree.aside.empty() || (a.predictions > 0 && target == Side::kHf))) {
+    parts.push_back(fmt::format("a prediction module ({})", tree.aside.empty()
+                                                                ? "mtp_block"
+                                                                : tree.aside.begin()->second.name));
+    settings.emplace_back("mtp_num_layers=0");
+  }
+  if (!parts.empty()) {
+    fail("{} has {}, which cannot be converted for {}. Pass {} to convert the rest.", path,
+         join(parts, " and "), a.family->names().title, join(settings, " "));
+  }
+  if (!tree.aside.empty() && target == Side::kMaxText) {
+    notes.say(
+        "MaxText shares the embedding and the head with the prediction layers, so their copies are "
+        "not stored.");
+  }
+}
+
+void require_convertible(const Model& model, Side target) {
   const Family& family = *model.architecture.family;
   if (!family.converts()) {
     fail(
-        "{} checkpoints can be validated and compared, but not converted. `tensorferry models` "
-        "lists what can.",
+        "converting {} is unsupported; its checkpoints can be validated and compared. `tensorferry "
+        "models` lists what can be converted.",
         family.names().title);
   }
   for (const Weight& weight : weights_of(model)) {
-    if (weight.hf.name.empty() && !weight.maxtext.name.starts_with("vision")) {
+    const bool is_prediction = weight.maxtext.name.starts_with("mtp_block.");
+    if (weight.hf.name.empty() && target == Side::kHf && !is_prediction) {
       fail("{} has no counterpart in Hugging Face's {}, so this model cannot be converted.",
            weight.maxtext.name, family.names().title);
     }
@@ -42,13 +71,15 @@ void require_convertible(const Model& model) {
 
 }  // namespace
 
-KnownModel checked_source(WeightTree tree, const ConvertOptions& options, Certainty certainty,
+KnownModel checked_source(WeightTree tree, const ConvertOptions& options, Side target,
                           Notes& notes) {
+  leave_out_unwanted(tree, options.request, notes);
+  const Certainty certainty = target == Side::kHf ? Certainty::kBehaviour : Certainty::kShapes;
   KnownModel known = tree.side == Side::kHf
                          ? identify_hf(std::move(tree))
                          : identify_maxtext(std::move(tree), options.request, certainty, notes);
-  require_convertible(known.model);
-  check_vision(known.tree, options.request, notes);
+  require_convertible(known.model, target);
+  require_parts_convertible(known, options.request, target, notes);
   if (known.tree.side == Side::kHf && !known.model.architecture.unsupported.empty()) {
     fail("{} has {}, which MaxText's {} lacks. This model cannot be converted.",
          known.config->origin(), join(known.model.architecture.unsupported, " and "),

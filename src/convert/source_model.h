@@ -7,7 +7,7 @@
 namespace tensorferry {
 
 // Identifies the source and refuses it unless every tensor is accounted for.
-KnownModel checked_source(WeightTree tree, const ConvertOptions& options, Certainty certainty,
+KnownModel checked_source(WeightTree tree, const ConvertOptions& options, Side target,
                           Notes& notes);
 
 // The tokenizer and generation files that came with the source, or those of --tokenizer.

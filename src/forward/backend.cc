@@ -16,12 +16,18 @@ Param Param::output_range(int64_t start, int64_t count) const {
   return part;
 }
 
-Value Backend::rearrange(const Value& /*x*/, const Shape& /*features*/) {
-  throw std::logic_error("this back end has no latent attention");
-}
-
-Value Backend::run_experts(const Value& /*x*/, const RoutedExperts& /*experts*/) {
-  throw std::logic_error("this back end has no experts");
+Param Param::of_expert(int64_t expert) const {
+  Param one = *this;
+  one.experts = 0;
+  one.expert_tensors = {};
+  if (expert_tensors.empty()) {
+    one.box.start[expert_axis] = expert;
+    one.box.size[expert_axis] = 1;
+    one.stacking_axes.push_back(expert_axis);
+  } else {
+    one.tensor = expert_tensors[expert];
+  }
+  return one;
 }
 
 }  // namespace tensorferry

@@ -51,13 +51,17 @@ struct Param {
   std::vector<size_t> stacking_axes;
   int64_t layer = -1;
   bool stacked = false;  // The tensor holds other layers too.
+  // Where it stands for all experts: their axis, or else a tensor for each.
   int64_t experts = 0;
+  size_t expert_axis = 0;
+  std::vector<const Tensor*> expert_tensors;
   // As MaxText would hold and shard it.
   Shape sharded_shape;
   Strings logical;
 
   // Outputs [start, start + count) of a matrix with one output axis.
   Param output_range(int64_t start, int64_t count) const;
+  Param of_expert(int64_t expert) const;
 };
 
 struct Attention {
@@ -65,14 +69,37 @@ struct Attention {
   double scale = 1;
   int64_t window = 0;
   double cap = 0;
+  std::optional<Param> sinks;
 };
 
+// A matrix, and its bias if it has one.
+struct Affine {
+  Param kernel;
+  std::optional<Param> bias;
+};
+
+// Where the gate lies among an expert's outputs.
+enum class GatePlace : uint8_t { kApart, kFirstHalf, kEvenColumns };
+
 struct RoutedExperts {
-  Param router;
-  std::optional<Param> gate;  // Absent where `up` holds both.
-  Param up;
-  Param down;
-  int64_t per_token = 1;
+  Affine router;
+  GatePlace gate_place = GatePlace::kApart;
+  Affine gate;  // Unless it is apart, the same as `up`.
+  Affine up;
+  Affine down;
+  const Experts* experts = nullptr;
+  std::string activation;
+};
+
+// The inputs of the gated delta rule. The first three are [batch, length, heads, size].
+struct DeltaInputs {
+  Value query;
+  Value key;
+  Value value;
+  Value strength;  // For each value head, before its sigmoid.
+  Value step;      // Likewise, before its bias and softplus.
+  Param log_decay;
+  Param step_bias;
 };
 
 // The operations that models are written in. The caller has checked that the shapes fit.
@@ -85,8 +112,8 @@ class Backend {
   // Over the last axis, times `offset` plus the scale.
   virtual Value rms_norm(const Value& x, const Param& scale, double epsilon, double offset) = 0;
   virtual Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) = 0;
-  // `pairs`: neighbours rotate together, not the two halves.
-  virtual Value rotate(const Value& x, const Rotary& rotary, bool pairs) = 0;
+  // Turns the first `width` of the last axis. `pairs`: neighbours go together, not the two halves.
+  virtual Value rotate(const Value& x, const Rotary& rotary, bool pairs, int64_t width) = 0;
   // Causal. Each of [batch, length, heads, size].
   virtual Value attend(const Value& query, const Value& key, const Value& value,
                        const Attention& how) = 0;
@@ -96,10 +123,18 @@ class Backend {
   // cap * tanh(x * scale / cap), or without a cap x * scale.
   virtual Value scale_and_cap(const Value& x, double scale, double cap) = 0;
 
-  // These serve latent attention and experts, which only the hollow back end has.
-  // A value of other features that is cut from, or joined of, existing ones.
-  virtual Value rearrange(const Value& x, const Shape& features);
-  virtual Value run_experts(const Value& x, const RoutedExperts& experts);
+  // x * sigmoid(gate), where the gate has x's features or just one.
+  virtual Value damp(const Value& x, const Value& gate) = 0;
+
+  // A range of the last axis.
+  virtual Value slice(const Value& x, int64_t first, int64_t count) = 0;
+  // Along the last axis. A `b` with one head is repeated for each of a's.
+  virtual Value join(const Value& a, const Value& b) = 0;
+
+  // SiLU of a causal convolution of each feature with its own taps.
+  virtual Value convolve(const Value& x, const Param& taps) = 0;
+  virtual Value delta_rule(const DeltaInputs& inputs) = 0;
+  virtual Value run_experts(const Value& x, const RoutedExperts& experts) = 0;
 };
 
 }  // namespace tensorferry

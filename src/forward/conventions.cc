@@ -4,8 +4,7 @@
 
 namespace tensorferry {
 
-const RoleAxes& axes_of(const std::string& role) {
-  static const RoleAxes norm{{}, {"norm"}};
+RoleAxes axes_of(const std::string& role, const Architecture& a) {
   static const std::map<std::string, RoleAxes> roles = {
       {"embedding", {{"embed_vocab"}, {"vocab"}}},
       {"head", {{"embed_vocab"}, {"vocab"}}},
@@ -23,11 +22,27 @@ const RoleAxes& axes_of(const std::string& role) {
       {"query_up", {{"q_lora"}, {"q_heads", "kv"}}},
       {"kv_down", {{"embed"}, {"kv_lora_up_proj"}}},
       {"kv_up", {{"kv_lora"}, {"kv_heads", "kv"}}},
-      {"router", {{"embed_moe"}, {""}}},
+      {"out_bias", {{}, {"embed"}}},
+      {"sinks", {{}, {""}}},
+      {"router", {{"embed"}, {""}}},
+      {"router_bias", {{}, {""}}},
       {"expert_gate", {{"embed_moe"}, {"mlp_moe"}}},
       {"expert_up", {{"embed_moe"}, {"mlp_moe"}}},
-      {"expert_down", {{"mlp_moe"}, {"embed_moe"}}}};
-  return role.ends_with("norm") ? norm : roles.at(replace_all(role, "shared_", ""));
+      {"expert_down", {{"mlp_moe"}, {"embed_moe"}}},
+      {"expert_gate_bias", {{}, {"mlp_moe"}}},
+      {"expert_up_bias", {{}, {"mlp_moe"}}},
+      {"expert_down_bias", {{}, {""}}},
+      {"shared_damper", {{"embed"}, {""}}},
+      {"linear_convolution", {{"", ""}, {""}}},
+      {"linear_decay", {{}, {""}}},
+      {"linear_step_bias", {{}, {""}}},
+      {"linear_out", {{"gdn_head"}, {"embed"}}}};
+  if (role.ends_with("norm")) return {{}, {a.linear ? "" : "norm"}};
+  if (role == "router" && a.latent) return {{"embed_moe"}, {""}};
+  if (role == "out" && a.gated_queries) return {{"mlp"}, {"embed"}};
+  if (roles.contains(role)) return roles.at(role);
+  if (role.starts_with("linear_")) return {{"embed"}, {"gdn_head"}};
+  return roles.at(replace_all(role, "shared_", ""));
 }
 
 const Tensor& require_tensor(const WeightTree& tree, const std::string& name) {

@@ -24,16 +24,17 @@ class Conventions {
   double logit_scale = 1;
   bool rotary_pairs = false;
   bool gated_mlp = true;
+  GatePlace gate_place = GatePlace::kApart;
+  // Whether linear attention has four input projections, ordered by part and not by key head.
+  bool splits_linear_inputs = false;
 };
 
 // Both keep references to their arguments.
 std::unique_ptr<Conventions> maxtext_conventions(const WeightTree& tree, const Model& model);
-std::unique_ptr<Conventions> hf_conventions(const WeightTree& tree,
-                                            const Architecture& architecture);
+std::unique_ptr<Conventions> hf_conventions(const WeightTree& tree, const Model& model);
 
 inline std::unique_ptr<Conventions> conventions_of(const WeightTree& tree, const Model& model) {
-  return tree.side == Side::kHf ? hf_conventions(tree, model.architecture)
-                                : maxtext_conventions(tree, model);
+  return tree.side == Side::kHf ? hf_conventions(tree, model) : maxtext_conventions(tree, model);
 }
 
 // For the two of them:
@@ -43,7 +44,7 @@ struct RoleAxes {
   Strings inputs;
   Strings outputs;
 };
-const RoleAxes& axes_of(const std::string& role);
+RoleAxes axes_of(const std::string& role, const Architecture& architecture);
 const Tensor& require_tensor(const WeightTree& tree, const std::string& name);
 [[noreturn]] void fail_rank(const Tensor& tensor, size_t expected);
 

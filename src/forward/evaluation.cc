@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "formats/safetensors_writer.h"
+#include "models/family.h"
 
 namespace tensorferry {
 
@@ -33,6 +34,9 @@ void Evaluation::for_each_logits(const Value& hidden, int64_t count,
 }
 
 std::string why_not_runnable(const KnownModel& known) {
+  if (const Family& family = *known.model.architecture.family; !family.converts()) {
+    return fmt::format("the forward pass is unsupported for {}", family.names().title);
+  }
   Strings features = RealBackend::lacks(known.model.architecture);
   if (known.model.pipeline) features.emplace_back("pipeline stages");
   for (const auto& [name, tensor] : known.tree.tensors) {
@@ -49,10 +53,13 @@ ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
   constexpr int64_t kAllowance = 24 * kMiB;
   constexpr int64_t kFloat = sizeof(float);
   const int64_t heads = a.query_heads * a.head_dim;
-  const int64_t widest_step = std::max(
-      {3 * a.mlp, 5 * heads, (streams + 1) * std::min(a.vocab, ParamStore::kVocabularyRange)});
+  const int64_t linear = a.linear ? a.linear->keys() + a.linear->values() : 0;
+  const int64_t routed = a.experts ? a.experts->per_token * (a.embed + 4 * a.experts->mlp) : 0;
+  const int64_t widest_step =
+      std::max({3 * a.mlp, (a.latent ? 7 : 5) * heads, 9 * linear, routed,
+                (streams + 1) * std::min(a.vocab, ParamStore::kVocabularyRange)});
   const int64_t activations = kFloat * tokens * (widest_step + 4 * streams * a.embed) + extra_bytes;
-  const int64_t inputs = std::max({a.embed, a.mlp, heads});
+  const int64_t inputs = std::max({a.embed, a.mlp, heads, linear});
   const int64_t per_thread =
       ParamStore::workspace_bytes(inputs, std::max(a.embed, a.vocab)) + 128 * kFloat * tokens;
   const int64_t left = resources.memory + kAllowance - activations;
@@ -62,6 +69,30 @@ ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
   }
   const int64_t threads = std::min<int64_t>(resources.threads, left / per_thread);
   return {static_cast<int>(threads), left - threads * per_thread - 2 * kAllowance, rereads};
+}
+
+int64_t cache_bytes(const Architecture& a, int64_t tokens) {
+  int64_t floats = 0;
+  for (int64_t layer = 0; layer < a.layers; ++layer) {
+    // A growing vector may hold twice what it needs.
+    floats += a.is_linear(layer) ? a.linear->key_dim * a.linear->values()
+                                 : 4 * a.kv_heads * a.head_dim * tokens;
+  }
+  return floats * int64_t{sizeof(float)};
+}
+
+std::string Coverage::text() const {
+  return experts == 0 ? ""
+                      : fmt::format("{} of {} never exercised", idle, count_of(experts, "expert"));
+}
+
+Coverage coverage_of(const RealBackend& backend) {
+  Coverage coverage;
+  for (const auto& [layer, reached] : backend.exercised()) {
+    coverage.experts += std::ssize(reached);
+    coverage.idle += std::count(reached.begin(), reached.end(), false);
+  }
+  return coverage;
 }
 
 Tokens parse_tokens(const std::string& text, const std::string& setting) {
@@ -84,8 +115,17 @@ std::string format_tokens(const Tokens& tokens) {
   return join(words, ",");
 }
 
-void write_logits(const KnownModel& known, const Tokens& tokens, const Path& file,
-                  const Resources& resources) {
+Strings parts_not_run(const KnownModel& known) {
+  Strings parts;
+  if (!known.tree.vision.empty())
+    parts.emplace_back("the forward pass covers text only, not the vision tower");
+  if (known.model.architecture.predictions > 0)
+    parts.emplace_back("the prediction layers are not run");
+  return parts;
+}
+
+Coverage write_logits(const KnownModel& known, const Tokens& tokens, const Path& file,
+                      const Resources& resources) {
   // Wider rows can go on to the disk while the next ones are computed.
   const int64_t wide = 2 * ParamStore::kVocabularyRange;
   const int64_t wide_bytes = 2 * std::ssize(tokens) * wide * int64_t{sizeof(float)};
@@ -110,6 +150,7 @@ void write_logits(const KnownModel& known, const Tokens& tokens, const Path& fil
       },
       has_room ? wide : ParamStore::kVocabularyRange);
   writer->finish();
+  return coverage_of(evaluation.backend());
 }
 
 }  // namespace tensorferry

@@ -14,7 +14,7 @@ class Evaluation {
   // Refuses an empty list, or an id that the model does not have.
   void feed(const Tokens& tokens);
   Transformer& model() { return transformer_; }
-  Backend& backend() { return backend_; }
+  RealBackend& backend() { return backend_; }
   // Calls `use` with the logits of each range of ids below `count`.
   void for_each_logits(const Value& hidden, int64_t count,
                        const std::function<void(int64_t first, const Value& logits)>& use,
@@ -34,12 +34,27 @@ std::string why_not_runnable(const KnownModel& known);
 ParamStore store_for(const Architecture& architecture, int64_t tokens, int64_t streams,
                      const Resources& resources, bool rereads = false, int64_t extra_bytes = 0);
 
+// What keeping the context of `tokens` tokens takes.
+int64_t cache_bytes(const Architecture& architecture, int64_t tokens);
+
 // "1,2,3". `setting` names the option in errors.
 Tokens parse_tokens(const std::string& text, const std::string& setting);
 std::string format_tokens(const Tokens& tokens);
 
+// How many experts the tokens so far have reached, of all layers' together.
+struct Coverage {
+  int64_t experts = 0;
+  int64_t idle = 0;
+
+  // For people. Empty for a dense model.
+  std::string text() const;
+};
+Coverage coverage_of(const RealBackend& backend);
+// The parts of the checkpoint that no forward pass runs, for people.
+Strings parts_not_run(const KnownModel& known);
+
 // Writes safetensors with `logits`, of [1, tokens, vocabulary], to a file that must not exist.
-void write_logits(const KnownModel& known, const Tokens& tokens, const Path& file,
-                  const Resources& resources);
+Coverage write_logits(const KnownModel& known, const Tokens& tokens, const Path& file,
+                      const Resources& resources);
 
 }  // namespace tensorferry

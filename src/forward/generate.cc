@@ -27,10 +27,8 @@ Value last_token(const Value& x) {
 Continuation generate(const KnownModel& known, const Tokens& prompt, int64_t most,
                       const Tokens& stop_ids, const Resources& resources) {
   const Architecture& a = known.model.architecture;
-  // A growing vector may hold twice what it needs.
-  const int64_t cache_bytes =
-      4 * int64_t{sizeof(float)} * a.layers * a.kv_heads * a.head_dim * (std::ssize(prompt) + most);
-  ParamStore store = store_for(a, std::ssize(prompt), 1, resources, true, cache_bytes);
+  ParamStore store = store_for(a, std::ssize(prompt), 1, resources, true,
+                               cache_bytes(a, std::ssize(prompt) + most));
   Evaluation evaluation(known, store, true);
   Continuation result;
   for (Tokens next = prompt; std::ssize(result.tokens) < most;) {

@@ -63,7 +63,7 @@ Value HollowBackend::make(const Shape& features, const std::string& logical, int
   if (run_.batch % splits[0].pieces != 0) {
     throw Misfit("batch-indivisible",
                  fmt::format("the batch is {}, which the mesh would cut into {} ({})", run_.batch,
-                             splits[0].pieces, join(splits[0].causes, " ")),
+                             splits[0].pieces, tensorferry::join(splits[0].causes, " ")),
                  "Raise per_device_batch_size, or move devices to ici_tensor_parallelism.");
   }
   if (run_.length % splits[1].pieces != 0)
@@ -102,12 +102,14 @@ Value HollowBackend::project(const Value& /*x*/, const Param& kernel,
   return make(kernel.outputs, "activation_embed");
 }
 
-Value HollowBackend::rotate(const Value& x, const Rotary& /*rotary*/, bool /*pairs*/) {
+Value HollowBackend::rotate(const Value& x, const Rotary& /*rotary*/, bool /*pairs*/,
+                            int64_t /*width*/) {
   return make_like(x);
 }
 
 Value HollowBackend::attend(const Value& query, const Value& key, const Value& value,
                             const Attention& how) {
+  if (how.sinks) hold(*how.sinks);
   // Fused projections hide the KV heads from the parameters' own check.
   const Split split = mesh_.splits({"kv_heads"})[0];
   if (key.shape[2] % split.pieces != 0)
@@ -139,22 +141,49 @@ Value HollowBackend::scale_and_cap(const Value& x, double /*scale*/, double /*ca
   return x;
 }
 
-Value HollowBackend::rearrange(const Value& /*x*/, const Shape& features) {
-  return make(features, features.size() > 1 ? "activation_heads" : "");
+Value HollowBackend::damp(const Value& x, const Value& /*gate*/) { return make_like(x); }
+
+Value HollowBackend::resize(const Value& x, int64_t last) {
+  Shape features = x.features();
+  const double share =
+      real(last) / real(std::max<int64_t>(1, std::exchange(features.back(), last)));
+  return track(features, share * *static_cast<const double*>(x.memory.get()));
+}
+
+Value HollowBackend::slice(const Value& x, int64_t /*first*/, int64_t count) {
+  return resize(x, count);
+}
+
+Value HollowBackend::join(const Value& a, const Value& b) {
+  return resize(a, a.shape.back() + b.shape.back());
+}
+
+Value HollowBackend::convolve(const Value& x, const Param& taps) {
+  hold(taps);
+  totals_.flops += 2 * tokens() * macs(taps);
+  return make_like(x);
+}
+
+// Each token reads the state twice and writes it once.
+Value HollowBackend::delta_rule(const DeltaInputs& inputs) {
+  hold(inputs.log_decay);
+  hold(inputs.step_bias);
+  totals_.flops += 6 * tokens() * real(inputs.value.width() * inputs.key.shape[3]);
+  return make_like(inputs.value);
 }
 
 Value HollowBackend::run_experts(const Value& x, const RoutedExperts& experts) {
-  double per_expert = 0;
-  hold(experts.router);
-  for (const std::optional<Param>& kernel :
-       {experts.gate, std::optional(experts.up), std::optional(experts.down)}) {
-    if (!kernel) continue;
-    hold(*kernel);
-    per_expert += macs(*kernel);
+  for (const Affine* each : {&experts.router, &experts.gate, &experts.up, &experts.down}) {
+    hold(each->kernel);
+    if (each->bias) hold(*each->bias);
   }
-  totals_.flops += 2 * tokens() * (macs(experts.router) + real(experts.per_token) * per_expert);
-  const Value copies = make({x.width(), experts.per_token}, "activation_embed");
-  const Value inner = make({experts.down.inputs[0], 2 * experts.per_token}, "activation_mlp");
+  const double per_expert =
+      macs(experts.up.kernel) + macs(experts.down.kernel) +
+      (experts.gate_place == GatePlace::kApart ? macs(experts.gate.kernel) : 0);
+  const int64_t per_token = experts.experts->per_token;
+  totals_.flops += 2 * tokens() * (macs(experts.router.kernel) + real(per_token) * per_expert);
+  const Value copies = make({x.width(), per_token}, "activation_embed");
+  const Value inner = make({experts.down.kernel.inputs[0], 2 * per_token}, "activation_mlp");
   return make_like(x);
 }
 

@@ -33,13 +33,17 @@ class HollowBackend : public Backend {
   Value embed(const Param& table, double scale) override;
   Value rms_norm(const Value& x, const Param& scale, double epsilon, double offset) override;
   Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) override;
-  Value rotate(const Value& x, const Rotary& rotary, bool pairs) override;
+  Value rotate(const Value& x, const Rotary& rotary, bool pairs, int64_t width) override;
   Value attend(const Value& query, const Value& key, const Value& value,
                const Attention& how) override;
   Value gate(const Value& gate, const Value& up, const std::string& activation) override;
   Value add(const Value& a, const Value& b) override;
   Value scale_and_cap(const Value& x, double scale, double cap) override;
-  Value rearrange(const Value& x, const Shape& features) override;
+  Value damp(const Value& x, const Value& gate) override;
+  Value slice(const Value& x, int64_t first, int64_t count) override;
+  Value join(const Value& a, const Value& b) override;
+  Value convolve(const Value& x, const Param& taps) override;
+  Value delta_rule(const DeltaInputs& inputs) override;
   Value run_experts(const Value& x, const RoutedExperts& experts) override;
 
  private:
@@ -47,6 +51,8 @@ class HollowBackend : public Backend {
   // A new activation whose first feature axis has this logical name.
   Value make(const Shape& features, const std::string& logical, int64_t element_size = 0);
   Value make_like(const Value& x);
+  // Like x, on the same devices, with a last axis of another size.
+  Value resize(const Value& x, int64_t last);
   Value track(const Shape& features, double bytes);
   double tokens() const {
     return static_cast<double>(run_.batch) * static_cast<double>(run_.length);

@@ -7,41 +7,94 @@
 namespace tensorferry {
 namespace {
 
-// "*" is where Gemma 2 says which half of its double layer a module is in.
+// "@", "%" and "&" stand for a block's attention, routed experts and shared expert. "*" is where
+// Gemma 2 says which half of its double layer a module is in.
 const std::map<std::string, std::string>& modules() {
   static const std::map<std::string, std::string> names = {
-      {"query", "self_attention*.query.kernel"},
-      {"key", "self_attention*.key.kernel"},
-      {"value", "self_attention*.value.kernel"},
-      {"query_bias", "self_attention.query.bias"},
-      {"key_bias", "self_attention.key.bias"},
-      {"value_bias", "self_attention.value.bias"},
-      {"query_norm", "self_attention.query_norm.scale"},
-      {"key_norm", "self_attention.key_norm.scale"},
-      {"out", "self_attention*.out.kernel"},
+      {"query", "@.query.kernel"},
+      {"key", "@.key.kernel"},
+      {"value", "@.value.kernel"},
+      {"query_bias", "@.query.bias"},
+      {"key_bias", "@.key.bias"},
+      {"value_bias", "@.value.bias"},
+      {"query_norm", "@.query_norm.scale"},
+      {"key_norm", "@.key_norm.scale"},
+      {"out", "@.out.kernel"},
+      {"out_bias", "@.out.bias"},
+      {"sinks", "@.sinks"},
       {"gate", "mlp*.wi_0.kernel"},
       {"up", "mlp*.wi_1.kernel"},
       {"down", "mlp*.wo.kernel"},
-      {"attention_norm", "pre_self_attention_layer_norm.scale"},
-      {"mlp_norm", "post_self_attention_layer_norm.scale"},
-      {"gemma attention_norm", "pre_self_attention_norm*.scale"},
-      {"gemma post_attention_norm", "post_self_attention_norm*.scale"},
-      {"gemma mlp_norm", "pre_ffw_norm*.scale"},
-      {"gemma post_mlp_norm", "post_ffw_norm*.scale"},
-      {"query_down", "self_attention.wq_a.kernel"},
-      {"query_down_norm", "self_attention.q_norm.scale"},
-      {"query_up", "self_attention.wq_b.kernel"},
-      {"kv_down", "self_attention.wkv_a.kernel"},
-      {"kv_down_norm", "self_attention.kv_norm.scale"},
-      {"kv_up", "self_attention.wkv_b.kernel"},
-      {"router", "DeepSeekMoeBlock_0.MoeBlock_0.gate.kernel"},
-      {"expert_gate", "DeepSeekMoeBlock_0.MoeBlock_0.wi_0"},
-      {"expert_up", "DeepSeekMoeBlock_0.MoeBlock_0.wi_1"},
-      {"expert_down", "DeepSeekMoeBlock_0.MoeBlock_0.wo"},
-      {"shared_gate", "DeepSeekMoeBlock_0.shared_experts.wi_0.kernel"},
-      {"shared_up", "DeepSeekMoeBlock_0.shared_experts.wi_1.kernel"},
-      {"shared_down", "DeepSeekMoeBlock_0.shared_experts.wo.kernel"}};
+      {"query_down", "@.wq_a.kernel"},
+      {"query_down_norm", "@.q_norm.scale"},
+      {"query_up", "@.wq_b.kernel"},
+      {"kv_down", "@.wkv_a.kernel"},
+      {"kv_down_norm", "@.kv_norm.scale"},
+      {"kv_up", "@.wkv_b.kernel"},
+      {"linear_qkvz", "attention.in_proj_qkvz.kernel"},
+      {"linear_ba", "attention.in_proj_ba.kernel"},
+      {"linear_convolution", "attention.conv1d.kernel"},
+      {"linear_decay", "attention.A_log"},
+      {"linear_step_bias", "attention.dt_bias"},
+      {"linear_norm", "attention.norm.rms_norm.scale"},
+      {"linear_out", "attention.out_proj.kernel"},
+      {"router", "%.gate.kernel"},
+      {"router_bias", "%.gate.bias"},
+      {"expert_gate", "%.wi_0"},
+      {"expert_up", "%.wi_1"},
+      {"expert_down", "%.wo"},
+      {"expert_gate_bias", "%.wi_0_bias"},
+      {"expert_up_bias", "%.wi_1_bias"},
+      {"expert_down_bias", "%.wo_bias"},
+      {"shared_gate", "&.wi_0.kernel"},
+      {"shared_up", "&.wi_1.kernel"},
+      {"shared_down", "&.wo.kernel"},
+      {"shared_damper", "mlp.shared_expert_gate.kernel"}};
   return names;
+}
+
+// What a decoder_block does in a way of its own.
+struct Block {
+  bool scales_scores = true;  // The others leave that to the weights.
+  std::string attention = "self_attention*";
+  std::string routed;
+  std::string shared;
+  std::map<std::string, std::string> norms = {{"attention_norm", "pre_self_attention_layer_norm"},
+                                              {"mlp_norm", "post_self_attention_layer_norm"}};
+  std::string place_in_cycle = "layers";
+};
+
+const Block& block_named(const std::string& name) {
+  static const std::map<std::string, std::string> gemma = {
+      {"attention_norm", "pre_self_attention_norm*"},
+      {"post_attention_norm", "post_self_attention_norm*"},
+      {"mlp_norm", "pre_ffw_norm*"},
+      {"post_mlp_norm", "post_ffw_norm*"}};
+  static const Block hybrid{
+      .attention = "attention.attention",
+      .routed = "mlp.routed_experts",
+      .shared = "mlp.shared_expert",
+      .norms = {{"attention_norm", "input_layernorm"}, {"mlp_norm", "post_attention_layernorm"}},
+      .place_in_cycle = "layer"};
+  static const std::map<std::string, Block> blocks = {
+      {"llama2", {.scales_scores = false}},
+      {"mistral", {.scales_scores = false}},
+      {"mixtral", {.scales_scores = false, .routed = "MoeBlock_0"}},
+      {"qwen2", {}},
+      {"qwen3", {}},
+      {"qwen3_moe", {.routed = "moe_block"}},
+      {"qwen3_next", hybrid},
+      {"qwen3_5", hybrid},
+      {"gemma2", {.scales_scores = false, .norms = gemma}},
+      {"gemma3", {.norms = gemma}},
+      {"deepseek",
+       {.routed = "DeepSeekMoeBlock_0.MoeBlock_0", .shared = "DeepSeekMoeBlock_0.shared_experts"}},
+      {"gpt_oss", {.attention = "GptOssAttention", .routed = "GptOssMlp"}},
+      {"olmo3",
+       {.attention = "attention",
+        .norms = {{"post_attention_norm", "post_self_attention_layer_norm"},
+                  {"post_mlp_norm", "post_mlp_layer_norm"}}}}};
+  return blocks.at(name);
 }
 
 struct Stack {
@@ -53,11 +106,14 @@ struct Stack {
 class MaxTextConventions : public Conventions {
  public:
   MaxTextConventions(const WeightTree& tree, const Model& model)
-      : tree_(tree), model_(model), block_(model.architecture.family->names().decoder_block) {
+      : tree_(tree),
+        model_(model),
+        block_name_(model.architecture.family->names().decoder_block),
+        block_(block_named(block_name_)) {
     const Architecture& a = model.architecture;
-    // The other blocks leave the scale to the weights.
-    if (is_one_of(block_, {"qwen2", "qwen3", "gemma3", "deepseek"}))
-      score_scale = 1 / std::sqrt(a.query_scalar);
+    if (block_.scales_scores) score_scale = 1 / std::sqrt(a.query_scalar);
+    if (a.linear) norm_offset = 1;
+    if (model.form.fused_experts) gate_place = GatePlace::kFirstHalf;
     if (model.form.scales_logits) logit_scale = 1 / std::sqrt(a.embed);
     rotary_pairs = model.form.rotary_pairs;
     gated_mlp = model.form.gated_mlp;
@@ -66,7 +122,7 @@ class MaxTextConventions : public Conventions {
   Param param(const std::string& role, int64_t layer) const override {
     const std::string name = name_of(role, layer);
     const Tensor& tensor = require_tensor(tree_, name);
-    const RoleAxes& axes = axes_of(role);
+    const RoleAxes axes = axes_of(role, model_.architecture);
     Param param{&tensor, Box::whole(tensor.shape)};
     param.layer = layer;
     param.sharded_shape = tensor.shape;
@@ -79,9 +135,9 @@ class MaxTextConventions : public Conventions {
       logical.insert(logical.end(), names.begin(), names.end());
       kinds.append(names.size(), kind);
     };
-    if (role.starts_with("expert_")) append({"exp"}, 'e');
+    if (role.starts_with("expert_")) append({kExpertAxis}, 'e');
     if (!param.outputs_first) append(axes.inputs, 'i');
-    if (name.ends_with(".wi.kernel") && model_.form.gated_mlp) append({"num_activations"}, 'f');
+    if (name.ends_with(".wi.kernel") && model_.form.gated_mlp) append({kActivationsAxis}, 'f');
     append(axes.outputs, 'o');
     if (param.outputs_first) append(axes.inputs, 'i');
     const Stack stack = layer < 0 ? Stack{} : stack_of(layer);
@@ -94,6 +150,7 @@ class MaxTextConventions : public Conventions {
     if (kinds.size() != tensor.shape.size()) fail_rank(tensor, kinds.size());
 
     param.output_axis = kinds.find('o');
+    param.expert_axis = kinds.find('e');
     if (contains(name, ".qkv_proj.")) take_fused_heads(role, layer, param);
     for (size_t axis = 0; axis < kinds.size(); ++axis) {
       const int64_t extent = param.box.size[axis];
@@ -141,35 +198,39 @@ class MaxTextConventions : public Conventions {
   Stack stack_of(int64_t layer) const {
     const Architecture& a = model_.architecture;
     std::string stack = "layers";
-    int64_t index = block_ == "gemma2" ? layer / 2 : layer;
-    if (a.experts) {
+    int64_t index = block_name_ == "gemma2" ? layer / 2 : layer;
+    if (block_name_ == "deepseek") {
       stack = a.has_experts(layer) ? "moe_layers" : "dense_layers";
       if (a.has_experts(layer)) index -= a.experts->dense_layers;
     }
     if (!model_.form.scanned) return {fmt::format("{}_{}", stack, index), ""};
-    if (block_ != "gemma3") return {stack, stack, index};
-    constexpr int64_t kPattern = 6;
-    const int64_t in_whole_patterns = a.layers - a.layers % kPattern;
-    if (layer >= in_whole_patterns)
-      return {fmt::format("layers_remainder.layers_{}", layer - in_whole_patterns), ""};
-    return {fmt::format("layers.layers_{}", layer % kPattern), stack, layer / kPattern};
+    if (a.cycle == 1 && !a.linear) return {stack, stack, index};
+    const int64_t in_whole_cycles = a.layers - a.layers % a.cycle;
+    if (layer >= in_whole_cycles)
+      return {fmt::format("layers_remainder.layers_{}", layer - in_whole_cycles), ""};
+    return {fmt::format("layers.{}_{}", block_.place_in_cycle, layer % a.cycle), stack,
+            layer / a.cycle};
   }
 
   std::string name_of(const std::string& role, int64_t layer) const {
     if (role == "embedding") return "token_embedder.embedding";
     if (role == "final_norm") return "decoder.decoder_norm.scale";
     if (role == "head") return "decoder.logits_dense.kernel";
-    const bool has_gemma_name = block_.starts_with("gemma") && modules().contains("gemma " + role);
-    std::string name = modules().at(has_gemma_name ? "gemma " + role : role);
+    std::string name =
+        block_.norms.contains(role) ? block_.norms.at(role) + ".scale" : modules().at(role);
+    name = replace_all(replace_all(replace_all(name, "@", block_.attention), "%", block_.routed),
+                       "&", block_.shared);
     const char* half = layer % 2 == 0 ? "_local" : "_global";
-    name = replace_all(name, "*", block_ == "gemma2" ? half : "");
+    name = replace_all(name, "*", block_name_ == "gemma2" ? half : "");
 
     const MaxTextForm& form = model_.form;
-    if (form.fused_qkv) {
+    if (form.fused_qkv && !model_.architecture.latent) {
       for (const char* part : {".query.", ".key.", ".value."})
         name = replace_all(name, part, ".qkv_proj.");
     }
-    if (role.starts_with("expert_") ? form.fused_experts : form.fused_mlp || !form.gated_mlp) {
+    const bool is_fused =
+        role.starts_with("expert_") ? form.fused_experts : form.fused_mlp || !form.gated_mlp;
+    if (is_fused && !role.ends_with("bias")) {
       for (const char* part : {".wi_0", ".wi_1"}) name = replace_all(name, part, ".wi");
     }
     return fmt::format("decoder.{}.{}", stack_of(layer).prefix, name);
@@ -177,7 +238,8 @@ class MaxTextConventions : public Conventions {
 
   const WeightTree& tree_;
   const Model& model_;
-  std::string block_;
+  std::string block_name_;
+  const Block& block_;
 };
 
 }  // namespace

@@ -61,12 +61,12 @@ ParamStore::Entry& ParamStore::open(const Param& param) {
   if (entry.demand.suits_direct(kShortestRun)) {
     entry.feed = direct_feed(entry.demand);
   } else {
-    stage(entry);
+    make_room(entry);
   }
   return entry;
 }
 
-void ParamStore::stage(Entry& entry) {
+void ParamStore::make_room(Entry& entry) {
   const Demand& demand = entry.demand;
   if (demand.decoded_bytes() <= std::max(staging_left_, 64 * kKiB)) {
     entry.memory = demand.decoded_bytes();
@@ -75,28 +75,49 @@ void ParamStore::stage(Entry& entry) {
   } else {
     entry.feed = scratch_feed(demand, scratch_folder(), kSlabBytes);
   }
-  parallel_for(threads(), demand.table.grid.size(), [&](int64_t chunk, int thread) {
-    entry.feed->stage(chunk, workspaces_[thread], [](int64_t) {});
-  });
+  entry.awaits_staging.assign(demand.table.grid.size(), true);
 }
 
-void ParamStore::for_each_tile(const Param& param, const std::function<void(const Tile&)>& use) {
-  Entry& entry = open(param);
-  const std::vector<int64_t> numbers = entry.tiles.cells_touching(param.box);
-  const size_t axis = param.output_axis;
-  const int64_t outputs_per_unit = element_count(param.outputs) / param.box.size[axis];
-  const DType dtype = param.tensor->dtype;
-  parallel_for(threads(), std::ssize(numbers), [&](int64_t item, int thread) {
-    const Box box = intersect(entry.tiles.box(numbers[item]), param.box);
+void ParamStore::for_each_tile(std::span<const Param> params,
+                               const std::function<void(const Tile&)>& use) {
+  struct Item {
+    size_t param = 0;
+    Entry* entry = nullptr;
+    int64_t number = 0;
+  };
+  std::vector<Item> tiles;
+  std::vector<Item> chunks;
+  for (size_t index = 0; index < params.size(); ++index) {
+    Entry& entry = open(params[index]);
+    for (const int64_t tile : entry.tiles.cells_touching(params[index].box)) {
+      tiles.push_back({index, &entry, tile});
+      if (entry.awaits_staging.empty()) continue;
+      for (const int64_t chunk :
+           entry.demand.table.grid.cells_touching(entry.demand.requests[tile])) {
+        if (entry.awaits_staging[chunk]) chunks.push_back({index, &entry, chunk});
+        entry.awaits_staging[chunk] = false;
+      }
+    }
+  }
+  parallel_for(threads(), std::ssize(chunks), [&](int64_t item, int thread) {
+    chunks[item].entry->feed->stage(chunks[item].number, workspaces_[thread], [](int64_t) {});
+  });
+  parallel_for(threads(), std::ssize(tiles), [&](int64_t item, int thread) {
+    const Item& tile = tiles[item];
+    const Param& param = params[tile.param];
+    const size_t axis = param.output_axis;
+    const int64_t outputs_per_unit = element_count(param.outputs) / param.box.size[axis];
+    const DType dtype = param.tensor->dtype;
+    const Box box = intersect(tile.entry->tiles.box(tile.number), param.box);
     const auto load = [&] {
       Workspace& workspace = workspaces_[thread];
-      const View view = entry.feed->read(numbers[item], workspace).part(box, size_of(dtype));
+      const View view = tile.entry->feed->read(tile.number, workspace).part(box, size_of(dtype));
       std::byte* floats = workspace.output.reserve(box.count() * int64_t{sizeof(float)});
       cast_into(view, dtype, floats, DType::kFloat32);
       return reinterpret_cast<const float*>(floats);
     };
     use({(box.start[axis] - param.box.start[axis]) * outputs_per_unit,
-         box.size[axis] * outputs_per_unit, load});
+         box.size[axis] * outputs_per_unit, load, tile.param});
   });
 }
 

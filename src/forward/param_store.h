@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 
 #include "base/resources.h"
 #include "forward/backend.h"
@@ -8,8 +9,8 @@
 
 namespace tensorferry {
 
-// Serves weights as float32, tile by tile and in layer order. A compressed stack of layers is
-// decoded once, into memory while the budget lasts and into scratch after that.
+// Serves weights as float32, tile by tile and in layer order. A compressed chunk is decoded once,
+// when it is first needed, into memory while the budget lasts and into scratch after that.
 class ParamStore {
  public:
   // A range of a matrix's outputs, with all its inputs, in the tensor's own order.
@@ -17,6 +18,7 @@ class ParamStore {
     int64_t first = 0;
     int64_t count = 0;
     std::function<const float*()> load;
+    size_t param = 0;  // Which of several.
   };
 
   // `staging` is what may be held in memory. With `rereads`, finished layers are kept too.
@@ -24,7 +26,10 @@ class ParamStore {
 
   int threads() const { return static_cast<int>(workspaces_.size()); }
   // Calls `use` for each tile, on all threads. Only the tiles that it loads are read.
-  void for_each_tile(const Param& param, const std::function<void(const Tile&)>& use);
+  void for_each_tile(std::span<const Param> params, const std::function<void(const Tile&)>& use);
+  void for_each_tile(const Param& param, const std::function<void(const Tile&)>& use) {
+    for_each_tile({&param, 1}, use);
+  }
   std::vector<float> read_vector(const Param& param);
 
   // The most that one thread's tile takes, for matrices with up to this many inputs.
@@ -37,13 +42,14 @@ class ParamStore {
     Grid tiles;
     Demand demand;
     std::unique_ptr<Feed> feed;
+    std::vector<bool> awaits_staging;  // For each chunk; empty if none has to be staged.
     int64_t memory = 0;
     int64_t only_layer = -1;  // If it holds just one layer.
   };
 
   Entry& open(const Param& param);
   Shape tile_shape(const Param& param) const;
-  void stage(Entry& entry);
+  void make_room(Entry& entry);
 
   std::vector<Workspace> workspaces_;
   int64_t staging_left_;

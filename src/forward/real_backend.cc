@@ -26,6 +26,11 @@ Activation find_activation(const std::string& name) {
          constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
          sigmoid_gate(x, up, out, n, kTwiceRootOfTwoOverPi, 0.044715F * kTwiceRootOfTwoOverPi);
        }},
+      {kOffsetSwiglu,
+       [](const float* x, const float* up, float* out, int64_t n) {
+         std::transform(up, up + n, out, [](float value) { return value + 1; });
+         sigmoid_gate(x, out, out, n, static_cast<float>(kOffsetSwigluSlope), 0);
+       }},
       {"relu",
        [](const float* x, const float* up, float* out, int64_t n) {
          for (int64_t i = 0; i < n; ++i) out[i] = std::max(x[i], 0.0F) * up[i];
@@ -40,10 +45,13 @@ Activation find_activation(const std::string& name) {
 
 Value make_like(const Value& x) { return make_value(x.tokens(), x.features()); }
 
-// A softmax over [first, end), and zeros elsewhere.
-void masked_softmax(float* scores, int64_t count, int64_t first, int64_t end, float cap) {
+// A softmax over [first, end), and zeros elsewhere. A sink takes its share, and is then dropped;
+// there must be room for it at `end`.
+void masked_softmax(float* scores, int64_t count, int64_t first, int64_t end, float cap,
+                    const float* sink) {
   for (int64_t i = first; cap != 0 && i < end; ++i) scores[i] = cap * std::tanh(scores[i] / cap);
-  softmax(scores + first, end - first);
+  if (sink != nullptr) scores[end] = *sink;
+  softmax(scores + first, end - first + (sink == nullptr ? 0 : 1));
   std::fill(scores, scores + first, 0.0F);
   std::fill(scores + end, scores + count, 0.0F);
 }
@@ -57,8 +65,8 @@ Value make_value(int64_t tokens, const Shape& features) {
 
 Strings RealBackend::lacks(const Architecture& a) {
   Strings features = a.unsupported;
-  if (a.latent) features.emplace_back("latent attention");
-  if (a.experts) features.emplace_back("experts");
+  if (a.experts && !is_one_of(a.experts->routing.scoring, {"softmax", "sigmoid"}))
+    features.push_back(fmt::format("the router scoring '{}'", a.experts->routing.scoring));
   if (find_activation(a.activation) == nullptr)
     features.push_back("the activation " + a.activation);
   if (!is_implemented(a.rotary) || !is_implemented(a.window_rotary)) {
@@ -130,14 +138,16 @@ Value RealBackend::project(const Value& x, const Param& kernel, const std::optio
   return out;
 }
 
-Value RealBackend::rotate(const Value& x, const Rotary& rotary, bool pairs) {
-  const int64_t size = x.shape.back();
+Value RealBackend::rotate(const Value& x, const Rotary& rotary, bool pairs, int64_t size) {
+  const int64_t head = x.shape.back();
   const int64_t width = x.width();
   const std::vector<double> frequencies = rotary_frequencies(rotary, size);
   const double gain = rotary_gain(rotary);
   const int64_t partner = pairs ? 1 : size / 2;
   Value out = make_like(x);
   over_tokens(x, [&](int64_t first, int64_t end) {
+    if (size < head)
+      std::copy(x.data() + first * width, x.data() + end * width, out.data() + first * width);
     for (int64_t token = first; token < end; ++token) {
       for (int64_t pair = 0; pair < size / 2; ++pair) {
         // In float32, as both frameworks have it.
@@ -146,7 +156,7 @@ Value RealBackend::rotate(const Value& x, const Rotary& rotary, bool pairs) {
         const auto cosine = static_cast<float>(gain * std::cos(angle));
         const auto sine = static_cast<float>(gain * std::sin(angle));
         for (int64_t at = token * width + (pairs ? 2 * pair : pair); at < (token + 1) * width;
-             at += size) {
+             at += head) {
           out.data()[at] = x.data()[at] * cosine - x.data()[at + partner] * sine;
           out.data()[at + partner] = x.data()[at + partner] * cosine + x.data()[at] * sine;
         }
@@ -173,6 +183,8 @@ Value RealBackend::attend(const Value& query, const Value& key, const Value& val
   const auto earliest = [&](int64_t position) {
     return how.window > 0 ? std::max<int64_t>(0, position - how.window + 1) : 0;
   };
+  const std::vector<float> sinks =
+      how.sinks ? store_.read_vector(*how.sinks) : std::vector<float>();
   Value out = make_value(query.tokens(), {heads, value_size});
   parallel_for(store_.threads(), heads * ceil_div(query.tokens(), kQueryBlock),
                [&](int64_t item, int) {
@@ -182,16 +194,18 @@ Value RealBackend::attend(const Value& query, const Value& key, const Value& val
                  const int64_t rows = std::min(kQueryBlock, query.tokens() - first);
                  const int64_t from = earliest(position_ + first);
                  const int64_t span = position_ + first + rows - from;
-                 std::vector<float> scores(rows * span);
+                 const int64_t stride = span + 1;
+                 std::vector<float> scores(rows * stride);
                  matmul({query.data() + first * query.width() + head * size, query.width()},
                         {keys + from * key.width() + kv_head * size, key.width(), true},
-                        scores.data(), span, rows, span, size, static_cast<float>(how.scale));
+                        scores.data(), stride, rows, span, size, static_cast<float>(how.scale));
                  for (int64_t row = 0; row < rows; ++row) {
                    const int64_t position = position_ + first + row;
-                   masked_softmax(&scores[row * span], span, earliest(position) - from,
-                                  position + 1 - from, static_cast<float>(how.cap));
+                   masked_softmax(&scores[row * stride], span, earliest(position) - from,
+                                  position + 1 - from, static_cast<float>(how.cap),
+                                  sinks.empty() ? nullptr : &sinks[head]);
                  }
-                 matmul({scores.data(), span},
+                 matmul({scores.data(), stride},
                         {values + from * value.width() + kv_head * value_size, value.width()},
                         out.data() + first * out.width() + head * value_size, out.width(), rows,
                         value_size, span);
@@ -218,6 +232,44 @@ Value RealBackend::add(const Value& a, const Value& b) {
     std::transform(a.data() + at, a.data() + end * width, b.data() + at, out.data() + at,
                    std::plus<>());
   });
+  return out;
+}
+
+Value RealBackend::damp(const Value& x, const Value& gate) {
+  Value out = make_like(x);
+  const int64_t width = x.width();
+  const int64_t repeats = width / gate.width();
+  over_tokens(x, [&](int64_t first, int64_t end) {
+    for (int64_t i = first * width; i < end * width; i += repeats) {
+      const float factor = sigmoid(gate.data()[i / repeats]);
+      for (int64_t j = i; j < i + repeats; ++j) out.data()[j] = x.data()[j] * factor;
+    }
+  });
+  return out;
+}
+
+Value RealBackend::slice(const Value& x, int64_t first, int64_t count) {
+  Shape features = x.features();
+  const int64_t size = std::exchange(features.back(), count);
+  Value out = make_value(x.tokens(), features);
+  for (int64_t row = 0, rows = element_count(x.shape) / size; row < rows; ++row) {
+    std::copy_n(x.data() + row * size + first, count, out.data() + row * count);
+  }
+  return out;
+}
+
+Value RealBackend::join(const Value& a, const Value& b) {
+  const int64_t left = a.shape.back();
+  const int64_t right = b.shape.back();
+  Shape features = a.features();
+  features.back() = left + right;
+  Value out = make_value(a.tokens(), features);
+  const int64_t rows = element_count(out.shape) / (left + right);
+  const int64_t repeats = rows * right / element_count(b.shape);
+  for (int64_t row = 0; row < rows; ++row) {
+    float* rest = std::copy_n(a.data() + row * left, left, out.data() + row * (left + right));
+    std::copy_n(b.data() + row / repeats * right, right, rest);
+  }
   return out;
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "forward/param_store.h"
+#include "forward/routing.h"
 
 namespace tensorferry {
 
@@ -21,18 +22,39 @@ class RealBackend : public Backend {
   Value embed(const Param& table, double scale) override;
   Value rms_norm(const Value& x, const Param& scale, double epsilon, double offset) override;
   Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) override;
-  Value rotate(const Value& x, const Rotary& rotary, bool pairs) override;
+  Value rotate(const Value& x, const Rotary& rotary, bool pairs, int64_t width) override;
   Value attend(const Value& query, const Value& key, const Value& value,
                const Attention& how) override;
   Value gate(const Value& gate, const Value& up, const std::string& activation) override;
   Value add(const Value& a, const Value& b) override;
   Value scale_and_cap(const Value& x, double scale, double cap) override;
+  Value damp(const Value& x, const Value& gate) override;
+  Value slice(const Value& x, int64_t first, int64_t count) override;
+  Value join(const Value& a, const Value& b) override;
+  Value convolve(const Value& x, const Param& taps) override;
+  Value delta_rule(const DeltaInputs& inputs) override;
+  Value run_experts(const Value& x, const RoutedExperts& experts) override;
+
+  // What the last layer of experts chose.
+  const Choices& choices() const { return choices_; }
+  // Until called again, a router takes the other's choice wherever its own is within `slack`, in
+  // units of its logits' size. Rounding alone then sends no token to another expert.
+  void follow(const RealBackend* other, double slack);
+  // For each layer of experts that has run, whether a token has reached each of them.
+  const std::map<int64_t, std::vector<bool>>& exercised() const { return exercised_; }
 
  private:
   struct Cache {
     std::vector<float> keys;
     std::vector<float> values;
+    std::vector<float> recent;  // A convolution's last inputs.
+    std::vector<float> state;   // The delta rule's.
   };
+
+  // Rows of `x`, sorted by expert, each times its own expert's matrix.
+  Value grouped_product(const Value& x, const Shape& row_starts, const Param& kernel);
+  void add_biases(const Value& x, const Shape& row_starts, const std::optional<Param>& bias);
+  Value activate(const Value& gate, const Value& up, const RoutedExperts& experts);
 
   // Calls `work` with ranges of tokens, on all threads.
   void over_tokens(const Value& x,
@@ -43,6 +65,10 @@ class RealBackend : public Backend {
   Tokens tokens_;
   int64_t position_ = 0;  // Of the first of the tokens.
   std::map<int64_t, Cache> cache_;
+  Choices choices_;
+  const RealBackend* leader_ = nullptr;
+  double slack_ = 0;
+  std::map<int64_t, std::vector<bool>> exercised_;
 };
 
 Value make_value(int64_t tokens, const Shape& features);

@@ -1,47 +1,8 @@
 #include "forward/transformer.h"
 
-#include "base/error.h"
+#include "forward/requirements.h"
 
 namespace tensorferry {
-namespace {
-
-constexpr const char* kOtherSizes =
-    "The checkpoint mixes tensors of different sizes. Convert again.";
-
-// Runs one operation, and says which it was if it does not fit.
-template <typename Work>
-auto operation(const std::string& name, int64_t layer, Work work) {
-  try {
-    return work();
-  } catch (Misfit& misfit) {
-    if (misfit.operation.empty()) {
-      misfit.operation = replace_all(name, "_", " ");
-      misfit.layer = layer;
-    }
-    throw;
-  }
-}
-
-void require_equal(const Shape& given, const Shape& needed, const Param& param) {
-  if (given == needed) return;
-  throw Misfit(
-      "shape-mismatch",
-      fmt::format("{} is {}, for features of {}, but is given {}", param.tensor->name,
-                  format_shape(param.tensor->shape), format_shape(needed), format_shape(given)),
-      kOtherSizes, param.tensor->name);
-}
-
-void require(bool fits, const std::string& code, const std::string& message,
-             const std::string& fix = kOtherSizes) {
-  if (!fits) throw Misfit(code, message, fix);
-}
-
-void require_alike(const Value& a, const Value& b, const char* what) {
-  require(a.shape == b.shape, "shape-mismatch",
-          fmt::format("{} are {} and {}", what, format_shape(a.shape), format_shape(b.shape)));
-}
-
-}  // namespace
 
 Transformer::Transformer(const Architecture& architecture, const Conventions& conventions,
                          Backend& backend)
@@ -50,7 +11,7 @@ Transformer::Transformer(const Architecture& architecture, const Conventions& co
     for (const std::string block : {"attention", "mlp"}) {
       const bool post_norm =
           block == "mlp" ? architecture.post_mlp_norm : architecture.post_attention_norm;
-      stages_.push_back({"norm", block + "_norm", layer, false});
+      if (architecture.pre_norms) stages_.push_back({"norm", block + "_norm", layer, false});
       stages_.push_back({block, block, layer, !post_norm});
       if (post_norm) stages_.push_back({"norm", "post_" + block + "_norm", layer, true});
     }
@@ -68,7 +29,9 @@ Value Transformer::run(const Stage& stage, const Value& x) {
   return operation(stage.role, stage.layer, [&] {
     if (stage.block == "norm") return norm(stage.role, stage.layer, x);
     Value y;
-    if (stage.block == "attention") {
+    if (stage.block == "attention" && architecture_.is_linear(stage.layer)) {
+      y = linear_attention(stage.layer, x);
+    } else if (stage.block == "attention") {
       y = architecture_.latent ? latent_attention(stage.layer, x) : attention(stage.layer, x);
     } else {
       y = architecture_.has_experts(stage.layer) ? mixture(stage.layer, x)
@@ -115,84 +78,28 @@ Value Transformer::norm(const std::string& role, int64_t layer, const Value& x) 
   return operation(role, layer, [&] {
     const Param scale = conventions_.param(role, layer);
     require_equal({x.shape.back()}, scale.outputs, scale);
-    return backend_.rms_norm(x, scale, architecture_.epsilon, conventions_.norm_offset);
+    const double epsilon =
+        role.ends_with("_down_norm") ? architecture_.latent->epsilon : architecture_.epsilon;
+    return backend_.rms_norm(x, scale, epsilon,
+                             role == "linear_norm" ? 0 : conventions_.norm_offset);
   });
+}
+
+Affine Transformer::affine(const std::string& role, int64_t layer, bool has_bias) const {
+  Affine found{conventions_.param(role, layer)};
+  if (has_bias) found.bias = conventions_.param(role + "_bias", layer);
+  return found;
 }
 
 Value Transformer::project(const std::string& role, int64_t layer, const Value& x) {
   return operation(role + " projection", layer, [&] {
-    const Param kernel = conventions_.param(role, layer);
-    require_equal(x.features(), kernel.inputs, kernel);
-    std::optional<Param> bias;
-    if (architecture_.qkv_bias && is_one_of(role, {"query", "key", "value"})) {
-      bias = conventions_.param(role + "_bias", layer);
-      require_equal(kernel.outputs, bias->outputs, *bias);
-    }
-    return backend_.project(x, kernel, bias);
+    const bool is_qkv = is_one_of(role, {"query", "key", "value"});
+    const Affine weights = affine(
+        role, layer, is_qkv ? architecture_.qkv_bias : role == "out" && architecture_.out_bias);
+    require_equal(x.features(), weights.kernel.inputs, weights.kernel);
+    if (weights.bias) require_equal(weights.kernel.outputs, weights.bias->outputs, *weights.bias);
+    return backend_.project(x, weights.kernel, weights.bias);
   });
-}
-
-Value Transformer::rotate(int64_t layer, const Value& x) {
-  return operation("rotary embedding", layer, [&] {
-    require(x.shape.back() % 2 == 0, "shape-mismatch",
-            fmt::format("a head of {} cannot be rotated in pairs", x.shape.back()),
-            "head_dim must be even.");
-    const bool sliding = architecture_.windows[layer] > 0;
-    return backend_.rotate(x, sliding ? architecture_.window_rotary : architecture_.rotary,
-                           conventions_.rotary_pairs);
-  });
-}
-
-Value Transformer::attend(int64_t layer, const Value& query, const Value& key, const Value& value) {
-  const int64_t heads = query.shape[2];
-  const int64_t kv_heads = key.shape[2];
-  require(kv_heads > 0 && heads % kv_heads == 0, "head-count",
-          fmt::format("{} query heads cannot be shared out among {} KV heads", heads, kv_heads),
-          "base_num_query_heads must be a multiple of base_num_kv_heads.");
-  require(value.shape[2] == kv_heads, "head-count",
-          fmt::format("there are {} key heads but {} value heads", kv_heads, value.shape[2]));
-  require(query.shape[3] == key.shape[3], "shape-mismatch",
-          fmt::format("query heads are {} wide but key heads {}", query.shape[3], key.shape[3]));
-  const Attention how{layer, conventions_.score_scale, architecture_.windows[layer],
-                      architecture_.attention_cap};
-  return project("out", layer, backend_.attend(query, key, value, how));
-}
-
-Value Transformer::attention(int64_t layer, const Value& x) {
-  Value query = project("query", layer, x);
-  Value key = project("key", layer, x);
-  if (architecture_.qk_norm) {
-    query = norm("query_norm", layer, query);
-    key = norm("key_norm", layer, key);
-  }
-  query = rotate(layer, query);
-  key = rotate(layer, key);
-  return attend(layer, query, key, project("value", layer, x));
-}
-
-Value Transformer::latent_attention(int64_t layer, const Value& x) {
-  const Value query =
-      architecture_.latent->query_rank == 0
-          ? project("query", layer, x)
-          : project("query_up", layer,
-                    norm("query_down_norm", layer, project("query_down", layer, x)));
-  // The latent is followed by one rotary key for all heads; each head's key by its value.
-  const Value compressed = project("kv_down", layer, x);
-  const int64_t rank = conventions_.param("kv_down_norm", layer).outputs[0];
-  const int64_t rotary = compressed.width() - rank;
-  const int64_t plain = query.shape[3] - rotary;
-  require(
-      rotary > 0 && plain >= 0, "shape-mismatch",
-      fmt::format("a latent of {} and a rotary key do not fit in {} features and query heads of {}",
-                  rank, compressed.width(), query.shape[3]));
-  rotate(layer, backend_.rearrange(compressed, {1, rotary}));
-  const Value expanded =
-      project("kv_up", layer, norm("kv_down_norm", layer, backend_.rearrange(compressed, {rank})));
-  const int64_t heads = expanded.shape[2];
-  require(expanded.shape[3] > plain, "shape-mismatch",
-          fmt::format("heads of {} leave no value after a key of {}", expanded.shape[3], plain));
-  return attend(layer, query, backend_.rearrange(expanded, {heads, plain + rotary}),
-                backend_.rearrange(expanded, {heads, expanded.shape[3] - plain}));
 }
 
 Value Transformer::mlp(const std::string& prefix, int64_t layer, const Value& x) {
@@ -202,39 +109,64 @@ Value Transformer::mlp(const std::string& prefix, int64_t layer, const Value& x)
   return project(prefix + "down", layer, backend_.gate(gate, up, architecture_.activation));
 }
 
-Value Transformer::mixture(int64_t layer, const Value& x) {
-  const Value routed = operation("routed experts", layer, [&] {
-    const auto param = [&](const char* role) { return conventions_.param(role, layer); };
-    RoutedExperts experts{param("router"), param("expert_gate"), param("expert_up"),
-                          param("expert_down"), architecture_.experts->per_token};
-    const int64_t count = experts.router.outputs[0];
-    for (const Param& each : {*experts.gate, experts.up, experts.down}) {
-      require(each.experts == count, "shape-mismatch",
+RoutedExperts Transformer::routed_experts(int64_t layer, const Value& x) const {
+  const Experts& described = *architecture_.experts;
+  const Routing& routing = described.routing;
+  RoutedExperts experts{affine("router", layer, routing.bias != RouterBias::kNone),
+                        conventions_.gate_place,
+                        affine("expert_gate", layer, described.biases),
+                        affine("expert_up", layer, described.biases),
+                        affine("expert_down", layer, described.biases),
+                        &described,
+                        architecture_.activation};
+  const Param& router = experts.router.kernel;
+  const int64_t count = router.outputs[0];
+  if (const auto& bias = experts.router.bias) require_equal(router.outputs, bias->outputs, *bias);
+  for (const Affine* each : {&experts.gate, &experts.up, &experts.down}) {
+    for (const Param* part : {&each->kernel, each->bias ? &*each->bias : &each->kernel}) {
+      require(part->experts == count, "shape-mismatch",
               fmt::format("the router chooses among {} experts, but {} has {}", count,
-                          each.tensor->name, each.experts));
+                          part->tensor->name, part->experts));
     }
-    require(experts.per_token <= count, "expert-count",
-            fmt::format("each token is sent to {} of only {} experts", experts.per_token, count),
-            "Lower num_experts_per_tok.");
-    const Experts& routing = *architecture_.experts;
-    require(routing.groups <= 1 ||
-                (count % routing.groups == 0 && routing.groups_per_token <= routing.groups),
-            "expert-count",
-            fmt::format("{} experts cannot be routed through {} of {} equal groups", count,
-                        routing.groups_per_token, routing.groups),
-            "n_routing_groups must divide num_experts, and be at least topk_routing_group.");
-    for (const Param& each : {experts.router, *experts.gate, experts.up})
-      require_equal(x.features(), each.inputs, each);
-    require_equal(experts.gate->outputs, experts.up.outputs, experts.up);
-    require_equal(x.features(), experts.down.outputs, experts.down);
-    if (experts.gate->tensor == experts.up.tensor) experts.gate.reset();
-    // The inputs' kernels may be padded.
-    const int64_t width = experts.up.outputs[0] / (experts.gate ? 1 : 2);
-    if (width < experts.down.inputs[0]) require_equal({width}, experts.down.inputs, experts.down);
-    return backend_.run_experts(x, experts);
-  });
-  const Value shared = mlp("shared_", layer, x);
+  }
+  require(described.per_token <= count, "expert-count",
+          fmt::format("each token is sent to {} of only {} experts", described.per_token, count),
+          "Lower num_experts_per_tok.");
+  require(routing.groups <= 1 ||
+              (count % routing.groups == 0 && routing.groups_per_token <= routing.groups),
+          "expert-count",
+          fmt::format("{} experts cannot be routed through {} of {} equal groups", count,
+                      routing.groups_per_token, routing.groups),
+          "n_routing_groups must divide num_experts, and be at least topk_routing_group.");
+  const Param& up = experts.up.kernel;
+  const Param& down = experts.down.kernel;
+  for (const Param* each : std::initializer_list<const Param*>{&router, &experts.gate.kernel, &up})
+    require_equal(x.features(), each->inputs, *each);
+  require_equal(experts.gate.kernel.outputs, up.outputs, up);
+  require_equal(x.features(), down.outputs, down);
+  // The inputs' kernels may be padded.
+  const int64_t width = up.outputs[0] / (experts.gate_place == GatePlace::kApart ? 1 : 2);
+  if (width < down.inputs[0]) require_equal({width}, down.inputs, down);
+  if (!described.biases) return experts;
+  const int64_t biases = down.inputs[0] * (experts.gate_place == GatePlace::kEvenColumns ? 2 : 1);
+  for (const Affine* each : {&experts.gate, &experts.up})
+    require_equal({biases}, each->bias->outputs, *each->bias);
+  require_equal(down.outputs, experts.down.bias->outputs, *experts.down.bias);
+  return experts;
+}
+
+Value Transformer::mixture(int64_t layer, const Value& x) {
+  Value routed = operation("routed experts", layer,
+                           [&] { return backend_.run_experts(x, routed_experts(layer, x)); });
+  if (architecture_.experts->shared == 0) return routed;
+  Value shared = mlp("shared_", layer, x);
   require_alike(routed, shared, "the routed and the shared experts' outputs");
+  if (architecture_.experts->shared_gate) {
+    const Value damper = project("shared_damper", layer, x);
+    require(damper.width() == 1, "shape-mismatch",
+            fmt::format("the shared expert's gate has {} outputs, not 1", damper.width()));
+    shared = backend_.damp(shared, damper);
+  }
   return backend_.add(routed, shared);
 }
 

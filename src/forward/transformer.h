@@ -31,12 +31,21 @@ class Transformer {
 
  private:
   Value norm(const std::string& role, int64_t layer, const Value& x);
+  Affine affine(const std::string& role, int64_t layer, bool has_bias) const;
   Value project(const std::string& role, int64_t layer, const Value& x);
+  // Cuts the outputs into parts of these sizes. Each of `groups` holds its share of all in turn.
+  std::vector<Value> project_parts(const std::string& role, int64_t layer, const Value& x,
+                                   int64_t groups, const Shape& sizes);
+
   Value attention(int64_t layer, const Value& x);
   Value latent_attention(int64_t layer, const Value& x);
+  Value linear_attention(int64_t layer, const Value& x);
+  Value head_norm(const std::string& role, int64_t layer, const Value& x);
   Value attend(int64_t layer, const Value& query, const Value& key, const Value& value);
   Value rotate(int64_t layer, const Value& x);
+
   Value mlp(const std::string& prefix, int64_t layer, const Value& x);
+  RoutedExperts routed_experts(int64_t layer, const Value& x) const;
   Value mixture(int64_t layer, const Value& x);
   Param head() const;
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 namespace tensorferry {
+
+inline float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
 // In place. A NaN among the values makes them all NaN.
 void softmax(float* values, int64_t count);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "models/family.h"
+#include "models/latent_attention.h"
 
 namespace tensorferry {
 namespace {
@@ -32,6 +33,18 @@ void add_projection(WeightList& weights, const std::string& module, const Projec
   }
 }
 
+// The norms of Qwen's hybrids are not sharded.
+const char* norm_axis(const Architecture& a) { return a.linear ? "" : "norm"; }
+
+void add_head_norm(WeightList& weights, const std::string& module, const std::string& part,
+                   int64_t heads, Fold fold) {
+  const Architecture& a = weights.architecture();
+  const WeightList::Names names{part + "_norm", fmt::format("{}.{}_norm.scale", module, part),
+                                fmt::format("self_attn.{}_norm.weight", part[0])};
+  const Dim one_head{norm_axis(a), a.head_dim, "head_dim", true};
+  weights.vector(names, {a.qk_norm_spans_heads ? Dim{"norm", heads * a.head_dim} : one_head}, fold);
+}
+
 }  // namespace
 
 Dim embed_dim(const Architecture& a, const char* logical) {
@@ -54,7 +67,7 @@ void add_ends(WeightList& weights, Fold embedding, Fold norm) {
 
 void add_norm(WeightList& weights, const WeightList::Names& names, Fold fold) {
   weights.vector({names.role, names.maxtext + ".scale", names.hf + ".weight"},
-                 {embed_dim(weights.architecture(), "norm")}, fold);
+                 {embed_dim(weights.architecture(), norm_axis(weights.architecture()))}, fold);
 }
 
 void add_attention(WeightList& weights, const std::string& module, Fold query, Fold norm) {
@@ -63,18 +76,25 @@ void add_attention(WeightList& weights, const std::string& module, Fold query, F
   const Dim kv_heads{"kv_heads", a.kv_heads, "base_num_kv_heads"};
   const Dim head{"kv", a.head_dim, "head_dim"};
   const Dim rotary_head{"kv", a.head_dim, "head_dim", true};
-  add_projection(weights, module, {"query", query_heads, rotary_head, 0, query});
+  if (a.gated_queries && weights.model().form.fused_qkv) {
+    fail("fused_qkv=true does not apply to {}, whose queries are gated. Leave it out.",
+         a.family->names().title);
+  }
+  const Dim query_head = a.gated_queries ? Dim{"kv", 2 * a.head_dim} : rotary_head;
+  add_projection(weights, module, {"query", query_heads, query_head, 0, query});
   add_projection(weights, module, {"key", kv_heads, rotary_head, a.query_heads, {}});
   add_projection(weights, module, {"value", kv_heads, head, a.query_heads + a.kv_heads, {}});
   if (a.qk_norm) {
-    const Dim scale{"norm", a.head_dim, "head_dim", true};
-    weights.vector({"query_norm", module + ".query_norm.scale", "self_attn.q_norm.weight"}, {scale},
-                   norm);
-    weights.vector({"key_norm", module + ".key_norm.scale", "self_attn.k_norm.weight"}, {scale},
-                   norm);
+    add_head_norm(weights, module, "query", a.query_heads, norm);
+    add_head_norm(weights, module, "key", a.kv_heads, norm);
   }
-  weights.kernel({"out", module + ".out.kernel", "self_attn.o_proj.weight"},
-                 {{"heads", a.query_heads, "base_num_query_heads"}, head}, {embed_dim(a)});
+  const Dims heads = a.gated_queries ? Dims{{"mlp", a.query_heads * a.head_dim}}
+                                     : Dims{{"heads", a.query_heads, "base_num_query_heads"}, head};
+  weights.kernel({"out", module + ".out.kernel", "self_attn.o_proj.weight"}, heads, {embed_dim(a)});
+  if (a.out_bias)
+    weights.vector({"out_bias", module + ".out.bias", "self_attn.o_proj.bias"}, {embed_dim(a)});
+  if (a.sinks)
+    weights.vector({"sinks", module + ".sinks", "self_attn.sinks"}, {{"", a.query_heads}});
 }
 
 void add_gated_mlp(WeightList& weights, const std::string& module) {
@@ -91,8 +111,8 @@ void add_gated_mlp(WeightList& weights, const WeightList::Names& names, const Di
   if (!form.gated_mlp) {
     weights.kernel(named("up", "wi"), {embed}, {inner});
   } else if (form.fused_mlp) {
-    weights.kernel(named("gate", "wi"), {embed}, {Dim::slot("num_activations", 0, 2), inner});
-    weights.kernel(named("up", "wi"), {embed}, {Dim::slot("num_activations", 1, 2), inner});
+    weights.kernel(named("gate", "wi"), {embed}, {Dim::slot(kActivationsAxis, 0, 2), inner});
+    weights.kernel(named("up", "wi"), {embed}, {Dim::slot(kActivationsAxis, 1, 2), inner});
   } else {
     weights.kernel(named("gate", "wi_0"), {embed}, {inner});
     weights.kernel(named("up", "wi_1"), {embed}, {inner});
@@ -100,10 +120,18 @@ void add_gated_mlp(WeightList& weights, const WeightList::Names& names, const Di
   weights.kernel(named("down", "wo"), {inner}, {embed});
 }
 
-void add_llama_layer(WeightList& weights, Fold query) {
+void add_llama_attention(WeightList& weights, Fold query, const std::string& module) {
   add_norm(weights, {"attention_norm", "pre_self_attention_layer_norm", "input_layernorm"});
-  add_attention(weights, "self_attention", query);
+  if (weights.architecture().latent) {
+    add_latent_attention(weights, module);
+  } else {
+    add_attention(weights, module, query);
+  }
   add_norm(weights, {"mlp_norm", "post_self_attention_layer_norm", "post_attention_layernorm"});
+}
+
+void add_llama_layer(WeightList& weights, Fold query) {
+  add_llama_attention(weights, query);
   add_gated_mlp(weights, "mlp");
 }
 

@@ -16,7 +16,7 @@ void add_ends(WeightList& weights, Fold embedding, Fold norm);
 // An RMS norm over the hidden size. The names are those of the modules.
 void add_norm(WeightList& weights, const WeightList::Names& names, Fold fold = {});
 
-// Grouped-query attention, with the biases and the query and key norms that the model has.
+// Grouped-query attention, with the biases, norms, gates and sinks that the model has.
 void add_attention(WeightList& weights, const std::string& module, Fold query, Fold norm = {});
 
 void add_gated_mlp(WeightList& weights, const std::string& module);
@@ -25,7 +25,10 @@ void add_gated_mlp(WeightList& weights, const WeightList::Names& names, const Di
 
 Dim embed_dim(const Architecture& architecture, const char* logical = "embed");
 
-// Norm, attention, norm, MLP, under the names that Llama's relatives share.
+// Norm, attention, norm, under the names that Llama's relatives share.
+void add_llama_attention(WeightList& weights, Fold query = {},
+                         const std::string& module = "self_attention");
+// Those, and the MLP.
 void add_llama_layer(WeightList& weights, Fold query);
 
 }  // namespace tensorferry

@@ -23,7 +23,7 @@ Model named_preset(const Architecture& architecture, const ModelRequest& request
          architecture.family->names().title);
   }
   Model model = model_like(architecture, base, given);
-  if (model.form.rotary_pairs == plain.form.rotary_pairs) return model;
+  if (architecture.latent || model.form.rotary_pairs == plain.form.rotary_pairs) return model;
   // The weights must suit the name alone: in the wrong rotary order they would load without a word.
   return model_from_settings(
       model.settings.with({{"rope_type", plain.settings.text("rope_type")}}));
@@ -45,7 +45,10 @@ void require_same_tensors(const Architecture& architecture, const Model& model,
       blueprint_of(weights_of(as_stored), Side::kMaxText)) {
     return;
   }
-  const Difference first = differences(architecture, as_set.architecture).front();
+  std::vector<Difference> found = differences(architecture, as_set.architecture);
+  found.push_back({"number of prediction layers", std::to_string(architecture.predictions),
+                   std::to_string(as_set.architecture.predictions)});
+  const Difference& first = found.front();
   fail(
       "the {} is {} in config.json, but {} with {}. Leave that setting out: sizes come from "
       "config.json.",
@@ -91,10 +94,7 @@ std::vector<Difference> lost_behaviour(const Architecture& wanted, const Model& 
   Architecture got = model.architecture;
   got.vocab = wanted.vocab;
   // A scale that is folded into the queries can be any.
-  for (const Weight& weight : weights_of(model)) {
-    if (weight.role == "query" && !weight.fold.to_maxtext.is_none())
-      got.query_scalar = wanted.query_scalar;
-  }
+  if (folds_query_scale(model)) got.query_scalar = wanted.query_scalar;
   std::vector<Difference> lost = differences(wanted, got);
   for (const std::string& feature : got.unsupported)
     lost.push_back({"model", "described otherwise", feature});
@@ -106,7 +106,9 @@ Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest
   std::pair<size_t, size_t> best_cost;
   for (const Preset& preset : presets()) {
     const Settings base = preset.settings(request.file);
-    if (base.text("decoder_block") != architecture.family->names().decoder_block) continue;
+    if (&family_of(base) != architecture.family) continue;
+    // A preset that brings a mesh of its own is for those who name it.
+    if (base.flag("override_logical_axis_rules")) continue;
     // Only a model that needs Llama 3.1's scaling gets the rotary order that comes with it.
     if (preset.name.starts_with("llama3.1") && architecture.rotary.type != "llama3") continue;
     Model model = model_like(architecture, base, request.model_settings());
@@ -135,7 +137,7 @@ Model choose_maxtext_model(Architecture architecture, const ModelRequest& reques
       named ? named_preset(architecture, request) : nearest_maxtext_model(architecture, request);
   require_same_tensors(architecture, model, given);
   if (named) check_named_size(architecture, model, given, notes);
-  if (!named && model.form.rotary_pairs) {
+  if (!named && model.form.rotary_pairs && !architecture.latent) {
     notes.say(
         "the weights are in Llama 3.1's rotary order. Under another model_name, llama3.3-70b too, "
         "add rope_type=llama3.1.");
@@ -152,8 +154,8 @@ Model choose_maxtext_model(Architecture architecture, const ModelRequest& reques
     const bool is_unavoidable =
         std::any_of(unavoidable.begin(), unavoidable.end(),
                     [&](const Difference& d) { return d.property == lost.property; });
-    if (lost.property == kWindowProperty) {
-      notes.warn(text + ". Results will differ on inputs longer than the window.");
+    if (const std::string known = family.disagreement(lost.property); !known.empty()) {
+      notes.warn(fmt::format("{}. {}", text, known));
     } else if (is_unavoidable) {
       fail("{}, so it would compute other results. To convert anyway, pass --model {}.", text,
            model.name());

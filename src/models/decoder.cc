@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "models/blocks.h"
 #include "models/family.h"
+#include "models/predictions.h"
 
 namespace tensorferry {
 namespace {
@@ -46,25 +47,6 @@ Scope pipeline_scope(const Model& model, int64_t layer) {
   return scope;
 }
 
-// Multi-token prediction: each is two norms, a projection and one more layer like the last.
-void add_prediction_layers(WeightList& list) {
-  const Architecture& a = list.architecture();
-  const int64_t count = list.model().settings.integer("mtp_num_layers");
-  if (count > a.layers)
-    fail("mtp_num_layers={} is more than the model has layers. Correct it.", count);
-  for (int64_t k = 1; k <= count; ++k) {
-    const std::string prefix = fmt::format("mtp_block.mtp_layer_{0}.mtp_{0}_", k);
-    list.enter({-1, prefix, false});
-    add_norm(list, {"embedding_norm", "embedding_norm", ""});
-    add_norm(list, {"hidden_state_norm", "hidden_state_norm", ""});
-    list.kernel({"projection", "projection.kernel", ""}, {{"embed", 2 * a.embed}}, {{"", a.embed}});
-    list.enter({-1, prefix + "transformer_layer.", false});
-    for (int64_t layer = a.layers - a.family->layers_per_block(); layer < a.layers; ++layer) {
-      a.family->describe_layer(list, layer);
-    }
-  }
-}
-
 std::regex lora_pattern(const Settings& settings) {
   std::string pattern = settings.text("lora.lora_module_path");
   if (pattern.empty())
@@ -80,7 +62,7 @@ std::regex lora_pattern(const Settings& settings) {
 Weight lora_factor(const Model& model, const Weight& kernel, const char* suffix, const Dims& dims) {
   Scope scope{kernel.layer, "", false};
   for (const Dim& dim : kernel.dims) {
-    if (!dim.is_slot || dim.logical == "num_activations") continue;
+    if (!dim.is_slot || dim.logical == kActivationsAxis) continue;
     const bool leads =
         contains(kernel.maxtext.name, "pipeline_module") && dim.logical != "layers_per_stage";
     if (leads) {
@@ -110,7 +92,7 @@ void add_lora_factors(const Model& model, std::vector<Weight>& weights) {
     size_t seen = 0;
     for (size_t axis = 0; axis < kernel.dims.size(); ++axis) {
       const Dim& dim = kernel.dims[axis];
-      if (dim.is_slot && dim.logical != "num_activations") continue;
+      if (dim.is_slot && dim.logical != kActivationsAxis) continue;
       sides[seen++ < kernel.input_dims ? 0 : 1].size *= kernel.maxtext.shape[axis];
     }
     weights.push_back(lora_factor(model, kernel, "_lora_a", {sides[0], rank}));
@@ -135,11 +117,21 @@ std::vector<Weight> weights_of(const Model& model) {
     list.table({"positions", "decoder.position_embedder.embedding", ""},
                {"vocab", positions, "trainable_position_size"}, embed_dim(a, "embed_vocab"));
   }
-  if (settings.flag("use_multimodal")) a.family->describe_vision(list);
+  list.enter({});
+  if (a.vision || settings.flag("use_multimodal")) a.family->describe_vision(list);
   add_prediction_layers(list);
   std::vector<Weight> weights = list.take();
   if (settings.flag("lora.enable_lora")) add_lora_factors(model, weights);
   return weights;
+}
+
+bool folds_query_scale(const Model& model) {
+  WeightList list(model);
+  model.architecture.family->describe_layer(list, 0);
+  for (const Weight& weight : list.take()) {
+    if (weight.role == "query") return !weight.fold.to_maxtext.is_none();
+  }
+  return false;
 }
 
 }  // namespace tensorferry

@@ -14,24 +14,60 @@ void Family::describe_vision(WeightList& /*weights*/) const {
 }
 
 LayerSlot Family::slot(const Architecture& architecture, int64_t layer) const {
+  if (architecture.cycle > 1) return slot_in_cycle(architecture, layer);
   const int64_t block = layer / layers_per_block();
   return {fmt::format("layers_{}", block), "layers", block,
           architecture.layers / layers_per_block()};
 }
 
+std::string Family::disagreement(const std::string& property) const {
+  return property == kWindowProperty ? "MaxText has no window for this family. Results differ on "
+                                       "inputs longer than the window."
+                                     : "";
+}
+
+void read_window_cycle(const Settings& settings, int64_t pattern, Architecture& a) {
+  a.cycle = settings.positive("inhomogeneous_layer_cycle_interval");
+  a.windows = cycled_windows(a.layers, pattern, settings.integer("sliding_window_size"));
+  // Scanned, each cycle would start the pattern anew.
+  if (a.cycle % pattern != 0)
+    a.unsupported.push_back(fmt::format("inhomogeneous_layer_cycle_interval={}", a.cycle));
+}
+
+void require_whole_cycles(const Model& model) {
+  const Architecture& a = model.architecture;
+  if (!model.form.scanned || a.layers % a.cycle == 0 || a.family->keeps_remainder()) return;
+  fail(
+      "MaxText scans {} in cycles of {} layers, and would drop the last {} of {}. Pass "
+      "scan_layers=false.",
+      a.family->names().title, a.cycle, a.layers % a.cycle, a.layers);
+}
+
+LayerSlot slot_in_cycle(const Architecture& a, int64_t layer, const char* module) {
+  const int64_t cycles = a.layers / a.cycle;
+  const bool left_over = layer / a.cycle == cycles;
+  return {
+      fmt::format("layers_{}", layer),
+      fmt::format("{}.{}_{}", left_over ? "layers_remainder" : "layers", module, layer % a.cycle),
+      layer / a.cycle, left_over ? 0 : cycles};
+}
+
 const std::vector<const Family*>& families() {
-  static const std::vector<const Family*> all = {&llama(),  &mistral(), &qwen2(),    &qwen3(),
-                                                 &gemma2(), &gemma3(),  &deepseek3()};
+  static const std::vector<const Family*> all = {
+      &llama(),   &mistral(), &mixtral(), &qwen2(),     &qwen3(),     &qwen3_moe(), &qwen3_next(),
+      &qwen3_5(), &gemma2(),  &gemma3(),  &deepseek2(), &deepseek3(), &gpt_oss(),   &olmo3()};
   return all;
 }
 
-const Family& family_of_block(const std::string& decoder_block) {
+const Family& family_of(const Settings& settings) {
+  const std::string block = settings.text("decoder_block");
   Strings known;
   for (const Family* family : families()) {
-    if (family->names().decoder_block == decoder_block) return *family;
-    known.push_back(family->names().decoder_block);
+    const std::string& own = family->names().decoder_block;
+    if (own == block && family->claims(settings)) return *family;
+    if (!is_one_of(own, known)) known.push_back(own);
   }
-  fail("decoder_block={} is not supported. These are: {}.", decoder_block, join(known, ", "));
+  fail("decoder_block={} is not supported. These are: {}.", block, join(known, ", "));
 }
 
 }  // namespace tensorferry

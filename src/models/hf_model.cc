@@ -14,7 +14,9 @@ const Family& family_of(const HfConfig& config) {
   Strings known;
   for (const Family* family : families()) {
     const Family::Names& names = family->names();
-    if (type.empty() ? is_one_of(names.hf_class, classes) : type == names.model_type)
+    if (!family->converts()) continue;
+    if (type.empty() ? is_one_of(names.hf_class, classes)
+                     : is_one_of(type, {names.model_type, names.other_model_type}))
       return *family;
     known.push_back(names.model_type);
   }
@@ -48,9 +50,10 @@ void read_scaling(const HfConfig& config, const HfConfig& scaling, Rotary& rotar
     rotary.scaling["beta_slow"] = scaling.number("beta_slow", 1);
     rotary.scaling["truncate"] = scaling.flag("truncate", true) ? 1 : 0;
     rotary.scaling["attention_factor"] = yarn_attention_factor(scaling, factor);
-  } else if (rotary.type == "linear" && factor == 1) {
-    rotary = {rotary.base};
   }
+  const bool is_idle =
+      rotary.type == "linear" || (rotary.type == "yarn" && rotary.scaling["attention_factor"] == 1);
+  if (is_idle && factor == 1) rotary = {rotary.base};
 }
 
 void note_unsupported(const HfConfig& config, Architecture& a) {
@@ -59,10 +62,9 @@ void note_unsupported(const HfConfig& config, Architecture& a) {
       a.unsupported.push_back(fmt::format("{}: true", key));
     }
   }
-  const std::string partial = "partial_rotary_factor";
-  const double fraction =
-      config.child("rope_parameters").number(partial, config.number(partial, 1));
-  if (fraction != 1) a.unsupported.push_back(fmt::format("{}: {}", partial, fraction));
+  if (const double share = read_rotated_share(config); share != a.rotated_share) {
+    a.unsupported.push_back(fmt::format("partial_rotary_factor: {}", share));
+  }
 }
 
 Json rope_scaling(const Rotary& rotary) {
@@ -82,12 +84,29 @@ void write_rotary(const Rotary& rotary, Json& config) {
   config["rope_parameters"] = rope_parameters(rotary);
 }
 
+// They may hold more than we read, so they stay as they were where they mean the same.
+void keep_rope_parameters(const Json& before, Json& config) {
+  if (!before.contains("rope_parameters")) return;
+  const auto meaning = [&](const Json& parameters) {
+    Json only = config;
+    for (const char* old :
+         {"rope_theta", "rope_scaling", "rope_local_base_freq", "partial_rotary_factor"})
+      only.erase(old);
+    only["rope_parameters"] = parameters;
+    return architecture_from_hf({only, kHfConfigFile});
+  };
+  const Json& old = before["rope_parameters"];
+  if (differences(meaning(old), meaning(config["rope_parameters"])).empty())
+    config["rope_parameters"] = old;
+}
+
 }  // namespace
 
 HfConfig text_config(const HfConfig& config) {
-  if (config.text("model_type") != "gemma3") return config;
+  const std::string type = config.text("model_type");
+  if (!is_one_of(type, {"gemma3", "qwen3_5_moe"})) return config;
   Json text = config.child("text_config").json();
-  text["model_type"] = "gemma3_text";
+  text["model_type"] = type + "_text";
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id", "tie_word_embeddings",
                           "quantization_config"}) {
     if (config.has(key)) text[key] = config.json()[key];
@@ -118,18 +137,24 @@ Architecture architecture_from_hf(const HfConfig& config) {
   a.query_scalar = static_cast<double>(a.head_dim);
   a.windows.assign(a.layers, 0);
   a.rotary = a.window_rotary =
-      read_hf_rotary(text, text.child("rope_parameters"), {"rope_theta", "rope_scaling", 1e4});
+      read_hf_rotary(text, text.child("rope_parameters"),
+                     {"rope_theta", "rope_scaling", text.number("default rope_theta", 1e4)});
   a.family->read_hf(text, a);
+  require_sane(a, text.origin());
   note_unsupported(text, a);
   return a;
 }
 
-void write_hf_config(const Architecture& a, DType dtype, Json& config) {
+void write_hf_config(const Architecture& a, DType dtype, Json& config, Notes& notes) {
   const Family::Names& names = a.family->names();
   if (!a.unsupported.empty()) {
     fail("{} has no counterpart for {}. This model cannot be exported.", names.hf_class,
          join(a.unsupported, " or "));
   }
+  const Json before = config;
+  // Without dense layers this member means nothing, so it stays as it was published.
+  if (!a.has_experts(0) || !config.contains("intermediate_size"))
+    config["intermediate_size"] = a.mlp;
   config.update({{"architectures", Json::array({names.hf_class})},
                  {"model_type", names.model_type},
                  {"hidden_size", a.embed},
@@ -137,7 +162,6 @@ void write_hf_config(const Architecture& a, DType dtype, Json& config) {
                  {"num_attention_heads", a.query_heads},
                  {"num_key_value_heads", a.kv_heads},
                  {"head_dim", a.head_dim},
-                 {"intermediate_size", a.mlp},
                  {"vocab_size", a.vocab},
                  {"tie_word_embeddings", a.tied},
                  {"hidden_act", a.activation},
@@ -149,9 +173,14 @@ void write_hf_config(const Architecture& a, DType dtype, Json& config) {
     write_rotary(a.rotary, config);
   a.family->write_hf(a, config);
 
+  keep_rope_parameters(before, config);
+
   for (const Difference& lost : differences(a, architecture_from_hf({config, kHfConfigFile}))) {
-    fail("the checkpoint's {} is {}, but {} can only have {}. This model cannot be exported.",
-         lost.property, lost.first, names.hf_class, lost.second);
+    const std::string text = fmt::format("the checkpoint's {} is {}, but {} can only have {}.",
+                                         lost.property, lost.first, names.hf_class, lost.second);
+    const std::string known = a.family->disagreement(lost.property);
+    if (known.empty()) fail("{} This model cannot be exported.", text);
+    notes.warn(fmt::format("{} {}", text, known));
   }
 }
 
@@ -201,6 +230,19 @@ void write_layer_types(const Architecture& a, Json& config) {
   Json& types = config["layer_types"] = Json::array();
   for (const int64_t window : a.windows)
     types.push_back(window > 0 ? "sliding_attention" : "full_attention");
+}
+
+void write_windows(const Architecture& a, Json& config) {
+  if (a.widest_window() > 0) config["sliding_window"] = a.widest_window();
+  write_layer_types(a, config);
+}
+
+double read_rotated_share(const HfConfig& config) {
+  const std::string key = "partial_rotary_factor";
+  const double share = config.child("rope_parameters").number(key, config.number(key, 1));
+  if (share <= 0 || share > 1)
+    fail("{}: {} is {}, and must be above 0 and at most 1.", config.origin(), key, share);
+  return share;
 }
 
 Json whole_if_possible(double value) {

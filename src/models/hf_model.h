@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/dtype.h"
+#include "base/notes.h"
 #include "config/hf_config.h"
 #include "models/architecture.h"
 
@@ -12,7 +13,7 @@ HfConfig text_config(const HfConfig& config);
 Architecture architecture_from_hf(const HfConfig& config);
 
 // Writes over `config`, whose other members stay. Refuses what the family's class cannot compute.
-void write_hf_config(const Architecture& architecture, DType dtype, Json& config);
+void write_hf_config(const Architecture& architecture, DType dtype, Json& config, Notes& notes);
 
 // For the families:
 
@@ -30,6 +31,9 @@ std::string read_activation(const HfConfig& config, const std::string& key,
 // Where the config lists its layers' kinds, that list decides the windows.
 void read_layer_types(const HfConfig& config, Architecture& architecture);
 void write_layer_types(const Architecture& architecture, Json& config);
+// The layers' kinds, and the window's size.
+void write_windows(const Architecture& architecture, Json& config);
+double read_rotated_share(const HfConfig& config);
 Json whole_if_possible(double value);
 
 }  // namespace tensorferry

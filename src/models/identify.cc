@@ -75,6 +75,15 @@ Settings adopt_sizes(const WeightTree& tree, const Settings& settings, const Ove
   return settings.with(sizes);
 }
 
+void restore_routing(const Routing& original, const Strings& set, Routing& routing) {
+  if (!is_one_of(kRouterBiasProperty, set)) routing.bias = original.bias;
+  routing.normalises = original.normalises;
+  if (is_one_of(kRoutingProperty, set)) return;
+  routing.groups = original.groups;
+  routing.groups_per_token = original.groups_per_token;
+  routing.judges = original.judges;
+}
+
 // config.json knows what MaxText's settings cannot say: the real vocabulary, a folded query scale,
 // a window or a scaling that MaxText lacks. Whatever the user has set, then or now, stays as set.
 void restore_original(const Architecture& original, const Model& recorded, Model& model) {
@@ -94,6 +103,9 @@ void restore_original(const Architecture& original, const Model& recorded, Model
     a.window_rotary.base = original.window_rotary.base;
   }
   if (!is_one_of(kWindowProperty, set) && a.layers == original.layers) a.windows = original.windows;
+  if (a.experts && original.experts)
+    restore_routing(original.experts->routing, set, a.experts->routing);
+  if (a.latent && original.latent) a.latent->epsilon = original.latent->epsilon;
   if (!is_one_of("activation", set)) a.activation = original.activation;
   if (!is_one_of("logit soft cap", set)) a.logit_cap = original.logit_cap;
   if (set.empty() && a.unsupported == nearest.unsupported) a.unsupported.clear();
@@ -115,8 +127,7 @@ void identify_from_record(KnownModel& known, const Record& record, const ModelRe
          imported_as);
   }
   if (!request.name().empty() && find_preset(request.name()).name != recorded.name()) {
-    if (find_preset(request.name()).settings().text("decoder_block") !=
-        recorded.settings.text("decoder_block")) {
+    if (&family_of(find_preset(request.name()).settings()) != recorded.architecture.family) {
       fail("{}, which is not of the family of {}. Leave the model's name out.", imported_as,
            request.name());
     }
@@ -126,6 +137,40 @@ void identify_from_record(KnownModel& known, const Record& record, const ModelRe
   if (known.config) restore_original(architecture_from_hf(*known.config), recorded, known.model);
 }
 
+void find_model(KnownModel& known, const ModelRequest& request, Certainty certainty, Notes& notes) {
+  Overrides layout = observe_layout(known.tree);
+  layout.merge(observe_parts(known.tree));
+  if (const auto axis = request.overrides.find("param_scan_axis");
+      axis != request.overrides.end()) {
+    layout.insert(*axis);
+  }
+  if (const std::optional<Record> record = read_record(known.tree.checkpoint.path)) {
+    identify_from_record(known, *record, request, layout, notes);
+    return;
+  }
+
+  const Overrides given = request.model_settings();
+  std::string name = request.name();
+  if (name.empty()) {
+    const std::vector<const Preset*> fitting = fitting_presets(known.tree, given);
+    if (!behave_alike(fitting, given)) {
+      known.model = model_from_settings(closest_settings(known.tree).with(layout));
+      known.is_identified = false;
+      if (certainty == Certainty::kBehaviour) ask_for_model(known, fitting, given);
+      return;
+    }
+    name = fitting[0]->name;
+    notes.say(
+        fmt::format("the shapes are those of {}.{}", join(names_of(fitting), " and "),
+                    fitting.size() == 1
+                        ? ""
+                        : " Taking the first; --model or --tokenizer gives another's stop ids."));
+  }
+  const Settings settings =
+      settings_of({{"model_name", name}}, request.file).with(given).with(layout);
+  known.model = model_from_settings(adopt_sizes(known.tree, settings, given, notes));
+}
+
 }  // namespace
 
 std::string ModelRequest::name() const {
@@ -133,6 +178,11 @@ std::string ModelRequest::name() const {
   if (file.contains("model_name") && file.at("model_name") != "default")
     return file.at("model_name");
   return overrides.contains("decoder_block") ? "default" : "";
+}
+
+bool ModelRequest::turns_off(const std::string& key) const {
+  const Settings defaults;
+  return overrides.contains(key) && defaults.equals(key, overrides.at(key));
 }
 
 Overrides ModelRequest::model_settings() const {
@@ -147,36 +197,8 @@ Overrides ModelRequest::model_settings() const {
 KnownModel identify_maxtext(WeightTree tree, const ModelRequest& request, Certainty certainty,
                             Notes& notes) {
   KnownModel known{std::move(tree)};
-  Overrides layout = observe_layout(known.tree);
-  if (const auto axis = request.overrides.find("param_scan_axis");
-      axis != request.overrides.end()) {
-    layout.insert(*axis);
-  }
-  if (const std::optional<Record> record = read_record(known.tree.checkpoint.path)) {
-    identify_from_record(known, *record, request, layout, notes);
-    return known;
-  }
-
-  const Overrides given = request.model_settings();
-  std::string name = request.name();
-  if (name.empty()) {
-    const std::vector<const Preset*> fitting = fitting_presets(known.tree, given);
-    if (!behave_alike(fitting, given)) {
-      known.model = model_from_settings(closest_settings(known.tree));
-      known.is_identified = false;
-      if (certainty == Certainty::kBehaviour) ask_for_model(known, fitting, given);
-      return known;
-    }
-    name = fitting[0]->name;
-    notes.say(
-        fmt::format("the shapes are those of {}.{}", join(names_of(fitting), " and "),
-                    fitting.size() == 1
-                        ? ""
-                        : " Taking the first; --model or --tokenizer gives another's stop ids."));
-  }
-  const Settings settings =
-      settings_of({{"model_name", name}}, request.file).with(given).with(layout);
-  known.model = model_from_settings(adopt_sizes(known.tree, settings, given, notes));
+  find_model(known, request, certainty, notes);
+  known.model.variant = observe_variant(known.tree);
   return known;
 }
 

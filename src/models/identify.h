@@ -14,6 +14,8 @@ struct ModelRequest {
   Overrides file;       // A MaxText .yml, which the preset beats.
 
   std::string name() const;
+  // Whether a switch or a count that is off by default is stated to be off.
+  bool turns_off(const std::string& key) const;
   // What was said that tensorferry reads, without the name and the layout.
   Overrides model_settings() const;
 };

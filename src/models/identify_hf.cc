@@ -2,8 +2,12 @@
 #include "base/units.h"
 #include "formats/chunk_reader.h"
 #include "models/blocks.h"
+#include "models/families/families.h"
 #include "models/hf_model.h"
 #include "models/identify.h"
+#include "models/observe.h"
+#include "models/predictions.h"
+#include "models/siglip.h"
 
 namespace tensorferry {
 namespace {
@@ -27,6 +31,17 @@ bool have_equal_bytes(const Tensor& a, const Tensor& b) {
   return these == those;
 }
 
+// What config.json does not say, or says of files that lack it.
+void complete_from_tensors(KnownModel& known) {
+  Architecture& a = known.model.architecture;
+  known.model.variant = observe_variant(known.tree);
+  if (a.family->publishes_predictions()) a.predictions = count_predictions(known.tree);
+  if (a.family == &gemma3() && !known.tree.vision.empty()) {
+    a.vision = read_hf_siglip(*known.config);
+    require_sane(a, known.config->origin());
+  }
+}
+
 }  // namespace
 
 KnownModel identify_hf(WeightTree tree) {
@@ -35,6 +50,7 @@ KnownModel identify_hf(WeightTree tree) {
   known.config = HfConfig::read(known.files / kHfConfigFile);
   known.model.architecture = architecture_from_hf(*known.config);
   known.model.form.vocab_rows = known.model.architecture.vocab;
+  complete_from_tensors(known);
   if (!known.model.architecture.tied) return known;
   // Writers that drop shared tensors keep either name.
   if (auto head = known.tree.tensors.extract(kHfHead)) {

@@ -38,6 +38,7 @@ Rotary read_rotary(const Settings& settings) {
                       {"original_max_position_embeddings", 8192}};
   } else if (type == "yarn") {
     const double factor = settings.number("rope_factor");
+    if (factor == 1) return rotary;
     const bool scales = settings.flag("rope_attention_scaling") && factor > 1;
     rotary.type = "yarn";
     rotary.scaling = {{"factor", factor},
@@ -76,6 +77,7 @@ void write_rotary(const Rotary& rotary, const Settings& base, Overrides& out) {
   } else {
     const double factor = rotary.type == "linear" ? rotary.scaling.at("factor") : 1;
     out["rope_linear_scaling_factor"] = format_setting(factor);
+    if (base.text("rope_type") == "yarn") out["rope_type"] = "default";
   }
 }
 
@@ -94,6 +96,10 @@ void note_unsupported(const Settings& settings, Architecture& architecture) {
   if (activations.size() != 2 || activations[1] != "linear") {
     architecture.unsupported.push_back("mlp_activations=" + settings.text("mlp_activations"));
   }
+  // A norm or a gate lies across the pairs, and is not reordered with them.
+  if (rotates_pairs(settings) && (architecture.qk_norm_spans_heads || architecture.gated_queries)) {
+    architecture.unsupported.emplace_back("rotary pairs (rope_interleave=true)");
+  }
   // MaxText splits the fused heads within each shard, so their order depends on the mesh.
   if (settings.flag("fused_qkv") && settings.integer("ici_tensor_parallelism") > 1) {
     architecture.unsupported.emplace_back("fused_qkv with tensor parallelism");
@@ -109,8 +115,7 @@ MaxTextForm read_form(const Settings& settings) {
           .fused_mlp = settings.flag("fused_mlp"),
           .fused_experts = settings.flag("prefuse_moe_weights"),
           .gated_mlp = settings.list("mlp_activations").size() > 1,
-          .rotary_pairs = uses_llama_rotary(settings) || (settings.text("rope_type") == "yarn" &&
-                                                          settings.flag("rope_interleave")),
+          .rotary_pairs = rotates_pairs(settings),
           .scales_logits =
               settings.flag("logits_via_embedding") && settings.flag("normalize_embedding_logits"),
           .vocab_rows = settings.positive("vocab_size")};
@@ -141,6 +146,11 @@ std::optional<Pipeline> read_pipeline(const Settings& settings, const Architectu
 
 }  // namespace
 
+bool rotates_pairs(const Settings& settings) {
+  return uses_llama_rotary(settings) ||
+         (settings.text("rope_type") == "yarn" && settings.flag("rope_interleave"));
+}
+
 int64_t scale_of(const Settings& settings, const std::string& key) {
   const auto scale = static_cast<uint64_t>(settings.positive("global_parameter_scale"));
   if (!std::has_single_bit(scale)) fail("global_parameter_scale={} must be a power of two.", scale);
@@ -155,7 +165,7 @@ int64_t scale_of(const Settings& settings, const std::string& key) {
 Model model_from_settings(const Settings& settings) {
   Model model{settings, {}, read_form(settings)};
   Architecture& a = model.architecture;
-  a.family = &family_of_block(settings.text("decoder_block"));
+  a.family = &family_of(settings);
   a.embed = scaled(settings, "base_emb_dim");
   a.layers = scaled(settings, "base_num_decoder_layers") * a.family->layers_per_block();
   a.query_heads = scaled(settings, "base_num_query_heads");
@@ -176,7 +186,9 @@ Model model_from_settings(const Settings& settings) {
   a.logit_cap = a.tied ? settings.number("final_logits_soft_cap") : 0;
   a.windows.assign(a.layers, 0);
   a.rotary = a.window_rotary = read_rotary(settings);
+  a.predictions = std::max<int64_t>(0, settings.integer("mtp_num_layers"));
   a.family->read_maxtext(settings, a);
+  require_sane(a, "the MaxText configuration");
   note_unsupported(settings, a);
   model.pipeline = read_pipeline(settings, a);
   return model;
@@ -201,6 +213,7 @@ Overrides settings_for(const Architecture& a, const Settings& base) {
     out["mlp_activations"] =
         fmt::format("[{},linear]", a.activation == kHfTanhGelu ? "gelu" : a.activation);
   }
+  if (a.predictions > 0) out["mtp_num_layers"] = format_setting(a.predictions);
   write_rotary(a.rotary, base, out);
   a.family->write_maxtext(a, out);
   return out;

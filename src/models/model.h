@@ -18,6 +18,15 @@ struct MaxTextForm {
   int64_t vocab_rows = 0;      // The vocabulary and its padding.
 };
 
+// What a checkpoint's writer chose, and no setting says. Its tensors show it.
+struct Variant {
+  // transformers 5 can save all of a layer's experts as two tensors.
+  bool fused_hf_experts = false;
+  bool legacy_moe_module = true;  // Mixtral's block_sparse_moe, in place of mlp.
+  // Whether each prediction layer has a final norm of its own, or uses the decoder's.
+  bool prediction_norms = false;
+};
+
 // How pipeline parallelism stacks the last layers of the decoder.
 struct Pipeline {
   int64_t stages = 1;
@@ -34,6 +43,7 @@ struct Model {
   Architecture architecture;
   MaxTextForm form;
   std::optional<Pipeline> pipeline;
+  Variant variant;
 
   std::string name() const { return settings.text("model_name"); }
 };
@@ -46,6 +56,9 @@ Overrides settings_for(const Architecture& architecture, const Settings& base);
 
 // The settings that say how weights are arranged, and nothing about the model.
 const Strings& layout_keys();
+
+// Whether neighbours rotate together, not the two halves of a head.
+bool rotates_pairs(const Settings& settings);
 
 // What `global_parameter_scale` multiplies this size setting by.
 int64_t scale_of(const Settings& settings, const std::string& key);

@@ -1,11 +1,14 @@
 #include "models/observe.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/error.h"
 #include "models/blocks.h"
 #include "models/family.h"
+#include "models/predictions.h"
+#include "models/siglip.h"
 
 namespace tensorferry {
 namespace {
@@ -32,7 +35,7 @@ Position position_of(const std::string& name) {
   if (parts.size() < 3 || parts[0] != "decoder" || !contains(parts[1], "layers") ||
       contains(parts[1], "pipeline"))
     return {};
-  const bool nested = parts[2].starts_with("layers_");
+  const bool nested = parts[2].starts_with("layers_") || parts[2].starts_with("layer_");
   if (nested && parts[1] == "layers") return {parts[1] + "." + parts[2]};
   const std::string& module = nested ? parts[2] : parts[1];
   const size_t number = module.rfind('_') + 1;
@@ -115,6 +118,14 @@ void propose_latent_sizes(const WeightTree& tree, const Settings& settings, Over
     propose(settings, "shared_experts", shared / a.experts->mlp, sizes);
 }
 
+// Only the product of the key heads and their size shows, so this is just one split that fits.
+Overrides fitting_key_heads(const WeightTree& tree, const Architecture& a) {
+  if (!a.linear) return {};
+  const int64_t keys = (last_extent(tree, ".conv1d.kernel") - a.linear->values()) / 2;
+  if (keys <= 0 || keys == a.linear->keys()) return {};
+  return {{"gdn_num_key_heads", "1"}, {"gdn_key_head_dim", format_setting(keys)}};
+}
+
 size_t count_mismatches(const WeightTree& tree, const Settings& settings) {
   return find_mismatches(blueprint_of(weights_of(model_from_settings(settings)), Side::kMaxText),
                          tree)
@@ -158,10 +169,13 @@ Overrides observe_layout(const WeightTree& tree) {
 Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
   Overrides sizes;
   int64_t depth = 0;
+  int64_t places_in_cycle = 0;
   for (const auto& [stack, layers] : stack_depths(tree, settings.integer("param_scan_axis"))) {
     depth += layers;
+    places_in_cycle += stack.starts_with("layers.layer_") ? 1 : 0;
     if (stack == "dense_layers") propose(settings, "first_num_dense_layers", layers, sizes);
   }
+  propose(settings, "inhomogeneous_layer_cycle_interval", places_in_cycle, sizes);
   // A pipeline's stacks are not counted, so its depth stays as it is set.
   if (model_from_settings(settings).pipeline) depth = 0;
   propose(settings, "base_num_decoder_layers", depth, sizes);
@@ -169,28 +183,48 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
     const int64_t rank = last_extent(tree, ".wq_a.kernel");
     if (rank != settings.integer("q_lora_rank")) sizes["q_lora_rank"] = format_setting(rank);
   }
-  for (const auto& [key, votes] : size_votes(tree, model_from_settings(settings.with(sizes)))) {
+  const Model model = model_from_settings(settings.with(sizes));
+  for (const auto& [key, votes] : size_votes(tree, model)) {
     propose(settings, key, winner(votes, settings.integer(key) * scale_of(settings, key)), sizes);
+  }
+  // MaxText refuses a model of experts alone unless these two agree.
+  if (model.architecture.has_experts(0) && sizes.contains("base_mlp_dim")) {
+    sizes["base_moe_mlp_dim"] = sizes["base_mlp_dim"];
+  }
+  if (model.architecture.linear && sizes.contains("gdn_num_value_heads")) {
+    const int64_t value_heads = std::stoll(sizes["gdn_num_value_heads"]);
+    propose(settings, "gdn_num_key_heads",
+            std::gcd(value_heads, model.architecture.linear->key_heads), sizes);
   }
   propose_latent_sizes(tree, settings, sizes);
   return sizes;
 }
 
 Overrides observe_extras(const WeightTree& tree) {
-  int64_t predictions = 0;
-  while (has_name_with(tree, fmt::format("mtp_block.mtp_layer_{}.", predictions + 1).c_str()))
-    ++predictions;
   const int64_t rank = last_extent(tree, "_lora_a");
   const Tensor* positions = tree.find("decoder.position_embedder.embedding");
   Overrides extras = {
-      {"mtp_num_layers", format_setting(predictions)},
       {"lora.enable_lora", format_setting(rank > 0)},
       {"trainable_position_size",
        format_setting(positions == nullptr || positions->shape.empty() ? -1
                                                                        : positions->shape[0])}};
   if (rank > 0) extras["lora.lora_rank"] = format_setting(rank);
-  if (tree.vision.empty()) extras["use_multimodal"] = "false";
+  extras.merge(observe_parts(tree));
   return extras;
+}
+
+Overrides observe_parts(const WeightTree& tree) {
+  Overrides parts = observe_siglip(tree);
+  parts["mtp_num_layers"] = format_setting(count_predictions(tree));
+  if (tree.vision.empty()) parts["use_multimodal"] = "false";
+  return parts;
+}
+
+Variant observe_variant(const WeightTree& tree) {
+  return {.fused_hf_experts = has_name_with(tree, ".experts.gate_up_proj") ||
+                              has_name_with(tree, ".experts.down_proj"),
+          .legacy_moe_module = !has_name_with(tree, ".mlp."),
+          .prediction_norms = has_prediction_norms(tree)};
 }
 
 bool fits(const WeightTree& tree, const Settings& settings) {
@@ -203,7 +237,8 @@ bool fits(const WeightTree& tree, const Settings& settings) {
 }
 
 std::vector<const Preset*> fitting_presets(const WeightTree& tree, const Overrides& overrides) {
-  const Overrides layout = observe_layout(tree);
+  Overrides layout = observe_layout(tree);
+  layout["mtp_num_layers"] = format_setting(count_predictions(tree));
   std::vector<const Preset*> fitting;
   for (const Preset& preset : presets()) {
     if (fits(tree, preset.settings().with(overrides).with(layout))) fitting.push_back(&preset);
@@ -213,14 +248,16 @@ std::vector<const Preset*> fitting_presets(const WeightTree& tree, const Overrid
 
 Settings closest_settings(const WeightTree& tree) {
   Overrides seen = observe_layout(tree);
+  seen["mtp_num_layers"] = format_setting(count_predictions(tree));
   seen["logits_via_embedding"] = format_setting(tree.find(kMaxTextHead) == nullptr);
-  std::set<std::string> tried;
+  std::set<const Family*> tried;
   Settings best;
   size_t fewest = SIZE_MAX;
   for (const Preset& preset : presets()) {
-    if (!tried.insert(preset.overrides.at("decoder_block")).second) continue;
     Settings settings = preset.settings().with(seen);
+    if (!tried.insert(&family_of(settings)).second) continue;
     settings = settings.with(observe_sizes(tree, settings));
+    settings = settings.with(fitting_key_heads(tree, model_from_settings(settings).architecture));
     // No shape shows this, but it cannot be more than there are.
     const int64_t per_token =
         std::min(settings.integer("num_experts_per_tok"), settings.integer("num_experts"));

@@ -16,6 +16,12 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings);
 // The settings that add tensors around the model: prediction layers, LoRA factors, positions.
 Overrides observe_extras(const WeightTree& tree);
 
+// Of those, the parts that are converted with the model: prediction layers and a vision tower.
+Overrides observe_parts(const WeightTree& tree);
+
+// Of a tree of either side.
+Variant observe_variant(const WeightTree& tree);
+
 // Whether MaxText would build exactly this tree.
 bool fits(const WeightTree& tree, const Settings& settings);
 

@@ -30,13 +30,17 @@ std::string hf_name(std::string name) {
   // A multimodal model nests its language model, in two ways; a bare model has no prefix.
   if (name.starts_with("language_model.")) name.erase(0, name.find('.') + 1);
   name = replace_all(name, "model.language_model.", "model.");
+  if (is_tower(name)) {
+    if (name.starts_with("model.")) name.erase(0, name.find('.') + 1);
+    return replace_all(name, "vision_tower.vision_model.", "vision_tower.");
+  }
   const bool bare = is_one_of(name.substr(0, name.find('.')), {"embed_tokens", "layers", "norm"});
   return bare ? "model." + name : name;
 }
 
-bool is_vision(const std::string& name) {
-  return contains(name, "vision_encoder.") || contains(name, "vision_tower.") ||
-         contains(name, "multi_modal_projector.");
+bool is_aside(const std::string& name) {
+  return name.starts_with("mtp.") || name.ends_with(".shared_head.head.weight") ||
+         (name.starts_with("model.layers.") && name.ends_with(".embed_tokens.weight"));
 }
 
 bool has_maxtext_names(const Checkpoint& checkpoint) {
@@ -60,7 +64,7 @@ std::string maxtext_layout(const Checkpoint& checkpoint) {
 }  // namespace
 
 const Tensor* WeightTree::find(const std::string& name) const {
-  const auto& part = is_vision(name) ? vision : tensors;
+  const auto& part = is_tower(name) ? vision : is_aside(name) ? aside : tensors;
   const auto found = part.find(name);
   return found == part.end() ? nullptr : &found->second;
 }
@@ -81,6 +85,14 @@ bool is_weight(const std::string& stored_name) {
          !is_one_of("rngs", parts) && !is_one_of("rotary_emb", parts);
 }
 
+bool is_tower(const std::string& name) {
+  for (const char* module : {"vision_encoder.", "audio_encoder.", "vision_tower.",
+                             "multi_modal_projector.", "visual."}) {
+    if (contains(name, module)) return true;
+  }
+  return false;
+}
+
 WeightTree open_weights(const Path& path, Notes& notes) {
   return weight_tree(open_checkpoint(path, notes, is_weight));
 }
@@ -99,14 +111,14 @@ WeightTree weight_tree(Checkpoint checkpoint) {
   tree.layout = is_maxtext ? maxtext_layout(checkpoint) : "Hugging Face";
   for (Tensor& tensor : std::exchange(checkpoint.tensors, {})) {
     const std::string name = is_maxtext ? maxtext_name(tensor.name) : hf_name(tensor.name);
-    if (is_vision(name)) {
-      tree.vision.emplace(name, std::move(tensor));
-    } else if (const Tensor* twin = tree.find(name)) {
+    if (const Tensor* twin = tree.find(name)) {
       fail("{} has both {} and {}, which are the same weight. Save only one.",
            checkpoint.path.string(), twin->name, tensor.name);
-    } else {
-      tree.tensors.emplace(name, std::move(tensor));
     }
+    (is_tower(name)   ? tree.vision
+     : is_aside(name) ? tree.aside
+                      : tree.tensors)
+        .emplace(name, std::move(tensor));
   }
   tree.checkpoint = std::move(checkpoint);
   return tree;
@@ -126,6 +138,13 @@ Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree) {
     // Later MaxText releases give each prediction layer a norm of its own.
     const bool optional = name.starts_with("mtp_block.") && name.ends_with("_final_norm.scale");
     if (!expected.contains(name) && !optional) found.extra.push_back(name);
+  }
+  // A tower that the model is not said to have is judged apart.
+  const auto is_expected = [&](const auto& entry) { return expected.contains(entry.first); };
+  if (std::any_of(tree.vision.begin(), tree.vision.end(), is_expected)) {
+    for (const auto& entry : tree.vision) {
+      if (!is_expected(entry)) found.extra.push_back(entry.first);
+    }
   }
   for (Strings* names : {&found.missing, &found.extra, &found.misshapen}) {
     std::sort(names->begin(), names->end(), natural_less);

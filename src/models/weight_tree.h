@@ -14,7 +14,10 @@ struct WeightTree {
   Side side = Side::kHf;
   std::string layout;  // "Linen", "NNX-SFT", "NNX-RL", "train state" or "Hugging Face".
   std::map<std::string, Tensor> tensors;
-  std::map<std::string, Tensor> vision;  // A vision tower, which is not among `tensors`.
+  std::map<std::string, Tensor> vision;  // A vision or audio tower, which is not among `tensors`.
+  // Nor is what Hugging Face files hold for prediction and MaxText has no place for: Qwen's whole
+  // module, and DeepSeek's copies of the embedding and the head.
+  std::map<std::string, Tensor> aside;
 
   const Tensor* find(const std::string& name) const;
   // As the checkpoint spells it, or would.
@@ -23,6 +26,8 @@ struct WeightTree {
 
 // False for optimizer and RNG state, step counters and old rotary buffers.
 bool is_weight(const std::string& stored_name);
+
+bool is_tower(const std::string& name);
 
 // Opens the weights alone.
 WeightTree open_weights(const Path& path, Notes& notes);

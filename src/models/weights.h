@@ -12,6 +12,10 @@ namespace tensorferry {
 
 enum class Side : uint8_t { kMaxText, kHf };
 
+// The logical axes that stack experts, and a fused gate and up.
+inline constexpr const char* kExpertAxis = "exp";
+inline constexpr const char* kActivationsAxis = "num_activations";
+
 // One axis of a weight as MaxText has it.
 struct Dim {
   std::string logical;  // The name that MaxText's sharding rules know it by.
@@ -22,8 +26,11 @@ struct Dim {
   int64_t offset = 0;
   int64_t total = 0;
   bool is_slot = false;
+  int64_t groups = 1;
 
   Dim within(int64_t whole, int64_t start = 0) const;
+  // MaxText's axis is `count` equal groups, and each holds a share of the weight from `start` on.
+  Dim in_groups(int64_t count, int64_t whole, int64_t start) const;
   // An axis that stacks whole weights, of which this is number `index`. It is no axis of the block,
   // which is the same in every layout.
   static Dim slot(std::string logical, int64_t index, int64_t count);
@@ -36,6 +43,12 @@ struct Home {
   std::string name;
   Shape shape;
   Placement placement;
+
+  // Makes the weight a part of a larger tensor: from `start` on, or every `ways`th entry.
+  Home& within(size_t axis, int64_t whole, int64_t start);
+  Home& interleaved(size_t axis, int64_t ways, int64_t start);
+  // Inserts an axis of `count` whole weights.
+  Home& stacked(size_t axis, int64_t count, int64_t index = 0);
 };
 
 // One matrix or vector of one layer.
@@ -51,8 +64,12 @@ struct Weight {
   // Above 0, this stands for one weight in each expert; see split_experts.
   int64_t experts = 0;
   int64_t expert = -1;
+  // MaxText has this weight once, under another role, and Hugging Face files may repeat it.
+  bool is_copy = false;
 
   const Home& home(Side side) const { return side == Side::kHf ? hf : maxtext; }
+  // Of one expert, if this stands for all of them.
+  Home home(Side side, int64_t one) const;
 };
 
 // Where MaxText keeps a layer, under `decoder`.
@@ -87,21 +104,23 @@ class WeightList {
 
   void enter(Scope scope) { scope_ = std::move(scope); }
 
-  // [inputs..., outputs...] in MaxText, and [outputs, inputs] in Hugging Face. With an
-  // experts_dim() first, Hugging Face has one tensor for each expert, numbered at "{}" in its name.
-  void kernel(const Names& names, const Dims& inputs, const Dims& outputs, Fold fold = {});
+  // Each returns the new weight, which is valid until the next is added. With an experts_dim()
+  // first, Hugging Face numbers the experts at "{}" in the name, or else stacks them on axis 0.
+
+  // [inputs..., outputs...] in MaxText, and [outputs, inputs] in Hugging Face.
+  Weight& kernel(const Names& names, const Dims& inputs, const Dims& outputs, Fold fold = {});
   // Flat in Hugging Face.
-  void vector(const Names& names, const Dims& dims, Fold fold = {});
+  Weight& vector(const Names& names, const Dims& dims, Fold fold = {});
   // The same axes on both sides.
-  void table(const Names& names, const Dim& rows, const Dim& columns, Fold fold = {});
+  Weight& table(const Names& names, const Dim& rows, const Dim& columns, Fold fold = {});
+  // `hf_axes` lists, for each Hugging Face axis, the dims it is made of.
+  Weight& add(const Names& names, const Dims& dims, const std::vector<std::vector<size_t>>& hf_axes,
+              Fold fold = {});
 
   Dim experts_dim() const;
   std::vector<Weight> take() { return std::move(weights_); }
 
  private:
-  // `hf_axes` lists, for each Hugging Face axis, the dims it is made of.
-  void add(const Names& names, const Dims& dims, const std::vector<std::vector<size_t>>& hf_axes,
-           Fold fold);
   void place_in_scope(Weight& weight) const;
 
   const Model& model_;
@@ -111,8 +130,13 @@ class WeightList {
 
 // Every weight of the model: those outside the layers, then layer by layer, then MaxText's extras.
 std::vector<Weight> weights_of(const Model& model);
+// Whether MaxText keeps the scale of the attention scores inside the queries.
+bool folds_query_scale(const Model& model);
 // One weight for each expert, in place of those that stand for all.
 std::vector<Weight> split_experts(const std::vector<Weight>& weights);
+
+// A Hugging Face name as a weight that stands for all experts has it.
+std::string for_any_expert(const std::string& name);
 
 // The tensors of one side.
 using Blueprint = std::map<std::string, Shape>;

@@ -3,6 +3,8 @@
 #include <map>
 #include <stdexcept>
 
+#include "models/precision.h"
+
 namespace tensorferry {
 namespace {
 
@@ -25,24 +27,28 @@ Plan plan_model(const WeightTree& tree, const Model& source, const Model& target
     if (from.size() != to.size() || from[i].block != to[i].block) {
       throw std::logic_error("two layouts of one model disagree about " + from[i].maxtext.name);
     }
-    const Home& old_home = from[i].home(tree.side);
-    const Home& new_home = to[i].home(side);
-    const Tensor& tensor = *tree.find(old_home.name);
-    const size_t input = sources.emplace(old_home.name, sources.size()).first->second;
-    if (input == plan.sources.size()) plan.sources.push_back(tensor);
-    const size_t output = outputs.emplace(new_home.name, outputs.size()).first->second;
-    if (output == plan.outputs.size()) {
-      plan.outputs.push_back({{new_home.name, tensor.dtype, new_home.shape}, {}});
-      plan.moves.emplace_back();
-    }
-    plan.outputs[output].dtype =
-        dtype.value_or(common_type(plan.outputs[output].dtype, tensor.dtype));
-
+    if (to[i].is_copy && side == Side::kMaxText) continue;
     Arithmetic arithmetic;
     if (side != tree.side)
       arithmetic = side == Side::kHf ? from[i].fold.to_hf : to[i].fold.to_maxtext;
-    plan.moves[output].push_back(
-        {input, to[i].block, old_home.placement, new_home.placement, arithmetic});
+
+    for (int64_t expert = 0; expert < std::max<int64_t>(from[i].experts, 1); ++expert) {
+      Home old_home = from[i].home(tree.side, expert);
+      Home new_home = to[i].home(side, expert);
+      const Tensor* tensor = tree.find(old_home.name);
+      if (tensor == nullptr && from[i].is_copy) continue;
+      const size_t input = sources.emplace(old_home.name, sources.size()).first->second;
+      if (input == plan.sources.size()) plan.sources.push_back(*tensor);
+      const size_t output = outputs.emplace(new_home.name, outputs.size()).first->second;
+      const DType type = output_dtype(*tensor, dtype);
+      if (output == plan.outputs.size()) {
+        plan.outputs.push_back({{new_home.name, type, new_home.shape}, {}});
+        plan.moves.emplace_back();
+      }
+      plan.outputs[output].dtype = common_type(plan.outputs[output].dtype, type);
+      plan.moves[output].push_back({input, to[i].block, std::move(old_home.placement),
+                                    std::move(new_home.placement), arithmetic});
+    }
   }
   return plan;
 }
@@ -51,7 +57,7 @@ Plan plan_copy(std::vector<Tensor> tensors, std::optional<DType> dtype) {
   Plan plan;
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Tensor& tensor = tensors[i];
-    const DType type = is_float(tensor.dtype) ? dtype.value_or(tensor.dtype) : tensor.dtype;
+    const DType type = output_dtype(tensor, dtype);
     const Placement whole = Placement::identity(tensor.shape.size());
     plan.outputs.push_back({{tensor.name, type, tensor.shape}, {}});
     plan.moves.push_back({{i, tensor.shape, whole, whole, {}}});

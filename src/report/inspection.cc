@@ -17,10 +17,6 @@ void guess_from_config(const WeightTree& tree, Inspection& inspection) {
   inspection.family = known.model.architecture.family->names().title;
   inspection.model_text = inspection.family + ", with no MaxText preset";
   if (known.tied_head_copy) inspection.parameters -= element_count(known.tied_head_copy->shape);
-  if (!known.model.architecture.family->converts()) {
-    inspection.model_text = inspection.family;
-    return;
-  }
   Notes unheard;
   const Model model = choose_maxtext_model(known.model.architecture, {}, unheard);
   const Overrides changed = differences_from_preset(model.settings);
@@ -34,7 +30,7 @@ void guess_from_config(const WeightTree& tree, Inspection& inspection) {
 void guess_from_shapes(const WeightTree& tree, Inspection& inspection) {
   const Settings closest = closest_settings(tree);
   if (!fits(tree, closest)) return;
-  inspection.family = family_of_block(closest.text("decoder_block")).names().title;
+  inspection.family = family_of(closest).names().title;
   for (const Preset* preset : fitting_presets(tree, {})) inspection.models.push_back(preset->name);
   inspection.model_text = inspection.models.empty()
                               ? inspection.family + "-like, with the sizes of no MaxText preset"
@@ -42,10 +38,7 @@ void guess_from_shapes(const WeightTree& tree, Inspection& inspection) {
   if (const std::optional<Record> record = read_record(tree.checkpoint.path)) {
     const std::string name = record->settings.at("model_name");
     inspection.models = {name};
-    inspection.family =
-        family_of_block(find_preset(name).settings().with(record->settings).text("decoder_block"))
-            .names()
-            .title;
+    inspection.family = family_of(settings_of(record->settings)).names().title;
     inspection.model_text = fmt::format("{}{}, as recorded at import", name,
                                         record->settings.size() > 1 ? " with overrides" : "");
   }

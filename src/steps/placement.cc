@@ -6,27 +6,40 @@
 namespace tensorferry {
 namespace {
 
-int64_t extent_of(std::span<const size_t> group, const Shape& block) {
+using Group = std::span<const size_t>;
+
+// Along the tensor's axis, of the group's first axis.
+int64_t pitch_of(Group group, const Shape& block, const Shape& pitches) {
+  if (!pitches.empty() && pitches[group[0]] > 0) return pitches[group[0]];
+  return group.size() == 1 ? 1 : block[group[1]] * pitch_of(group.subspan(1), block, pitches);
+}
+
+// From the group's first position to one past its last.
+int64_t extent_of(Group group, const Shape& block, const Shape& pitches) {
   int64_t extent = 1;
-  for (const size_t axis : group) extent *= block[axis];
+  for (size_t i = 0; i < group.size(); ++i) {
+    if (block[group[i]] == 0) return 0;
+    extent += (block[group[i]] - 1) * pitch_of(group.subspan(i), block, pitches);
+  }
   return extent;
 }
 
 // Adds the boxes that cover positions [begin, end) of the flattened axes `group`: a ragged first
 // row, the whole rows, and a ragged last row.
-void cover(std::span<const size_t> group, const Shape& block, int64_t begin, int64_t end, Box part,
-           std::vector<Box>& parts) {
+void cover(Group group, const Shape& block, const Shape& pitches, int64_t begin, int64_t end,
+           Box part, std::vector<Box>& parts) {
+  begin = std::max<int64_t>(begin, 0);
+  end = std::min(end, extent_of(group, block, pitches));
   if (begin >= end) return;
   if (group.empty()) return parts.push_back(std::move(part));
-  const int64_t row = extent_of(group.subspan(1), block);
-  while (begin < end) {
-    const int64_t skipped = begin % row;
-    const int64_t rows = skipped == 0 ? std::max<int64_t>(1, (end - begin) / row) : 1;
-    const int64_t taken = std::min(row - skipped, end - begin);
-    part.start[group[0]] = begin / row;
-    part.size[group[0]] = rows;
-    cover(group.subspan(1), block, skipped, skipped + taken, part, parts);
-    begin += rows * taken;
+  const int64_t pitch = pitch_of(group, block, pitches);
+  const int64_t width = extent_of(group.subspan(1), block, pitches);
+  for (int64_t row = begin / pitch; row * pitch < end; row += part.size[group[0]]) {
+    const int64_t start = row * pitch;
+    const bool is_whole = start >= begin && start + width <= end;
+    part.start[group[0]] = row;
+    part.size[group[0]] = is_whole ? (end - width - start) / pitch + 1 : 1;
+    cover(group.subspan(1), block, pitches, begin - start, end - start, part, parts);
   }
 }
 
@@ -41,34 +54,32 @@ Placement Placement::identity(size_t rank) {
 Box Placement::bounds(const Shape& block, const Box& part) const {
   Box box{origin, Shape(origin.size(), 1)};
   for (size_t k = 0; k < axes.size(); ++k) {
-    int64_t first = 0;
-    int64_t last = 0;
-    for (const size_t axis : axes[k]) {
-      first = first * block[axis] + part.start[axis];
-      last = last * block[axis] + part.end(axis) - 1;
+    for (Group rest = axes[k]; !rest.empty(); rest = rest.subspan(1)) {
+      const int64_t pitch = pitch_of(rest, block, pitches);
+      box.start[k] += part.start[rest[0]] * pitch;
+      box.size[k] += (part.size[rest[0]] - 1) * pitch;
     }
-    box.start[k] += first;
-    box.size[k] += last - first;
   }
   return box;
 }
 
 bool Placement::reaches(const Shape& block, const Box& region) const {
   for (size_t k = 0; k < axes.size(); ++k) {
-    if (region.end(k) <= origin[k] || origin[k] + extent_of(axes[k], block) <= region.start[k]) {
+    if (region.end(k) <= origin[k] ||
+        origin[k] + extent_of(axes[k], block, pitches) <= region.start[k]) {
       return false;
     }
   }
-  return true;
+  return pitches.empty() || !parts_in(block, region).empty();
 }
 
 std::vector<Box> Placement::parts_in(const Shape& block, const Box& region) const {
   std::vector<Box> parts{Box::whole(block)};
   for (size_t k = 0; k < axes.size(); ++k) {
-    const int64_t begin = std::max<int64_t>(0, region.start[k] - origin[k]);
-    const int64_t end = std::min(extent_of(axes[k], block), region.end(k) - origin[k]);
+    const int64_t begin = region.start[k] - origin[k];
+    const int64_t end = region.end(k) - origin[k];
     std::vector<Box> narrower;
-    for (const Box& part : parts) cover(axes[k], block, begin, end, part, narrower);
+    for (const Box& part : parts) cover(axes[k], block, pitches, begin, end, part, narrower);
     parts = std::move(narrower);
   }
   return parts;
@@ -77,10 +88,8 @@ std::vector<Box> Placement::parts_in(const Shape& block, const Box& region) cons
 Shape Placement::block_strides(const Shape& block, const Shape& tensor_strides) const {
   Shape strides(block.size(), 0);
   for (size_t k = 0; k < axes.size(); ++k) {
-    int64_t stride = tensor_strides[k];
-    for (auto axis = axes[k].rbegin(); axis != axes[k].rend(); ++axis) {
-      strides[*axis] = stride;
-      stride *= block[*axis];
+    for (Group rest = axes[k]; !rest.empty(); rest = rest.subspan(1)) {
+      strides[rest[0]] = tensor_strides[k] * pitch_of(rest, block, pitches);
     }
   }
   return strides;

@@ -13,6 +13,9 @@ namespace tensorferry {
 struct Placement {
   std::vector<std::vector<size_t>> axes;
   Shape origin;
+  // Where the block shares an axis with others, turn by turn: for each of the block's axes, the
+  // distance between its entries, or 0 where they leave no gap. Empty if none does.
+  Shape pitches;
 
   // The block is the whole tensor.
   static Placement identity(size_t rank);

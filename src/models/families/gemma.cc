@@ -61,8 +61,7 @@ void Gemma::write_hf(const Architecture& a, Json& config) const {
   config["query_pre_attn_scalar"] = whole_if_possible(a.query_scalar);
   config["attn_logit_softcapping"] = cap_or_null(a.attention_cap);
   config["final_logit_softcapping"] = cap_or_null(a.logit_cap);
-  if (a.widest_window() > 0) config["sliding_window"] = a.widest_window();
-  write_layer_types(a, config);
+  write_windows(a, config);
 }
 
 void Gemma::read_maxtext(const Settings& settings, Architecture& a) const {

@@ -12,6 +12,8 @@ class Gemma : public Family {
   Gemma(Names names, int64_t cycle);
 
   bool scales_embedding() const override { return true; }
+  bool centres_norms(Side side) const override { return side == Side::kHf; }
+  std::string disagreement(const std::string& /*property*/) const override { return ""; }
   void read_hf(const HfConfig& config, Architecture& a) const override;
   void write_hf(const Architecture& a, Json& config) const override;
   void read_maxtext(const Settings& settings, Architecture& a) const override;

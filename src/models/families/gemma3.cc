@@ -5,6 +5,7 @@
 #include "models/families/families.h"
 #include "models/families/gemma.h"
 #include "models/hf_model.h"
+#include "models/siglip.h"
 
 namespace tensorferry {
 namespace {
@@ -12,7 +13,8 @@ namespace {
 class Gemma3 : public Gemma {
  public:
   Gemma3()
-      : Gemma({"Gemma 3", "gemma3", "gemma3_text", "Gemma3ForCausalLM", R"("vocab_size": 262208)"},
+      : Gemma({"Gemma 3", "gemma3", "gemma3_text", "Gemma3ForCausalLM", R"("vocab_size": 262208)",
+               "gemma3"},
               6) {}
 
   // The model was trained with this constant rounded.
@@ -25,20 +27,16 @@ class Gemma3 : public Gemma {
     add_layer(weights, "", {});
   }
 
-  void describe_vision(WeightList& weights) const override { add_gemma3_vision(weights); }
-
-  // One stack for each place in the cycle. Layers after the last whole cycle are not stacked.
-  LayerSlot slot(const Architecture& a, int64_t layer) const override {
-    const int64_t cycles = a.layers / cycle();
-    const bool left_over = layer / cycle() == cycles;
-    return {fmt::format("layers_{}", layer),
-            fmt::format("{}.layers_{}", left_over ? "layers_remainder" : "layers", layer % cycle()),
-            layer / cycle(), left_over ? 0 : cycles};
+  bool keeps_remainder() const override { return true; }
+  bool has_vision() const override { return true; }
+  void describe_vision(WeightList& weights) const override {
+    if (weights.architecture().vision) add_siglip(weights);
   }
 
   void read_hf(const HfConfig& config, Architecture& a) const override {
     Gemma::read_hf(config, a);
     a.qk_norm = true;
+    a.cycle = cycle();
     const HfConfig parameters = config.child("rope_parameters");
     a.rotary = read_hf_rotary(config, parameters.child("full_attention"),
                               {"rope_theta", "rope_scaling", 1e6});
@@ -57,12 +55,15 @@ class Gemma3 : public Gemma {
   void read_maxtext(const Settings& settings, Architecture& a) const override {
     Gemma::read_maxtext(settings, a);
     a.qk_norm = true;
+    a.cycle = cycle();
+    if (settings.flag("use_multimodal")) a.vision = read_maxtext_siglip(settings);
     if (a.window_rotary.type == "linear") a.window_rotary = {a.window_rotary.base};
   }
 
   void write_maxtext(const Architecture& a, Overrides& out) const override {
     Gemma::write_maxtext(a, out);
     out["local_rope_max_timescale"] = format_setting(a.window_rotary.base);
+    if (a.vision) out.merge(siglip_settings(*a.vision));
   }
 };
 

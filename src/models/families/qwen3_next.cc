@@ -1,0 +1,117 @@
+#include "base/json.h"
+#include "models/blocks.h"
+#include "models/experts.h"
+#include "models/families/families.h"
+#include "models/hf_model.h"
+#include "models/linear_attention.h"
+
+namespace tensorferry {
+namespace {
+
+// A cycle of linear attention layers and a gated full one, all with experts and a gated shared one.
+// MaxText stores Qwen3-Next and Qwen3.5 alike.
+class QwenHybrid : public Family {
+ public:
+  using Family::Family;
+
+  bool centres_norms(Side /*side*/) const override { return true; }
+
+  void describe_layer(WeightList& weights, int64_t layer) const override {
+    const Architecture& a = weights.architecture();
+    add_norm(weights, {"attention_norm", "input_layernorm", "input_layernorm"});
+    if (a.is_linear(layer)) {
+      add_linear_attention(weights, "attention", is_3_5());
+    } else {
+      add_attention(weights, "attention.attention", {});
+    }
+    add_norm(weights, {"mlp_norm", "post_attention_layernorm", "post_attention_layernorm"});
+    add_routed_experts(weights, {"mlp.routed_experts"});
+    add_gated_mlp(weights, {"shared_", "mlp.shared_expert", "mlp.shared_expert"},
+                  {"mlp", a.experts->mlp});
+    weights.kernel(
+        {"shared_damper", "mlp.shared_expert_gate.kernel", "mlp.shared_expert_gate.weight"},
+        {embed_dim(a)}, {{"", 1}});
+  }
+
+  LayerSlot slot(const Architecture& a, int64_t layer) const override {
+    return slot_in_cycle(a, layer, "layer");
+  }
+
+  Variant published_variant() const override { return {.fused_hf_experts = is_3_5()}; }
+
+  void read_hf(const HfConfig& config, Architecture& a) const override {
+    read_hf_linear(config, a);
+    read_hf_experts(config, ExpertSize::kOwn, a);
+    add_shared_traits(a);
+    a.rotated_share = read_rotated_share(config);
+    a.experts->routing.normalises = is_3_5() || config.flag("norm_topk_prob", true);
+    if (config.positive("shared_expert_intermediate_size") != a.experts->mlp) {
+      a.unsupported.emplace_back("a shared_expert_intermediate_size unlike moe_intermediate_size");
+    }
+  }
+
+  void write_hf(const Architecture& a, Json& config) const override {
+    write_hf_linear(a, config);
+    write_hf_experts(a, ExpertSize::kOwn, {"num_experts"}, config);
+    config["shared_expert_intermediate_size"] = a.experts->mlp;
+    config["partial_rotary_factor"] = config["rope_parameters"]["partial_rotary_factor"] =
+        a.rotated_share;
+    if (!is_3_5()) config["norm_topk_prob"] = a.experts->routing.normalises;
+  }
+
+  void read_maxtext(const Settings& settings, Architecture& a) const override {
+    read_maxtext_linear(settings, a);
+    read_maxtext_experts(settings, ExpertSize::kOwn, a);
+    add_shared_traits(a);
+    // MaxText's scaled rotary embeddings turn the whole head, and its partial ones do not scale.
+    const bool is_partial = settings.flag("use_mrope") || settings.text("rope_type") == "default";
+    if (is_partial) a.rotary = a.window_rotary = {a.rotary.base};
+    if (is_partial) a.rotated_share = settings.number("partial_rotary_factor");
+    if (settings.flag("use_qk_norm")) a.unsupported.emplace_back("use_qk_norm=true");
+  }
+
+  void write_maxtext(const Architecture& a, Overrides& out) const override {
+    write_maxtext_linear(a, out);
+    write_maxtext_experts(a, out);
+    out["partial_rotary_factor"] = format_setting(a.rotated_share);
+    if (a.rotated_share < 1) out["rope_type"] = "default";
+  }
+
+ private:
+  bool is_3_5() const { return this == &qwen3_5(); }
+
+  static void add_shared_traits(Architecture& a) {
+    a.qk_norm = a.gated_queries = a.experts->shared_gate = true;
+    a.experts->shared = 1;
+  }
+};
+
+constexpr const char* kSharedDefaults =
+    R"("hidden_size": 2048, "intermediate_size": 5632, "num_attention_heads": 16,
+       "num_key_value_heads": 2, "head_dim": 256, "partial_rotary_factor": 0.25,
+       "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
+       "linear_num_key_heads": 16, "linear_num_value_heads": 32, "moe_intermediate_size": 512,
+       "shared_expert_intermediate_size": 512)";
+
+}  // namespace
+
+const Family& qwen3_next() {
+  static const QwenHybrid family(
+      {"Qwen3-Next", "qwen3_next", "qwen3_next", "Qwen3NextForCausalLM",
+       fmt::format(R"({{{}, "vocab_size": 151936, "num_hidden_layers": 48,
+                       "default expert count": 512, "num_experts_per_tok": 10}})",
+                   kSharedDefaults)});
+  return family;
+}
+
+const Family& qwen3_5() {
+  static const QwenHybrid family(
+      {"Qwen3.5", "qwen3_5", "qwen3_5_moe_text", "Qwen3_5MoeForCausalLM",
+       fmt::format(R"({{{}, "vocab_size": 248320, "num_hidden_layers": 40,
+                       "default expert count": 256, "num_experts_per_tok": 8}})",
+                   kSharedDefaults),
+       "qwen3_5_moe"});
+  return family;
+}
+
+}  // namespace tensorferry
