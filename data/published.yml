@@ -50,8 +50,35 @@ gemma3-4b:
 gemma3-12b: {like: gemma3-4b}
 gemma3-27b: {like: gemma3-4b}
 
-deepseek3-test: {}
-deepseek3-tiny: {like: deepseek3-test}
-deepseek3-671b: {like: deepseek3-test}
+mixtral-8x7b: {like: mistral-7b}
+mixtral-8x22b: {like: mixtral-8x7b, hf: {max_position_embeddings: 65536}}
+
+qwen3-30b-a3b: {like: qwen3-8b, hf: {intermediate_size: 6144, max_position_embeddings: 262144}}
+qwen3-30b-a3b-base: {like: qwen3-8b-base, hf: {intermediate_size: 6144}}
+qwen3-235b-a22b: {like: qwen3-30b-a3b, hf: {intermediate_size: 12288}}
+qwen3-480b-a35b: {like: qwen3-30b-a3b, hf: {intermediate_size: 8192}}
+qwen3-next-80b-a3b: {like: qwen3-30b-a3b, hf: {intermediate_size: 5120}}
+qwen3.5-35b-a3b:
+  hf: {eos_token_id: 248044, max_position_embeddings: 262144}
+qwen3.5-397b-a17b: {like: qwen3.5-35b-a3b}
+
+deepseek2-16b:
+  hf: {bos_token_id: 100000, eos_token_id: 100001}
+deepseek2-236b: {like: deepseek2-16b, hf: {n_group: 8, topk_group: 3}}
+deepseek3-671b:
+  hf: {bos_token_id: 0, eos_token_id: 1, n_group: 8, topk_group: 4}
 deepseek3-671b-2dfsdp: {like: deepseek3-671b}
 deepseek3-671b-batchsplit: {like: deepseek3-671b}
+deepseek3-test: {}
+deepseek3-tiny: {}
+kimi-k2-1t:
+  hf: {bos_token_id: 163584, eos_token_id: 163585}
+
+gpt-oss-20b:
+  hf: {eos_token_id: 200002, pad_token_id: 199999}
+gpt-oss-120b: {like: gpt-oss-20b}
+
+olmo3-7b:
+  hf: {eos_token_id: 100257, pad_token_id: 100277}
+olmo3-7b-pt: {like: olmo3-7b, hf: {max_position_embeddings: 8192}}
+olmo3-32b: {like: olmo3-7b}

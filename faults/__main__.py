@@ -6,8 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from faults import experts  # noqa: F401  (adds its faults to the catalogue)
 from faults.catalogue import CATALOGUE, Fault
-from faults.models import FAMILIES
+from faults.models import FAMILIES, SPARSE
 from faults.trial import DTYPES, Outcome, run_clean, run_fault
 
 CHECKS = ["shapes", "trace", "values", "config", "compare", "forward"]
@@ -31,7 +32,7 @@ def try_fault(fault: Fault, first_seed: int) -> list[Outcome]:
 def try_clean(seed: int) -> list[Outcome]:
     outcomes = []
     kinds = [*itertools.product(DTYPES, ["import", "export"]), ("float32", "cast")]
-    for family, (dtype, kind) in itertools.product(FAMILIES, kinds):
+    for family, (dtype, kind) in itertools.product(FAMILIES | SPARSE, kinds):
         with tempfile.TemporaryDirectory() as folder:
             outcomes.append(run_clean(Path(folder), family, dtype, kind, seed))
         if outcomes[-1].findings:
@@ -51,7 +52,7 @@ def main() -> int:
     row("Kind", "Fault", "Trials", *CHECKS, "Named", "As")
     row("---", "---", *["---:"] * (len(CHECKS) + 2), "---")
     everything: list[Outcome] = []
-    for fault in CATALOGUE:
+    for fault in sorted(CATALOGUE, key=lambda fault: int(fault.kind[1:])):
         outcomes = try_fault(fault, 1000 * seed + len(everything))
         everything += outcomes
         caught = [sum(check in o.failed_checks for o in outcomes) or "" for check in CHECKS]

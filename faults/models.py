@@ -31,21 +31,67 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "gemma3": {"model_type": "gemma3_text", "rope_theta": 1e6, **GEMMA},
 }
 
+# More than ten experts. GPT-OSS's are square, as published.
+EXPERTS, INNER, RANK, ROTARY = 12, 20, 16, 4
+ROUTED = {"num_experts_per_tok": 3, "moe_intermediate_size": INNER}
+SPARSE: dict[str, dict[str, Any]] = {
+    "qwen3-moe": {"model_type": "qwen3_moe", "num_experts": EXPERTS, "norm_topk_prob": True}
+    | ROUTED,
+    "deepseek3": {"model_type": "deepseek_v3", "n_routed_experts": EXPERTS, **ROUTED}
+    | {"n_group": 4, "topk_group": 2, "first_k_dense_replace": 0, "q_lora_rank": None}
+    | {"kv_lora_rank": RANK, "qk_rope_head_dim": ROTARY, "qk_nope_head_dim": HEAD - ROTARY}
+    | {"v_head_dim": HEAD, "num_key_value_heads": HEADS},
+    "gpt-oss": {"model_type": "gpt_oss", "num_local_experts": EXPERTS, "num_experts_per_tok": 3}
+    | {"intermediate_size": EMBED},
+}
+Shapes = dict[str, tuple[int, ...]]
 
-def layer_shapes(family: str) -> dict[str, tuple[int, ...]]:
-    shapes: dict[str, tuple[int, ...]] = {
+
+def mlp_shapes(module: str, inner: int) -> Shapes:
+    sides = {"gate": (inner, EMBED), "up": (inner, EMBED), "down": (EMBED, inner)}
+    return {f"{module}.{role}_proj.weight": shape for role, shape in sides.items()}
+
+
+def expert_shapes(family: str) -> Shapes:
+    if family == "gpt-oss":
+        return {
+            "mlp.router.weight": (EXPERTS, EMBED),
+            "mlp.router.bias": (EXPERTS,),
+            "mlp.experts.gate_up_proj": (EXPERTS, EMBED, 2 * EMBED),
+            "mlp.experts.gate_up_proj_bias": (EXPERTS, 2 * EMBED),
+            "mlp.experts.down_proj": (EXPERTS, EMBED, EMBED),
+            "mlp.experts.down_proj_bias": (EXPERTS, EMBED),
+        }
+    shapes: Shapes = {"mlp.gate.weight": (EXPERTS, EMBED)}
+    for expert in range(EXPERTS):
+        shapes |= mlp_shapes(f"mlp.experts.{expert}", INNER)
+    if family == "deepseek3":
+        shapes |= mlp_shapes("mlp.shared_experts", INNER)
+        shapes["mlp.gate.e_score_correction_bias"] = (EXPERTS,)
+    return shapes
+
+
+def layer_shapes(family: str) -> Shapes:
+    shapes: Shapes = {
         "input_layernorm.weight": (EMBED,),
         "post_attention_layernorm.weight": (EMBED,),
         "self_attn.o_proj.weight": (EMBED, HEADS * HEAD),
-        "mlp.gate_proj.weight": (MLP, EMBED),
-        "mlp.up_proj.weight": (MLP, EMBED),
-        "mlp.down_proj.weight": (EMBED, MLP),
     }
+    shapes |= expert_shapes(family) if family in SPARSE else mlp_shapes("mlp", MLP)
+    if family == "deepseek3":
+        return shapes | {
+            "self_attn.q_proj.weight": (HEADS * HEAD, EMBED),
+            "self_attn.kv_a_proj_with_mqa.weight": (RANK + ROTARY, EMBED),
+            "self_attn.kv_a_layernorm.weight": (RANK,),
+            "self_attn.kv_b_proj.weight": (HEADS * (2 * HEAD - ROTARY), RANK),
+        }
+    if family == "gpt-oss":
+        shapes |= {"self_attn.sinks": (HEADS,), "self_attn.o_proj.bias": (EMBED,)}
     for letter, heads in (("q", HEADS), ("k", KV_HEADS), ("v", KV_HEADS)):
         shapes[f"self_attn.{letter}_proj.weight"] = (heads * HEAD, EMBED)
-        if family == "qwen2.5":
+        if family in ("qwen2.5", "gpt-oss"):
             shapes[f"self_attn.{letter}_proj.bias"] = (heads * HEAD,)
-        if family in ("qwen3", "gemma3") and letter != "v":
+        if family in ("qwen3", "qwen3-moe", "gemma3") and letter != "v":
             shapes[f"self_attn.{letter}_norm.weight"] = (HEAD,)
     if family.startswith("gemma"):
         shapes |= {f"{at}_feedforward_layernorm.weight": (EMBED,) for at in ("pre", "post")}
@@ -54,7 +100,7 @@ def layer_shapes(family: str) -> dict[str, tuple[int, ...]]:
 
 def write_model(folder: Path, family: str, dtype: Any, seed: int) -> Path:
     random = np.random.default_rng(seed)
-    config = FAMILIES[family] | {
+    config: dict[str, Any] = {
         "num_hidden_layers": LAYERS,
         "hidden_size": EMBED,
         "num_attention_heads": HEADS,
@@ -63,8 +109,8 @@ def write_model(folder: Path, family: str, dtype: Any, seed: int) -> Path:
         "intermediate_size": MLP,
         "vocab_size": VOCAB,
         "eos_token_id": 2,
-    }
-    shapes: dict[str, tuple[int, ...]] = {
+    } | (FAMILIES | SPARSE)[family]
+    shapes: Shapes = {
         "model.embed_tokens.weight": (VOCAB, EMBED),
         "model.norm.weight": (EMBED,),
     }
@@ -75,7 +121,7 @@ def write_model(folder: Path, family: str, dtype: Any, seed: int) -> Path:
 
     def values(name: str, shape: tuple[int, ...]) -> Array:
         centre = 1.0 if "norm" in name and not family.startswith("gemma") else 0.0
-        spread = shape[-1] ** -0.5 if len(shape) == 2 else 0.2
+        spread = shape[-1] ** -0.5 if len(shape) > 1 else 0.2
         return random.normal(centre, spread, shape).astype(np.float32).astype(dtype)
 
     folder.mkdir(parents=True)

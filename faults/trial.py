@@ -53,5 +53,8 @@ def run_clean(folder: Path, family: str, dtype: str, kind: str, seed: int) -> Ou
     if kind == "export":
         victim.export()
     if kind == "cast":
-        victim.tensors = {k: v.astype(ml_dtypes.bfloat16) for k, v in victim.tensors.items()}
+        victim.tensors = {
+            name: values if name.endswith("gate.bias") else values.astype(ml_dtypes.bfloat16)
+            for name, values in victim.tensors.items()
+        }
     return judge(victim, "")

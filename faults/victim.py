@@ -26,6 +26,15 @@ MODULES = {
     "up": "mlp*.wi_1.kernel",
     "down": "mlp*.wo.kernel",
     "key_bias": "self_attention.key.bias",
+    "router_bias": "%.gate.bias",
+    "expert_gate": "%.wi_0",
+    "expert_up": "%.wi_1",
+    "expert_down": "%.wo",
+}
+ROUTED = {
+    "qwen3-moe": "moe_block",
+    "deepseek3": "DeepSeekMoeBlock_0.MoeBlock_0",
+    "gpt-oss": "GptOssMlp",
 }
 
 
@@ -54,6 +63,8 @@ class Victim:
         self.dtype = self.source["model.norm.weight"].dtype
         self.layer: int | None = None  # Where the fault must be reported, if in one layer.
         self.config: dict[str, Any] | None = None
+        self.keeps_dtypes = False  # Stacking would widen a layer's tensor to its neighbours' type.
+        self.plain: dict[str, tuple[Array, Array]] = {}  # Damaged and whole, to `diff` by name.
         self.after_saving: Callable[[Path], None] | None = None
 
     def some_layers(self) -> list[int]:
@@ -81,7 +92,9 @@ class Victim:
         module, half = MODULES.get(role) or norms[role] + ".scale", ""
         if self.family == "gemma2":
             layer, half = layer // 2, ("_local", "_global")[layer % 2]
-        return f"{PREFIX}decoder.layers_{layer}.{module.replace('*', half)}"
+        module = module.replace("*", half).replace("%", ROUTED.get(self.family, ""))
+        stack = "moe_layers" if self.family == "deepseek3" else "layers"
+        return f"{PREFIX}decoder.{stack}_{layer}.{module}"
 
     def get(self, role: str, layer: int = -1) -> Array:
         return self.tensors[self.name(role, layer)].astype(np.float32)
@@ -112,6 +125,7 @@ class Victim:
         else:
             safetensors.numpy.save_file(self.tensors, self.folder / "flat")
             layout = self.chance.choice(["scan_layers=true", "scan_layers=false"])
+            layout = "scan_layers=false" if self.keeps_dtypes else layout
             as_orbax = tensorferry("convert", self.folder / "flat", path, "--to", "maxtext", layout)
             # The converter refuses a tree with tensors missing, so that one stays flat.
             if as_orbax.returncode != 0:
@@ -121,9 +135,14 @@ class Victim:
         return path
 
     def validate(self) -> dict[str, Any]:
-        done = tensorferry(
-            "validate", self.save(), "--reference", self.original, "--json", *self.settings
-        )
+        if self.plain:
+            files = [self.folder / "damaged.safetensors", self.folder / "whole.safetensors"]
+            for side, file in enumerate(files):
+                safetensors.numpy.save_file({k: v[side] for k, v in self.plain.items()}, file)
+            done = tensorferry("diff", *files, "--json")
+        else:
+            words = ["--reference", self.original, "--json", *self.settings]
+            done = tensorferry("validate", self.save(), *words)
         if done.returncode not in (0, 1):
             raise RuntimeError(done.stderr)
         report: dict[str, Any] = json.loads(done.stdout)

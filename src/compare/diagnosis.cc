@@ -54,11 +54,11 @@ std::vector<Evidence> gather(const std::vector<Pair>& pairs, const std::vector<T
   stream_pairs(pairs, tiling, resources, [&](const PairedRun& run) {
     const Pair& pair = pairs[run.pair];
     Evidence& evidence = all[run.pair];
-    if (!is_float(pair.subject.tensor->dtype)) return;
     for (size_t i = 0; i < evidence.hypotheses.size(); ++i) {
       if (!evidence.refuted[i] && !evidence.hypotheses[i].holds(pair, run))
         evidence.refuted[i] = true;
     }
+    if (!is_float(pair.subject.tensor->dtype)) return;
     Statistics ours;
     Statistics theirs;
     ours.add(run.subject, pair.subject.tensor->dtype, run.count);

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "base/error.h"
 
@@ -106,6 +107,34 @@ void add_precision_losses(const Pair& pair, bool from_subject, Hypotheses& all) 
   add("was truncated to bfloat16, not rounded", {{DType::kFloat32, fold, true}});
 }
 
+bool is_table_type(DType dtype) { return dtype == DType::kInt32 || dtype == DType::kInt64; }
+
+template <typename Id>
+void widen_ids(const std::byte* data, float* values, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    Id id = 0;
+    std::memcpy(&id, data + i * sizeof(Id), sizeof(Id));
+    values[i] = static_cast<float>(id);
+  }
+}
+
+void widen_any(const std::byte* data, DType dtype, float* values, int64_t count) {
+  if (dtype == DType::kInt32) return widen_ids<int32_t>(data, values, count);
+  if (dtype == DType::kInt64) return widen_ids<int64_t>(data, values, count);
+  widen(data, dtype, values, count);
+}
+
+Hypotheses table_losses() {
+  Hypotheses all;
+  for (const DType narrow : {DType::kBFloat16, DType::kFloat16}) {
+    all.push_back({{"precision-loss",
+                    fmt::format("is a table of integers that passed through {}", name_of(narrow)),
+                    "Convert again, leaving integers as they are."},
+                   {{narrow, {}}}});
+  }
+  return all;
+}
+
 }  // namespace
 
 bool ValueHypothesis::holds(const Pair& pair, const PairedRun& run) const {
@@ -121,10 +150,10 @@ bool ValueHypothesis::holds(const Pair& pair, const PairedRun& run) const {
   std::array<float, kBlock> predicted{};
   for (int64_t done = 0; done < run.count; done += kBlock) {
     const int64_t count = std::min(kBlock, run.count - done);
-    widen(run.subject + done * size_of(ours), ours, (from_subject ? predicted : actual).data(),
-          count);
-    widen(run.reference + done * size_of(theirs), theirs,
-          (from_subject ? actual : predicted).data(), count);
+    widen_any(run.subject + done * size_of(ours), ours, (from_subject ? predicted : actual).data(),
+              count);
+    widen_any(run.reference + done * size_of(theirs), theirs,
+              (from_subject ? actual : predicted).data(), count);
     for (const Step& step : steps) {
       round_through(step.dtype, predicted.data(), count, step.arithmetic);
       for (int64_t i = 0; step.truncates && i < count; ++i) {
@@ -143,6 +172,7 @@ bool ValueHypothesis::holds(const Pair& pair, const PairedRun& run) const {
 }
 
 std::vector<ValueHypothesis> value_hypotheses(const Pair& pair, const Architecture& architecture) {
+  if (is_table_type(pair.subject.tensor->dtype)) return table_losses();
   Hypotheses all;
   for (const Tensor* tensor : {pair.subject.tensor, pair.reference.tensor}) {
     if (!is_float(tensor->dtype) || size_of(tensor->dtype) < 2) return all;

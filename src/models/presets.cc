@@ -98,9 +98,27 @@ Strings names_of(const std::vector<const Preset*>& some) {
 }
 
 const Strings& size_keys() {
-  static const Strings keys = {"base_emb_dim", "base_num_query_heads", "base_num_kv_heads",
-                               "head_dim",     "base_mlp_dim",         "base_num_decoder_layers",
-                               "vocab_size"};
+  static const Strings keys = {"base_emb_dim",
+                               "base_num_query_heads",
+                               "base_num_kv_heads",
+                               "head_dim",
+                               "base_mlp_dim",
+                               "base_num_decoder_layers",
+                               "vocab_size",
+                               "num_experts",
+                               "base_moe_mlp_dim",
+                               "shared_experts",
+                               "first_num_dense_layers",
+                               "q_lora_rank",
+                               "kv_lora_rank",
+                               "qk_nope_head_dim",
+                               "qk_rope_head_dim",
+                               "v_head_dim",
+                               "gdn_num_key_heads",
+                               "gdn_num_value_heads",
+                               "gdn_key_head_dim",
+                               "gdn_value_head_dim",
+                               "gdn_conv_kernel_dim"};
   return keys;
 }
 

@@ -29,7 +29,7 @@ const Preset& find_preset(const std::string& name);
 
 Strings names_of(const std::vector<const Preset*>& some);
 
-// The settings that show in the shapes of a dense model.
+// The settings that show in the shapes of a model.
 const Strings& size_keys();
 
 }  // namespace tensorferry

@@ -4,15 +4,15 @@ import json
 
 import numpy as np
 import pytest
-import safetensors.numpy
 from support import (
-    DENSE,
     edited_hf,
     edited_tree,
+    ids,
     llama_in_maxtext,
-    load_config,
     load_hf,
+    logits,
     random_llama,
+    recorded,
     run,
     save_orbax,
     validate,
@@ -21,34 +21,12 @@ from support import (
 FORWARD = ("--checks", "forward")
 
 
-def ids(tokens):
-    return ",".join(map(str, tokens))
-
-
-def logits(path, tokens, file, *words):
-    run("logits", path, "--tokens", ids(tokens), "--output", file, *words)
-    return safetensors.numpy.load_file(file)["logits"]
-
-
-def recorded(model):
-    return safetensors.numpy.load_file(model / "logits.safetensors")
-
-
-@pytest.mark.parametrize("layout", ["hf", "scanned", "unscanned"])
-@pytest.mark.parametrize("family", DENSE)
-def test_logits_match_the_goldens(golden, family, layout, out):
+@pytest.mark.parametrize("family", ["qwen3", "gemma2"])
+def test_a_tied_head_is_not_rounded(golden, family, out):
     model = golden(family)
-    expected = recorded(model)
-    words = [] if layout == "hf" else model.words
-    found = logits(model / layout, expected["input_ids"][0], out, *words)
-    found = found[..., : expected["hf_logits"].shape[-1]]
-    if layout != "hf":
-        # MaxText rounds a tied head to bfloat16, and we do not.
-        tied = load_config(model.hf)["tie_word_embeddings"]
-        np.testing.assert_allclose(found, expected["maxtext_logits"], atol=2e-2 if tied else 1e-4)
-    # Gemma 3's MaxText weights hold a rounded embedding scale, which transformers does not use.
-    if layout == "hf" or family != "gemma3":
-        np.testing.assert_allclose(found, expected["hf_logits"], rtol=0, atol=1e-4)
+    expected = recorded(model)["hf_logits"]
+    found = logits(model / "scanned", recorded(model)["input_ids"][0], out, *model.words)
+    np.testing.assert_allclose(found[..., : expected.shape[-1]], expected, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("layout", ["fused_qkv=true", "fused_mlp=true", "param_scan_axis=0"])

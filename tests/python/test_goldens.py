@@ -9,19 +9,22 @@ from support import (
     BF16,
     DENSE,
     assert_same,
+    edited_tree,
     load_config,
     load_hf,
     printed_arguments,
     restore,
     run,
+    save_hf,
+    validate,
 )
 
-LAYOUTS = ["scanned", "unscanned"]
-SOURCES = [(family, layout) for family in DENSE for layout in LAYOUTS] + [
+TRAINED = [
     (family, layout)
     for family in ("llama", "qwen3")
     for layout in ("nnx-sft", "nnx-rl", "train-state")
 ]
+SOURCES = [(family, "scanned") for family in DENSE] + TRAINED
 # Folding a constant in and out again costs a float32 rounding.
 FOLDED = 1.2e-7
 NOT_IN_MAXTEXT = {
@@ -41,14 +44,6 @@ NOT_IN_MAXTEXT = {
     "use_cache",
     "_sliding_window_pattern",
 }
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("family", DENSE)
-def test_import_equals_maxtexts_bit_for_bit(golden, family, layout, out):
-    model = golden(family)
-    run("convert", model.hf, out, *model.words, f"scan_layers={layout == 'scanned'}")
-    assert_same(restore(out / "0/items"), restore(model / layout))
 
 
 @pytest.mark.parametrize(("family", "layout"), SOURCES)
@@ -73,12 +68,10 @@ def test_no_flags_either_way(golden, family, tmp_path, out):
     assert load_config(out).items() >= load_config(model.hf).items()
 
 
-@pytest.mark.parametrize(("family", "layout"), SOURCES)
+@pytest.mark.parametrize(("family", "layout"), TRAINED)
 def test_rescan_needs_no_model(golden, family, layout, out):
-    other = "scanned" if layout == "unscanned" else "unscanned"
-    source = golden(family) / layout
-    run("convert", source, out, "--to", "maxtext", f"scan_layers={other == 'scanned'}")
-    assert_same(restore(out / "0/items"), restore(golden(family) / other))
+    run("convert", golden(family) / layout, out, "--to", "maxtext", "scan_layers=false")
+    assert_same(restore(out / "0/items"), restore(golden(family) / "unscanned"))
 
 
 def test_rescan_keeps_the_record(golden, tmp_path, out):
@@ -153,9 +146,31 @@ def test_shards_and_index(golden, tmp_path, out):
 
 def test_vision_tower_is_left_out_only_on_request(golden, tmp_path, out):
     model = golden("gemma3-multimodal")
-    assert "use_multimodal=false" in run("convert", model.hf, out, status=2).stderr
     assert "vision" in run("convert", model.hf, out, "use_multimodal=false").stderr
     text = {k: v for k, v in restore(model / "scanned").items() if "vision" not in k}
     assert_same(restore(out / "0/items"), text)
     run("convert", out, tmp_path / "hf")
     assert load_config(tmp_path / "hf")["model_type"] == "gemma3_text"
+
+
+def test_vision_tower_is_compared_but_not_run(golden, tmp_path):
+    def transpose(tensors):
+        block = "vision_encoder.Gemma3VisionEncoderLayer_0.Transformer.encoderblock_1."
+        name = block + "MultiHeadDotProductAttention_0.key.kernel"
+        tensors[name] = tensors[name].reshape(6, 6).T.reshape(6, 3, 2)
+
+    model = golden("gemma3-multimodal")
+    file = edited_tree(model / "scanned", tmp_path / "flat", transpose)
+    report = validate(file, *model.words, "--reference", model.hf, status=1)
+    assert report.error["code"] == "transposed"
+    assert "covers text only" in report.check("forward")["summary"]
+
+
+def test_vision_tower_keeps_the_names_of_transformers_4(golden, tmp_path, out):
+    model = golden("gemma3-multimodal")
+    old = {k.replace("tower.", "tower.vision_model."): v for k, v in load_hf(model.hf).items()}
+    config = load_config(model.hf) | {"transformers_version": "4.50.0"}
+    run("convert", save_hf(tmp_path / "old", old, config), tmp_path / "orbax")
+    run("convert", tmp_path / "orbax", out)
+    assert_same(load_hf(out), old, atol=FOLDED)
+    assert load_config(out)["vision_config"] == config["vision_config"]

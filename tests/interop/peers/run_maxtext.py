@@ -9,6 +9,7 @@ from jobs import serve
 from maxtext.configs import pyconfig
 from maxtext.utils import model_creation_utils
 
+BASE = Path(pyconfig.__file__).with_name("base.yml")
 # How to compute, never what: everything about the model must come from the caller's arguments.
 FLOAT32_ON_CPU = [
     "run_name=interop",
@@ -18,6 +19,7 @@ FLOAT32_ON_CPU = [
     "jax_cache_dir=''",
     "log_config=false",
     "attention=dot_product",
+    "sparse_matmul=false",
     "dtype=float32",
     "weight_dtype=float32",
     "matmul_precision=highest",
@@ -27,9 +29,8 @@ FLOAT32_ON_CPU = [
 
 
 def build(arguments: list[str], length: int) -> tuple[Any, Any]:
-    base = Path(pyconfig.__file__).with_name("base.yml")
     config = pyconfig.initialize(
-        ["", str(base), *FLOAT32_ON_CPU, f"max_target_length={length}", *arguments]
+        ["", str(BASE), *FLOAT32_ON_CPU, f"max_target_length={length}", *arguments]
     )
     model, _ = model_creation_utils.from_pretrained(config)
     return model, config

@@ -28,6 +28,9 @@ def make(path: str, config: dict[str, Any]) -> dict[str, Any]:
             weight += 0.2 * torch.randn_like(weight)
         else:
             weight.normal_(std=weight.shape[1] ** -0.5)
+    for name, bias in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            bias.normal_(std=0.1)
     # MaxText rounds a tied head to bfloat16 even in a float32 run. Leave it nothing to round.
     embedding = model.get_input_embeddings().weight
     embedding.copy_(embedding.bfloat16())
