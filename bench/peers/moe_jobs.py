@@ -1,6 +1,6 @@
 """Times calls of one job, after checking its result. Prints the seconds that they all took.
 
-Usage: python -m bench.peers.moe_jobs CALLS check|unchecked identity|ragged_dot
+Usage: python -m bench.peers.moe_jobs CALLS check|unchecked
        python -m bench.peers.moe_jobs CALLS memcpy|ours|one-thread|jax row|column new|reused ROWS
 """
 
@@ -19,18 +19,16 @@ COLUMNS, GROUPS = 4096, 64
 CHECKED_GROUPS = 256
 
 
-def jitted_call(who: str, work: str) -> Callable[[], object]:
-    x, w = jnp.ones((CHECKED_GROUPS, 1)), jnp.ones((CHECKED_GROUPS, 1, 1))
-    size = 128 if work == "identity" else 1
-    recipe = "mxfp8" if work == "identity" else "bf16"
+def jitted_call(who: str) -> Callable[[], object]:
+    """As little work as can be, so that the check's share shows."""
 
     @jax.jit
     def call(sizes: jax.Array) -> jax.Array:
         if who == "check":
-            sizes = check_group_sizes(sizes, recipe=recipe, shape=(CHECKED_GROUPS * size, 128, 128))
-        return sizes + 1 if work == "identity" else jax.lax.ragged_dot(x, w, sizes)
+            sizes = check_group_sizes(sizes, recipe="mxfp8", shape=(CHECKED_GROUPS * 128, 128, 128))
+        return sizes + 1
 
-    sizes = jnp.full(CHECKED_GROUPS, size, jnp.int32)
+    sizes = jnp.full(CHECKED_GROUPS, 128, jnp.int32)
     # JAX never gives its fast dispatch path to a function whose first call fails.
     call(sizes).block_until_ready()
     try:
@@ -87,7 +85,7 @@ def dequantizing(who: str, direction: str, memory: str, rows: str) -> Callable[[
 
 
 def main(calls: str, who: str, *options: str) -> None:
-    job = jitted_call(who, *options) if "check" in who else dequantizing(who, *options)
+    job = jitted_call(who) if "check" in who else dequantizing(who, *options)
     job()
     start = time.perf_counter()
     for _ in range(int(calls)):

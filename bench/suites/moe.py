@@ -16,16 +16,15 @@ def entry(calls: int, label: str, *job: str, targets: Targets = NO_TARGETS) -> E
     return Entry(label, command, [], targets=targets, times_itself=True)
 
 
-def check_races(calls: int) -> Iterator[Race]:
+def check_race(calls: int) -> Race:
     targets = Targets(over_floor=round(calls * CHECK_SECONDS, 6))
-    for work, shown in (("identity", "`sizes + 1`"), ("ragged_dot", "a tiny `ragged_dot`")):
-        yield Race(
-            title=f"{calls} jitted calls of {shown}, 256 groups",
-            floor=entry(calls, "Floor: unchecked", "unchecked", work),
-            ours=[entry(calls, "`check_group_sizes`", "check", work, targets=targets)],
-            peers=[],
-            repeats=5,
-        )
+    return Race(
+        title=f"{calls} jitted calls of `sizes + 1`, 256 groups",
+        floor=entry(calls, "Floor: unchecked", "unchecked"),
+        ours=[entry(calls, "`check_group_sizes`", "check", targets=targets)],
+        peers=[],
+        repeats=5,
+    )
 
 
 def dequantize_races(calls: int, rows: int) -> Iterator[Race]:
@@ -47,5 +46,5 @@ def dequantize_races(calls: int, rows: int) -> Iterator[Race]:
 
 
 def races(workspace: Workspace) -> Iterator[Race]:
-    yield from check_races(1000 if workspace.smoke else 50_000)
+    yield check_race(1000 if workspace.smoke else 50_000)
     yield from dequantize_races(*((2, 1024) if workspace.smoke else (20, 16384)))

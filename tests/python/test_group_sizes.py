@@ -142,6 +142,15 @@ def test_an_unused_result_loses_the_error_as_the_manual_says():
     assert not jax.make_jaxpr(check)(GOOD).effects
 
 
+def test_a_result_that_is_never_awaited_keeps_the_error_as_the_manual_says():
+    # JAX runs very small programs at once, and would raise at the call.
+    x = np.ones((128, 128), np.float32)
+    result = jax.jit(lambda x, sizes: x @ x * check(sizes)[0])(x, BAD)
+    jax.effects_barrier()
+    with pytest.raises(JaxRuntimeError, match="Invalid group sizes"):
+        result.block_until_ready()
+
+
 @pytest.mark.parametrize(
     ("sizes", "rule", "message"),
     [
