@@ -1,0 +1,211 @@
+// Rollout plans. tensorferry/rollout finds the arrays and cuts the stream into pieces.
+
+#include <mutex>
+#include <optional>
+
+#include "base/error.h"
+#include "bindings/array.h"
+#include "rollout/checkpoint_stream.h"
+#include "rollout/live_rollout.h"
+#include "rollout/rollout_plan.h"
+#include "rollout/source.h"
+#include "rollout/target_check.h"
+
+namespace tensorferry::python {
+namespace {
+
+Shape shape_from(nb::handle sizes) {
+  Shape shape;
+  for (const nb::handle size : sizes) shape.push_back(nb::cast<int64_t>(size));
+  return shape;
+}
+
+// Tensors cross as (name, shape, dtype).
+std::vector<TensorInfo> infos_from(nb::handle tensors) {
+  std::vector<TensorInfo> infos;
+  for (const nb::handle tensor : tensors) {
+    const std::string name = text_from(tensor[0]);
+    infos.push_back({name, dtype_from(tensor[2], name), shape_from(tensor[1])});
+    checked_bytes(infos.back().shape, size_of(infos.back().dtype), name);
+  }
+  return infos;
+}
+
+template <typename Tensors>
+nb::list to_list(const Tensors& tensors) {
+  nb::list list;
+  for (const TensorInfo& tensor : tensors) {
+    list.append(
+        nb::make_tuple(to_python(tensor.name), to_tuple(tensor.shape), numpy_dtype(tensor.dtype)));
+  }
+  return list;
+}
+
+class Stored {
+ public:
+  explicit Stored(nb::handle path) {
+    const Path opened = local_path(text_from(path));
+    run_with_notes([&](Notes& notes) { checkpoint_ = open_rollout_source(opened, notes); });
+  }
+
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+  nb::list tensors() const { return to_list(checkpoint_.tensors); }
+
+ private:
+  Checkpoint checkpoint_;
+};
+
+Checkpoint checkpoint_from(nb::handle source) {
+  if (nb::isinstance<Stored>(source)) return nb::cast<const Stored&>(source).checkpoint();
+  Checkpoint live{.path = "the source"};
+  for (const TensorInfo& info : infos_from(source)) live.tensors.push_back({info, nullptr});
+  return live;
+}
+
+class Reading {
+ public:
+  Reading(Plan plan, const Resources& resources, const std::shared_ptr<BufferPool>& pool)
+      : outputs_(plan.outputs) {
+    run_with_notes([&](Notes& notes) { stream_.emplace(std::move(plan), resources, pool, notes); });
+  }
+
+  nb::list next(int64_t bytes) {
+    std::vector<CheckpointStream::Finished> piece;
+    run_with_notes([&](Notes& notes) { piece = stream_->next(bytes, notes); });
+    nb::list pairs;
+    for (const auto& [index, data] : piece) {
+      const OutputTensor& output = outputs_[index];
+      pairs.append(nb::make_tuple(to_python(output.name),
+                                  wrap_array(data.get(), output.dtype, output.shape, data)));
+    }
+    return pairs;
+  }
+
+ private:
+  std::vector<OutputTensor> outputs_;
+  std::optional<CheckpointStream> stream_;
+};
+
+class Planned {
+ public:
+  Planned(nb::handle source, nb::handle target, int64_t shards, int64_t lanes, bool pad_down,
+          int64_t expert_shards, nb::handle dtype, const nb::list& settings, nb::handle like,
+          nb::handle memory, nb::handle threads)
+      : resources_(resources_from(memory, threads)),
+        pool_(BufferPool::create(resources_.memory / 8)) {
+    RolloutOptions options{parse_sampler(text_from(target)), shards, lanes, pad_down,
+                           expert_shards};
+    if (!dtype.is_none()) {
+      options.dtype = parse_weight_dtype(name_of(dtype_from(dtype, "dtype")), "dtype");
+    }
+    Strings words;
+    for (const nb::handle word : settings) words.push_back(text_from(word));
+    options.request.overrides = parse_overrides(words);
+    if (!like.is_none()) options.like = infos_from(like);
+    Checkpoint checkpoint = checkpoint_from(source);
+    run_with_notes(
+        [&](Notes& notes) { plan_ = plan_rollout(std::move(checkpoint), options, notes).plan; });
+  }
+
+  int64_t memory() const { return resources_.memory; }
+  nb::list sources() const { return to_list(plan_.sources); }
+  nb::list outputs() const { return to_list(plan_.outputs); }
+  void check(nb::handle target) const {
+    require_matching_target(plan_.outputs, infos_from(target));
+  }
+
+  nb::list needs(size_t first, size_t last) const {
+    nb::list boxes;
+    for (const auto& [source, box] : source_boxes(plan_, first, last)) {
+      boxes.append(nb::make_tuple(source, to_tuple(box.start), to_tuple(box.size)));
+    }
+    return boxes;
+  }
+
+  nb::list convert(size_t first, const nb::list& sources, const nb::list& destinations) {
+    std::vector<Array> held;
+    std::map<size_t, View> views;
+    for (const nb::handle source : sources) {
+      const auto index = nb::cast<size_t>(source[0]);
+      const Tensor& planned = plan_.sources.at(index);
+      const Array& array = held.emplace_back(array_from(source[2], planned.name, Strides::kAny));
+      if (array.dtype != planned.dtype || array.shape.size() != planned.shape.size()) {
+        fail("{} does not hold what its shape and dtype say. Give an ordinary array.",
+             planned.name);
+      }
+      views[index] = {array.data, {shape_from(source[1]), array.shape}, array.strides};
+    }
+    nb::list arrays;
+    std::vector<std::byte*> places;
+    for (const nb::handle destination : destinations) {
+      const OutputTensor& output = plan_.outputs.at(first + places.size());
+      if (destination.is_none()) {
+        const std::shared_ptr<std::byte> data = pool_->take(output.bytes());
+        arrays.append(wrap_array(data.get(), output.dtype, output.shape, data));
+        places.push_back(data.get());
+      } else {
+        arrays.append(destination);
+        places.push_back(held.emplace_back(array_from(destination, output.name)).data);
+      }
+    }
+    run_with_notes([&](Notes& notes) {
+      std::call_once(tiled_, [&] { live_.emplace(plan_, notes); });
+      live_->convert(first, places, views, resources_.threads, notes);
+    });
+    return arrays;
+  }
+
+  Reading* read(const Stored& source) const {
+    std::map<std::string, const Tensor*> by_name;
+    for (const Tensor& tensor : source.checkpoint().tensors) by_name[tensor.name] = &tensor;
+    Plan plan = plan_;
+    for (Tensor& tensor : plan.sources) tensor.storage = by_name.at(tensor.name)->storage;
+    return new Reading(std::move(plan), resources_, pool_);
+  }
+
+ private:
+  Resources resources_;
+  std::shared_ptr<BufferPool> pool_;
+  Plan plan_;
+  std::once_flag tiled_;  // A plan that is only listed is never cut into tiles.
+  std::optional<LiveRollout> live_;
+};
+
+void define(nb::module_& module) {
+  module.def(
+      "is_weight", [](nb::handle name) { return is_rollout_weight(text_from(name)); },
+      nb::arg("name"), "False for optimizer state, caches, RNG state and intermediates.");
+  module.def(
+      "parse_bytes",
+      [](nb::handle size, nb::handle setting) {
+        return parse_bytes(text_from(size), text_from(setting));
+      },
+      nb::arg("size"), nb::arg("setting"), "The bytes in a size such as 512MiB.");
+  nb::class_<Stored>(module, "Stored", "A checkpoint's weights, of which only metadata is read.")
+      .def(nb::init<nb::handle>(), nb::arg("path"))
+      .def("tensors", &Stored::tensors);
+  nb::class_<Reading>(module, "Reading", "A plan that is running on a checkpoint.")
+      .def("next", &Reading::next, nb::arg("size"), "The next (name, array) pairs; [] at the end.");
+  nb::class_<Planned>(module, "Planned", "A plan. Tensors are given as (name, shape, dtype).")
+      .def(nb::init<nb::handle, nb::handle, int64_t, int64_t, bool, int64_t, nb::handle,
+                    const nb::list&, nb::handle, nb::handle, nb::handle>(),
+           nb::arg("source"), nb::arg("target"), nb::arg("shards"), nb::arg("lanes"),
+           nb::arg("pad_down"), nb::arg("expert_shards"), nb::arg("dtype").none(),
+           nb::arg("settings"), nb::arg("like").none(), nb::arg("memory").none(),
+           nb::arg("threads").none())
+      .def("memory", &Planned::memory)
+      .def("sources", &Planned::sources)
+      .def("outputs", &Planned::outputs)
+      .def("check", &Planned::check, nb::arg("target"))
+      .def("needs", &Planned::needs, nb::arg("first"), nb::arg("last"),
+           "(source, start, size) for each source that these outputs read.")
+      .def("convert", &Planned::convert, nb::arg("first"), nb::arg("sources"),
+           nb::arg("destinations"),
+           "Computes outputs from (source, start, array). A destination of None is allocated.")
+      .def("read", &Planned::read, nb::arg("source"), nb::rv_policy::take_ownership);
+}
+
+const Submodule kRollout("rollout", define);
+
+}  // namespace
+}  // namespace tensorferry::python

@@ -1,0 +1,104 @@
+#include "cli/rollout_command.h"
+
+#include <chrono>
+
+#include "base/error.h"
+#include "checks/rollout_layout.h"
+#include "cli/console.h"
+#include "report/render.h"
+#include "report/tensor_table.h"
+#include "rollout/rollout_file.h"
+
+namespace tensorferry {
+namespace {
+
+RolloutOptions options_from(const Arguments& arguments, Notes& notes) {
+  if (!arguments.has("--target")) fail("say what the sampler runs: --target direct, native or hf.");
+  RolloutOptions options{parse_sampler(arguments.text("--target"))};
+  if (!arguments.has("--shards") && options.sampler != Sampler::kHf) {
+    fail("this layout depends on the sampler's tensor parallelism. Give it with --shards.");
+  }
+  options.shards = arguments.count("--shards", 1);
+  options.lanes = arguments.text("--lanes") == "0" ? 0 : arguments.count("--lanes", 0);
+  options.expert_shards = arguments.count("--expert-shards", 0);
+  options.pads_down = arguments.has("--pad-down");
+  options.request = arguments.request();
+  if (arguments.has("--dtype")) {
+    options.dtype = parse_weight_dtype(arguments.text("--dtype"), "--dtype");
+  }
+  if (arguments.has("--like")) {
+    const Checkpoint like = open_rollout_source(local_path(arguments.text("--like")), notes);
+    options.like.emplace(like.tensors.begin(), like.tensors.end());
+  }
+  return options;
+}
+
+int verify(const Arguments& arguments, const RolloutPlan& rollout, Notes& notes) {
+  const Checkpoint sampler = open_rollout_source(local_path(arguments.text("DST")), notes);
+  const Report report{"rollout", arguments.text("DST"), arguments.text("SRC"), rollout.source_text,
+                      check_rollout(rollout, sampler, arguments.resources(), notes)};
+  print_notes(notes);
+  print_result(arguments.has("--json") ? render_json(report) : render_text(report));
+  return report.failed() ? 1 : 0;
+}
+
+int rollout(const Arguments& arguments, Notes& notes) {
+  const auto start = std::chrono::steady_clock::now();
+  if (arguments.has("--json") && !arguments.has("--verify")) {
+    fail("--json is for the report of --verify. Leave it out.");
+  }
+  const Resources resources = arguments.resources();
+  const RolloutOptions options = options_from(arguments, notes);
+  const Checkpoint source = open_rollout_source(local_path(arguments.text("SRC")), notes);
+  RolloutPlan planned = plan_rollout(source, options, notes);
+  print_notes(notes);
+  if (arguments.has("--verify")) return verify(arguments, planned, notes);
+
+  const std::vector<OutputTensor>& outputs = planned.plan.outputs;
+  const std::string summary = fmt::format(
+      "{}{}, from {}): {}, {}", lowercase(arguments.text("--target")),
+      options.sampler == Sampler::kHf ? "" : " for " + count_of(options.shards, "shard"),
+      planned.source_text, count_of(outputs.size(), "tensor"),
+      format_bytes(planned.plan.output_bytes()));
+  const Path destination = local_path(arguments.text("DST"));
+  if (arguments.has("--dry-run")) {
+    print_result(fmt::format("{}\n{} ({}.\nDry run: nothing was written.\n",
+                             format_tensor_table({outputs.begin(), outputs.end()}),
+                             destination.string(), summary));
+    return 0;
+  }
+  write_rollout(std::move(planned.plan), source, destination, arguments.has("--force"), resources,
+                notes);
+  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+  print_result(fmt::format("Wrote {} ({}, in {}.\n", destination.string(), summary,
+                           format_seconds(seconds.count())));
+  return 0;
+}
+
+}  // namespace
+
+Command rollout_command() {
+  return {"rollout",
+          "Lay a trainer's weights out as an RL sampler holds them",
+          "tensorferry rollout run/checkpoints sampler.safetensors --target native --shards 4",
+          {{"SRC", "", "The MaxText checkpoint to read"},
+           {"DST", "", "The .safetensors file to create, or a folder for several"},
+           {"--target", "LAYOUT", "direct (MaxText's, unscanned), native (vLLM's) or hf"},
+           {"--shards", "T", "The sampler's tensor parallelism"},
+           {"--expert-shards", "T", "The shards of an expert's width (default: --shards)"},
+           {"--lanes", "128", "Interleave the experts' gate and up every 128 columns"},
+           {"--pad-down", "", "Pad the experts' down projection too"},
+           model_option(),
+           {"--dtype", "TYPE", "Cast to float32, bfloat16 or float16 (default: keep)"},
+           {"--like", "PATH", "Require this checkpoint's names and shapes, and take its dtypes"},
+           {"--dry-run", "", "List the tensors, reading no weights"},
+           {"--verify", "", "Write nothing: compare an existing DST with the right layout"},
+           json_option(),
+           {"--force", "", "Replace the destination if it exists"},
+           memory_option(),
+           threads_option()},
+          true,
+          rollout};
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace tensorferry {
+
+Command rollout_command();
+
+}  // namespace tensorferry

@@ -1,0 +1,56 @@
+// MaxText's own model, unscanned: the same names and axes, with KV heads repeated for the shards.
+
+#include <set>
+
+#include "base/error.h"
+#include "rollout/layouts.h"
+
+namespace tensorferry {
+namespace {
+
+ShardStack stack_for(const LayoutContext& context, const Weight& weight, const Weight& flat) {
+  const Architecture& a = context.source.model.architecture;
+  ShardStack stack{
+      flat.maxtext.name, 0, {{context.layer_of(weight, flat)}}, context.options.shards};
+  StackMember& member = stack.members[0];
+  const Shape& shape = member.draft.shape;
+  if (context.options.shards == 1 || is_tower(flat.maxtext.name)) return stack;
+  if (contains(flat.maxtext.name, ".qkv_proj.")) {
+    fail(
+        "MaxText orders the heads of {} by its mesh, so it cannot go to {} shards as it is. Unfuse "
+        "it with `tensorferry convert --to maxtext fused_qkv=false`, or use another target.",
+        flat.maxtext.name, context.options.shards);
+  }
+  // Some families normalise all the keys of a token together.
+  if (flat.role == "key_norm" && a.qk_norm_spans_heads && shape[0] % a.kv_heads == 0) {
+    member = {member.draft, a.kv_heads, "KV heads", true};
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const bool is_kv = flat.dims[axis].logical == "kv_heads" && !a.latent;
+    if (!is_kv && flat.dims[axis].logical != "q_heads") continue;
+    stack.axis = axis;
+    member.units = shape[axis];
+    member.noun = is_kv ? "KV heads" : "query heads";
+    member.repeats = is_kv;
+  }
+  return stack;
+}
+
+}  // namespace
+
+std::vector<ShardStack> direct_layout(const LayoutContext& context) {
+  const std::vector<Weight> weights = weights_of(context.source.model);
+  const std::vector<Weight> flat = weights_of(unscanned(context.source.model));
+  std::vector<ShardStack> stacks = expert_stacks(context);
+  std::set<std::string> done;
+  for (size_t i = 0; i < weights.size(); ++i) {
+    if (context.source.tensor_of(weights[i]) == nullptr || is_expert_kernel(weights[i]) ||
+        !done.insert(flat[i].maxtext.name).second) {
+      continue;
+    }
+    stacks.push_back(stack_for(context, weights[i], flat[i]));
+  }
+  return stacks;
+}
+
+}  // namespace tensorferry

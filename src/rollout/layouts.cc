@@ -1,0 +1,67 @@
+#include "rollout/layouts.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace tensorferry {
+
+SourceNumbers::SourceNumbers(const WeightTree& tree) {
+  for (const auto* part : {&tree.tensors, &tree.vision}) {
+    for (const auto& [name, tensor] : *part) tensors_.push_back(tensor);
+  }
+  std::sort(tensors_.begin(), tensors_.end(),
+            [](const Tensor& a, const Tensor& b) { return natural_less(a.name, b.name); });
+  for (const Tensor& tensor : tensors_) numbers_.emplace(tensor.name, numbers_.size());
+}
+
+Draft LayoutContext::layer_of(const Weight& weight, const Weight& unscanned) const {
+  const Tensor& tensor = *source.tensor_of(weight);
+  Move move{numbers.of(tensor)};
+  for (size_t axis = 0; axis < weight.dims.size(); ++axis) {
+    const bool counts_layers = is_layer_axis(weight.dims[axis], unscanned);
+    move.from.origin.push_back(counts_layers ? weight.dims[axis].offset : 0);
+    move.from.axes.emplace_back();
+    if (counts_layers) continue;
+    move.from.axes.back().push_back(move.block.size());
+    move.block.push_back(tensor.shape[axis]);
+  }
+  move.to = Placement::identity(move.block.size());
+  return {move.block, {move}};
+}
+
+std::map<std::string, Draft> hf_drafts(const LayoutContext& context,
+                                       const std::vector<Weight>& weights) {
+  std::map<std::string, Draft> drafts;
+  for (const Weight& weight : weights) {
+    const Tensor* tensor = context.source.tensor_of(weight);
+    if (tensor == nullptr) continue;
+    if (weight.hf.name.empty()) {
+      fail(
+          "there is no target for {}: only MaxText has it. Use the direct target, or leave it out "
+          "of the source{}.",
+          tensor->name, contains(tensor->name, "vision") ? " with use_multimodal=false" : "");
+    }
+    Draft& draft = drafts[weight.hf.name];
+    draft.shape = weight.hf.shape;
+    draft.moves.push_back({context.numbers.of(*tensor), weight.block, weight.maxtext.placement,
+                           weight.hf.placement, weight.fold.to_hf});
+  }
+  // Where several tensors make one, a missing part would silently be zeros.
+  for (const Weight& weight : weights) {
+    if (context.source.tensor_of(weight) != nullptr || !drafts.contains(weight.hf.name)) continue;
+    fail("{} also needs {}, which the source lacks. Give all of its parts, or none.",
+         weight.hf.name, weight.maxtext.name);
+  }
+  return drafts;
+}
+
+std::vector<ShardStack> hf_layout(const LayoutContext& context) {
+  std::vector<ShardStack> stacks;
+  for (auto& [name, draft] : hf_drafts(context, split_experts(weights_of(context.source.model)))) {
+    stacks.push_back({name, 0, {{std::move(draft)}}});
+  }
+  return stacks;
+}
+
+}  // namespace tensorferry

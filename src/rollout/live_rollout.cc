@@ -1,0 +1,80 @@
+#include "rollout/live_rollout.h"
+
+#include "base/error.h"
+#include "base/threads.h"
+#include "rollout/rollout_plan.h"
+
+namespace tensorferry {
+namespace {
+
+// A tile is written in several passes, one for each shard, so it must stay in the cache.
+constexpr int64_t kLiveTileBytes = kMiB;
+
+// Stands for an array that each step supplies anew.
+class NoStorage : public TensorStorage {
+ public:
+  explicit NoStorage(const TensorInfo& info) : layout_(plain_tensor(info, {})) {}
+  void require_present(Notes& /*notes*/) const override {}
+  ChunkTable chunks() const override { return layout_.storage->chunks(); }
+
+ private:
+  Tensor layout_;
+};
+
+Plan detached(Plan plan) {
+  for (Tensor& source : plan.sources) source.storage = std::make_shared<NoStorage>(source);
+  choose_tiles(plan, Tiling::kOutputOrder, kLiveTileBytes);
+  return plan;
+}
+
+}  // namespace
+
+LiveRollout::LiveRollout(Plan plan, Notes& notes)
+    : transfer_(detached(std::move(plan)), notes), first_tasks_{0} {
+  for (const OutputTensor& output : transfer_.plan().outputs) {
+    first_tasks_.push_back(first_tasks_.back() + Grid(output.shape, output.tile).size());
+  }
+}
+
+std::map<size_t, Box> source_boxes(const Plan& plan, size_t first, size_t last) {
+  std::map<size_t, Box> boxes;
+  for (size_t output = first; output < last; ++output) {
+    for (const Move& move : plan.moves.at(output)) {
+      const Box box = move.from.bounds(move.block, Box::whole(move.block));
+      Box& all = boxes.emplace(move.source, box).first->second;
+      all = enclose(all, box);
+    }
+  }
+  return boxes;
+}
+
+void LiveRollout::convert(size_t first, std::span<std::byte* const> outputs,
+                          const std::map<size_t, View>& sources, int threads, Notes& notes) {
+  const Plan& plan = transfer_.plan();
+  const Workload& workload = transfer_.workload();
+  for (const auto& [source, box] : source_boxes(plan, first, first + outputs.size())) {
+    if (intersect(box, sources.at(source).box) == box) continue;
+    fail("{} is smaller than its shape says. Give an ordinary array.", plan.sources[source].name);
+  }
+  const size_t begin = first_tasks_.at(first);
+  const size_t end = first_tasks_.at(first + outputs.size());
+  std::vector<Workspace> workspaces(threads);
+  parallel_for(threads, static_cast<int64_t>(end - begin), [&](int64_t item, int thread) {
+    const size_t task = begin + item;
+    TaskContext context{task, thread, workspaces[thread], [&](size_t index) {
+                          const Read& read = workload.tasks[task].reads[index];
+                          const Demand& demand = workload.demands[read.source];
+                          return sources.at(read.source)
+                              .part(demand.requests[read.request], demand.table.element_size);
+                        }};
+    const Transfer::Tile tile = transfer_.tile(task);
+    transfer_.compute(
+        context, outputs[tile.output - first] + tile_offset(plan.outputs[tile.output], tile.box));
+  });
+  const Strings overflowed = transfer_.overflowed();
+  if (overflows_told_.exchange(overflowed.size()) < overflowed.size()) {
+    warn_of_overflow(overflowed, notes);
+  }
+}
+
+}  // namespace tensorferry

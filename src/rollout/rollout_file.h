@@ -1,0 +1,17 @@
+#pragma once
+
+#include "base/resources.h"
+#include "formats/checkpoint.h"
+#include "plan/plan.h"
+
+namespace tensorferry {
+
+// Writes one file if `destination` ends in .safetensors, and else a folder of them. It is whole or
+// absent.
+void write_rollout(Plan plan, const Checkpoint& source, const Path& destination, bool force,
+                   const Resources& resources, Notes& notes);
+
+// Tiles for a run that reads a checkpoint within this budget.
+Plan tiled_within(Plan plan, int64_t memory);
+
+}  // namespace tensorferry

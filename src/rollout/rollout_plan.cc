@@ -1,0 +1,171 @@
+#include "rollout/rollout_plan.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "rollout/layouts.h"
+#include "rollout/target_check.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr int64_t kMostShards = 65536;
+
+void require_sane(const RolloutOptions& options) {
+  if (options.shards < 1 || options.shards > kMostShards) {
+    fail("the shard count must be from 1 to {}, not {}.", kMostShards, options.shards);
+  }
+  if (options.expert_shards < 0 || options.expert_shards > kMostShards) {
+    fail("the experts' shard count must be from 1 to {}, not {}.", kMostShards,
+         options.expert_shards);
+  }
+  if (options.lanes != 0 && options.lanes != kLanes) {
+    fail("lanes must be {} or left out, not {}.", kLanes, options.lanes);
+  }
+}
+
+// `weight_dtype` is MaxText's way to say --dtype.
+std::optional<DType> common_dtype(const RolloutOptions& options) {
+  const auto setting = options.request.overrides.find("weight_dtype");
+  if (setting == options.request.overrides.end()) return options.dtype;
+  const DType dtype = parse_weight_dtype(setting->second, setting->first);
+  if (options.dtype.value_or(dtype) != dtype) {
+    fail("the dtype {} contradicts weight_dtype={}. Give one.", name_of(*options.dtype),
+         setting->second);
+  }
+  return dtype;
+}
+
+std::vector<ShardStack> layout_of(const LayoutContext& context) {
+  std::vector<ShardStack> stacks;
+  if (context.options.sampler == Sampler::kDirect) stacks = direct_layout(context);
+  if (context.options.sampler == Sampler::kNative) stacks = native_layout(context);
+  if (context.options.sampler == Sampler::kHf) stacks = hf_layout(context);
+  std::sort(stacks.begin(), stacks.end(), [](const ShardStack& a, const ShardStack& b) {
+    const size_t first = a.members[0].draft.moves[0].source;
+    const size_t second = b.members[0].draft.moves[0].source;
+    return first != second ? first < second : natural_less(a.name, b.name);
+  });
+  return stacks;
+}
+
+void resolve_aliases(Aliases aliases, RolloutPlan& rollout) {
+  rollout.plan.sources = aliases.stored(rollout.plan.sources);
+  for (ShardStack& stack : rollout.stacks) {
+    for (StackMember& member : stack.members) {
+      for (Move& move : member.draft.moves) aliases.resolve(move);
+    }
+  }
+}
+
+DType own_dtype(const std::vector<Move>& moves, const std::vector<Tensor>& sources) {
+  DType dtype = sources[moves[0].source].dtype;
+  for (const Move& move : moves) {
+    const DType other = sources[move.source].dtype;
+    if (other == dtype) continue;
+    dtype =
+        dtype == DType::kFloat64 || other == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+  }
+  return dtype;
+}
+
+void take_target_dtypes(Plan& plan, const std::vector<TensorInfo>& target, Notes& notes) {
+  const std::vector<const TensorInfo*> partners = pair_with_target(plan.outputs, target);
+  Strings cast;
+  for (size_t i = 0; i < partners.size(); ++i) {
+    if (partners[i] == nullptr || partners[i]->dtype == plan.outputs[i].dtype) continue;
+    plan.outputs[i].dtype = partners[i]->dtype;
+    cast.push_back(plan.outputs[i].name);
+  }
+  require_matching_target(plan.outputs, target);
+  if (!cast.empty()) notes.say(fmt::format("casting {} to the target's dtypes.", list_some(cast)));
+}
+
+void require_castable(const Plan& plan) {
+  const auto is_plain_float = [](DType dtype) { return is_float(dtype) && size_of(dtype) > 1; };
+  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    const OutputTensor& output = plan.outputs[i];
+    for (const Move& move : plan.moves[i]) {
+      const Tensor& source = plan.sources[move.source];
+      if ((source.dtype == output.dtype && move.arithmetic.is_none()) ||
+          (is_plain_float(source.dtype) && is_plain_float(output.dtype))) {
+        continue;
+      }
+      fail("{} is {}, and cannot be {} to {} for {}. Use floats of 16 bits or more on both sides.",
+           source.name, name_of(source.dtype), move.arithmetic.is_none() ? "cast" : "rescaled",
+           name_of(output.dtype), output.name);
+    }
+  }
+}
+
+void warn_of_mixed_dtypes(const Plan& plan, Notes& notes) {
+  std::map<DType, Strings> names;
+  for (const OutputTensor& output : plan.outputs) names[output.dtype].push_back(output.name);
+  const DType usual =
+      std::max_element(names.begin(), names.end(), [](const auto& a, const auto& b) {
+        return a.second.size() < b.second.size();
+      })->first;
+  for (const auto& [dtype, odd] : names) {
+    if (dtype == usual) continue;
+    notes.warn(
+        fmt::format("in a {0} model, these stay {1}: {2}. If the sampler has them in {0}, set "
+                    "weight_dtype={0}.",
+                    name_of(usual), name_of(dtype), list_some(odd)));
+  }
+}
+
+}  // namespace
+
+RolloutPlan plan_rollout(Checkpoint checkpoint, const RolloutOptions& options, Notes& notes) {
+  require_sane(options);
+  const std::optional<DType> dtype = common_dtype(options);
+  const RolloutSource source = identify_source(std::move(checkpoint), options, notes);
+  const LayoutContext context{source, options};
+  RolloutPlan rollout{{context.numbers.tensors()}, layout_of(context)};
+  rollout.source_text = fmt::format("{}, {}", source.model.name(),
+                                    source.model.form.scanned ? "scanned" : "unscanned");
+  require_dividing(rollout.stacks);
+  resolve_aliases(source.aliases, rollout);
+
+  Plan& plan = rollout.plan;
+  bool used_lanes = false;
+  for (const ShardStack& stack : rollout.stacks) {
+    Draft draft = arrange(stack);
+    const DType type = dtype.value_or(own_dtype(draft.moves, plan.sources));
+    checked_bytes(draft.shape, size_of(type), stack.name);
+    plan.outputs.push_back({{stack.name, type, draft.shape}, {}});
+    plan.moves.push_back(std::move(draft.moves));
+    used_lanes |= stack.takes_lanes;
+  }
+  if (options.lanes > 0 && !used_lanes) {
+    notes.warn(
+        "lanes change nothing here: they order fused experts, which the native target has, and the "
+        "direct one with prefuse_moe_weights=true.");
+  }
+  if (options.like) {
+    take_target_dtypes(plan, *options.like, notes);
+  } else {
+    warn_of_mixed_dtypes(plan, notes);
+  }
+  require_castable(plan);
+  return rollout;
+}
+
+Checkpoint open_rollout_source(const Path& path, Notes& notes) {
+  return open_checkpoint(path, notes, is_rollout_weight);
+}
+
+int64_t tile_offset(const TensorInfo& output, const Box& tile) {
+  return offset_in(Box::whole(output.shape), c_strides(output.shape), tile.start) *
+         size_of(output.dtype);
+}
+
+void warn_of_overflow(const Strings& outputs, Notes& notes) {
+  if (outputs.empty()) return;
+  notes.warn(
+      fmt::format("values of {} are too large for the new type and became infinite. Use bfloat16 "
+                  "or float32 to keep them.",
+                  list_some(outputs)));
+}
+
+}  // namespace tensorferry

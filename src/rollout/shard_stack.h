@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/plan.h"
+
+// Every sampler layout is one operation: tensors are widened, cut into shards along an axis, and
+// dealt out shard after shard.
+namespace tensorferry {
+
+inline constexpr int64_t kLanes = 128;
+
+// A tensor in the making. What no move covers is zeros.
+struct Draft {
+  Shape shape;
+  std::vector<Move> moves;
+};
+
+// Positions [first, first + count) of `axis`.
+Draft section(const Draft& draft, size_t axis, int64_t first, int64_t count);
+
+// One of the tensors in a stack.
+struct StackMember {
+  Draft draft;
+  // What a shard must get whole ones of, such as 8 "KV heads". 0 if the tensor is never cut.
+  int64_t units = 0;
+  std::string noun;
+  bool repeats = false;  // Shards that outnumber the units share them, a copy each.
+  int64_t padded = 0;    // Its extent with zeros after each shard. 0 for none.
+};
+
+// One of the sampler's tensors.
+struct ShardStack {
+  std::string name;
+  size_t axis = 0;
+  std::vector<StackMember> members;
+  int64_t shards = 1;
+  bool takes_lanes = false;
+  bool in_lanes = false;
+};
+
+// How a converter might go wrong and still give the right shape. The default is not to.
+struct Slip {
+  int64_t padded_for = 0;  // Another shard count.
+  int64_t dealt_for = 0;
+  bool swaps_lanes = false;
+  bool tiles_heads = false;  // 0, 1, 0, 1 instead of 0, 0, 1, 1.
+};
+
+// Refuses a shard count that does not divide, naming those that do.
+void require_dividing(const std::vector<ShardStack>& stacks);
+
+Draft arrange(const ShardStack& stack, const Slip& slip = {});
+
+}  // namespace tensorferry

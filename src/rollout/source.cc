@@ -1,0 +1,232 @@
+#include "rollout/source.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "models/blocks.h"
+#include "models/family.h"
+#include "models/observe.h"
+#include "models/padding.h"
+#include "models/predictions.h"
+#include "models/record.h"
+#include "rollout/stacking.h"
+
+namespace tensorferry {
+namespace {
+
+WeightTree maxtext_tree(Checkpoint checkpoint) {
+  std::erase_if(checkpoint.tensors, [](const Tensor& t) { return !is_rollout_weight(t.name); });
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (element_count(tensor.shape) == 0) {
+      fail("{} is {}, which is empty. Give its weights.", tensor.name, format_shape(tensor.shape));
+    }
+    // A part of a model may lack the tensors that a flat file is otherwise known by.
+    if (contains(tensor.name, "decoder.")) checkpoint.format = Format::kOrbax;
+  }
+  WeightTree tree = weight_tree(std::move(checkpoint));
+  if (tree.side == Side::kHf) {
+    fail(
+        "{} has no MaxText weights, which a rollout starts from. Import a Hugging Face model with "
+        "`tensorferry convert` first.",
+        tree.checkpoint.path.string());
+  }
+  return tree;
+}
+
+// The request without what describes the sampler.
+ModelRequest about_source(ModelRequest request) {
+  for (Overrides* said : {&request.file, &request.overrides}) {
+    for (const char* key : {"padded_base_moe_mlp_dim", "prefuse_moe_weights", "scan_layers"}) {
+      said->erase(key);
+    }
+  }
+  return request;
+}
+
+// A sampler has no use for some parts, but they are left out only on the user's word.
+void settle_extras(WeightTree& tree, const ModelRequest& request, Notes& notes) {
+  if (!tree.vision.empty() && request.turns_off("use_multimodal")) {
+    notes.warn(
+        fmt::format("leaving out the vision tower's {}.", count_of(tree.vision.size(), "tensor")));
+    tree.vision.clear();
+  }
+  if (!request.turns_off("mtp_num_layers")) return;
+  if (const size_t count = remove_predictions(tree); count > 0) {
+    notes.warn(fmt::format("leaving out the prediction layers' {}.", count_of(count, "tensor")));
+  }
+}
+
+Mismatches mismatches(const WeightTree& tree, const Model& model) {
+  const Blueprint expected = blueprint_of(weights_of(model), Side::kMaxText);
+  Mismatches found = find_mismatches(expected, tree);
+  // No tensor is optional here: each must have somewhere to go.
+  for (const auto* part : {&tree.tensors, &tree.vision, &tree.aside}) {
+    for (const auto& [name, tensor] : *part) {
+      if (!expected.contains(name) && !is_one_of(name, found.extra)) found.extra.push_back(name);
+    }
+  }
+  return found;
+}
+
+Settings with_depth(const WeightTree& tree, const Stacking& stacking, const Settings& settings,
+                    bool is_cycle_stated) {
+  Settings usual = settings.with(stacking.depth_settings(stacking.cycle()));
+  if (is_cycle_stated || stacking.slots() < 2 || stacking.slots() == stacking.cycle() ||
+      mismatches(tree, model_from_settings(usual)).extra.empty()) {
+    return usual;
+  }
+  return settings.with(stacking.depth_settings(stacking.slots()))
+      .with({{kCycleKey, format_setting(stacking.slots())}});
+}
+
+Model with_sizes(const WeightTree& tree, const Settings& settings, const Overrides& stated,
+                 Notes& notes) {
+  Overrides sizes = observe_sizes(tree, settings);
+  if (tree.find(kMaxTextHead) != nullptr && settings.flag("logits_via_embedding")) {
+    sizes["logits_via_embedding"] = "false";
+  }
+  // Only the key heads' product with their size shows, and a wrong split would reorder rows.
+  sizes.erase("gdn_num_key_heads");
+  std::erase_if(sizes, [&](const auto& entry) {
+    return stated.contains(entry.first) ||
+           is_one_of(entry.first, {"base_num_decoder_layers", "first_num_dense_layers", kCycleKey});
+  });
+  Model model = model_from_settings(settings.with(sizes));
+  if (!sizes.empty()) {
+    notes.warn(fmt::format("the source is not the size of {}. Taking {} from its shapes.",
+                           model.name(), format_overrides(sizes)));
+  }
+  return model;
+}
+
+void observe_model(RolloutSource& source, const Settings& named, const ModelRequest& request,
+                   Sampler sampler, Notes& notes) {
+  const WeightTree& tree = source.tree;
+  // No shape depends on how many experts a token takes, and a tiny model may have too few.
+  Settings settings = named.with(observe_extras(tree))
+                          .with(observe_layout(tree))
+                          .with({{"use_multimodal", format_setting(!tree.vision.empty())},
+                                 {"num_experts_per_tok", "1"}});
+  const Stacking stacking(tree, settings, request.overrides);
+  source.aliases.turn_late_axes(source.tree, stacking.scan_axis());
+  settings = settings.with(observe_layout(tree));
+  settings = with_depth(tree, stacking, settings, request.overrides.contains(kCycleKey));
+  try {
+    source.model = with_sizes(tree, settings, request.overrides, notes);
+  } catch (const InputError&) {
+    // Unscanning needs the names alone, so the sizes need not make a model.
+    if (sampler != Sampler::kDirect) throw;
+    source.model = model_from_settings(settings);
+  }
+}
+
+void require_same_stacking(const RolloutSource& source) {
+  const std::vector<Weight> weights = weights_of(source.model);
+  const std::vector<Weight> flat = weights_of(unscanned(source.model));
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const Tensor* tensor = source.tensor_of(weights[i]);
+    if (tensor == nullptr) continue;
+    const Shape& expected = weights[i].maxtext.shape;
+    if (tensor->shape.size() != expected.size()) {
+      fail("{} is {}, but in {} it has {} axes. Check the model's name, and how it was scanned.",
+           tensor->name, format_shape(tensor->shape), source.model.name(), expected.size());
+    }
+    for (size_t axis = 0; axis < expected.size(); ++axis) {
+      if (!is_layer_axis(weights[i].dims[axis], flat[i]) || tensor->shape[axis] == expected[axis])
+        continue;
+      fail(
+          "{} stacks {} on its scan axis, but a depth of {} needs {} there. Check "
+          "base_num_decoder_layers, param_scan_axis and {}.",
+          tensor->name, count_of(tensor->shape[axis], "layer"),
+          source.model.settings.text("base_num_decoder_layers"), expected[axis], kCycleKey);
+    }
+  }
+}
+
+void check_tensors(const RolloutSource& source, Sampler sampler, Notes& notes) {
+  const WeightTree& tree = source.tree;
+  const std::string model = source.model.name();
+  const Mismatches found = mismatches(tree, source.model);
+  if (!found.extra.empty()) {
+    Strings stored;
+    for (const std::string& name : found.extra) stored.push_back(tree.stored_name(name));
+    fail(
+        "there is no target for {}: {} has no such tensor. Check the model's name and settings, or "
+        "leave the tensor out of the source.",
+        list_some(stored), model);
+  }
+  require_same_stacking(source);
+  if (!found.misshapen.empty()) {
+    const std::string& name = found.misshapen.front();
+    const std::string text =
+        fmt::format("{} is {}, but the other tensors and the settings of {} make it {}.",
+                    tree.stored_name(name), format_shape(tree.find(name)->shape), model,
+                    format_shape(blueprint_of(weights_of(source.model), Side::kMaxText).at(name)));
+    if (sampler != Sampler::kDirect) fail("{} State the sizes that it was trained with.", text);
+    notes.warn(text + " It keeps its own sizes.");
+  }
+  if (!found.missing.empty()) {
+    notes.warn(fmt::format("the source lacks {} of {}, which the sampler will not get: {}.",
+                           count_of(found.missing.size(), "tensor"), model,
+                           list_some(found.missing)));
+  }
+}
+
+}  // namespace
+
+bool is_rollout_weight(const std::string& stored_name) {
+  const Strings parts = split(stored_name, '.');
+  return !parts.empty() && is_weight(stored_name) &&
+         std::none_of(parts.begin(), parts.end(), [](std::string_view part) {
+           part.remove_prefix(std::min(part.find_first_not_of('_'), part.size()));
+           return part.starts_with("cache") || part.starts_with("rngs") ||
+                  part.starts_with("intermediates");
+         });
+}
+
+bool is_layer_axis(const Dim& dim, const Weight& unscanned) {
+  return dim.is_slot &&
+         std::none_of(unscanned.dims.begin(), unscanned.dims.end(),
+                      [&](const Dim& kept) { return kept.is_slot && kept.logical == dim.logical; });
+}
+
+Model unscanned(Model model) {
+  model.form.scanned = false;
+  model.pipeline.reset();
+  return model;
+}
+
+RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& options, Notes& notes) {
+  ModelRequest request = about_source(options.request);
+  const bool is_stored = !checkpoint.encoding.empty();
+  RolloutSource source{maxtext_tree(std::move(checkpoint))};
+  settle_extras(source.tree, request, notes);
+  source.aliases.split_nested_cycles(source.tree, request);
+  const Certainty certainty =
+      options.sampler == Sampler::kDirect ? Certainty::kShapes : Certainty::kBehaviour;
+  const bool has_record = is_stored && read_record(source.tree.checkpoint.path);
+  if (has_record) {
+    source.model = identify_maxtext(source.tree, request, certainty, notes).model;
+    const Stacking stacking(source.tree, source.model.settings, request.overrides);
+    if (request.overrides.contains(kCycleKey)) stacking.depth_settings(stacking.cycle());
+  } else {
+    const Settings named =
+        request.name().empty()
+            ? identify_maxtext(source.tree, request, certainty, notes).model.settings
+            : settings_of({{"model_name", request.name()}}, request.file)
+                  .with(request.model_settings());
+    observe_model(source, named, request, options.sampler, notes);
+  }
+  source.model.variant = source.model.architecture.family->published_variant();
+  source.model.variant.prediction_norms = has_prediction_norms(source.tree);
+  check_tensors(source, options.sampler, notes);
+  if (is_stored && !has_record && options.sampler != Sampler::kDirect &&
+      source.tree.find(kMaxTextEmbedding) != nullptr) {
+    KnownModel known{source.tree, source.model};
+    find_vocabulary_padding(known);
+    source.model = known.model;
+  }
+  return source;
+}
+
+}  // namespace tensorferry

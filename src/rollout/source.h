@@ -1,0 +1,31 @@
+#pragma once
+
+#include "rollout/aliases.h"
+#include "rollout/options.h"
+
+namespace tensorferry {
+
+// A trainer's weights, or some of them, and the model that they belong to.
+struct RolloutSource {
+  WeightTree tree;  // Some of its tensors may be aliases.
+  Model model;
+  Aliases aliases;
+
+  // Null if the source lacks it.
+  const Tensor* tensor_of(const Weight& weight) const { return tree.find(weight.maxtext.name); }
+};
+
+// False for optimizer state, caches, RNG state and intermediates.
+bool is_rollout_weight(const std::string& stored_name);
+
+// Refuses a tensor that the model does not have, or that is stacked to another depth. Sizes that
+// the user did not state come from the shapes.
+RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& options, Notes& notes);
+
+// Whether this axis of a scanned weight counts layers, given the same weight unscanned.
+bool is_layer_axis(const Dim& dim, const Weight& unscanned);
+
+// The same model with one tensor for each layer.
+Model unscanned(Model model);
+
+}  // namespace tensorferry
