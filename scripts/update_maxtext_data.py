@@ -19,6 +19,7 @@ import yaml
 DATA = Path(__file__).resolve().parent.parent / "data"
 HEADER = "# Written by scripts/update_maxtext_data.py. "
 TRAINER_FILES = ["base.yml", "post_train/sft.yml", "post_train/dpo.yml", "post_train/rl.yml"]
+MODULES = ["utils/globals", "utils/accelerator_to_spec_map", "common/common_types", "configs/types"]
 SCHEMAS = {"train": "MaxTextConfig", "rl": "RLConfig"}
 PLAIN_TYPES = {
     **{name: name for name in ("bool", "int", "float", "str", "list", "dict")},
@@ -63,8 +64,8 @@ class Source:
     def __init__(self, package: Path) -> None:
         self.classes: dict[str, ast.ClassDef] = {}
         self.constants: dict[str, ast.expr] = {}
-        for module in ("utils/globals.py", "common/common_types.py", "configs/types.py"):
-            for node in ast.parse((package / module).read_bytes()).body:
+        for module in MODULES:
+            for node in ast.parse((package / f"{module}.py").read_bytes()).body:
                 if isinstance(node, ast.ClassDef):
                     self.classes[node.name] = node
                 elif isinstance(node, ast.Assign):
@@ -126,6 +127,15 @@ class Source:
         except ValueError:
             sys.exit(f"types.py:{node.lineno}: teach this script the value {ast.unparse(node)}")
 
+    def devices_per_slice(self) -> dict[str, int]:
+        table = self.constants["UserFacingNameToSystemCharacteristics"]
+        assert isinstance(table, ast.Dict)
+        return {
+            self.value_of(name): self.value_of(system.args[4])
+            for name, system in zip(table.keys, table.values, strict=True)
+            if name and isinstance(system, ast.Call)
+        }
+
     def fields(self, name: str) -> dict[str, tuple[str, str]]:
         """The type and default of each field, with the members of sections as `section.name`."""
         found: dict[str, tuple[str, str]] = {}
@@ -168,6 +178,7 @@ def file_lines(configs: Path, source: Source) -> Iterator[str]:
         paths += sorted((configs / folder).glob("*.yml"))
     files = {p.relative_to(configs).as_posix(): yaml.load(p.read_bytes(), Loader) for p in paths}
     files["tokenizers"] = source.value_of(source.constants["HF_IDS"])
+    files["topologies"] = source.devices_per_slice()
     for name, values in files.items():
         yield f"[{name}]"
         yield from (f"{key} {spell(value)}" for key, value in flatten(values))

@@ -1,36 +1,95 @@
 #include "config/config_file.h"
 
-#include "base/error.h"
-#include "config/yaml.h"
+#include <algorithm>
+
+#include "config/builtin.h"
+#include "config/sources.h"
+#include "config/value.h"
 
 namespace tensorferry {
 namespace {
 
-constexpr int kMostBases = 16;
+constexpr const char* kRules = "logical_axis_rules";
 
-Overrides read_chain(const Path& file, int depth) {
-  if (file.filename() == "base.yml" && !is_present(file)) return {};
-  if (depth > kMostBases) fail("{} is its own base_config. Break the cycle.", file.string());
-  Overrides settings = flatten_yaml(parse_yaml(read_file(file), file), file);
-  // MaxText's own files may be newer than our list of keys. A near miss of one we read is a typo.
-  for (const auto& [key, value] : settings) {
-    if (file.filename() == "base.yml" || is_known_key(key)) continue;
-    if (const std::string hint = suggestion(key, Settings::keys()); !hint.empty()) {
-      fail("{}: '{}' is not a MaxText setting.{}", file.string(), key, hint);
+// Paths and prompts are the user's text here, whatever YAML would make of them.
+Strings words_of(const Overrides& arguments) {
+  Strings words;
+  for (auto [key, text] : arguments) {
+    for (const std::string& name : key == "model_name" ? model_names() : Strings{}) {
+      if (lowercase(name) == lowercase(text)) text = name;
     }
+    const bool is_yaml = Settings::is_read(key) && !key.ends_with("_path");
+    words.push_back(key + "=" + (is_yaml ? text : spell(replace_all(text, "${", "\\${"))));
   }
-  if (const auto base = settings.extract("base_config"); base && !base.mapped().empty()) {
-    Path next = file.parent_path() / base.mapped();
-    if (!is_present(next) && is_present(file.parent_path() / ".." / base.mapped())) {
-      next = file.parent_path() / ".." / base.mapped();
-    }
-    settings.merge(read_chain(next, depth + 1));
+  return words;
+}
+
+// MaxText's own files may be newer than our list of keys. A near miss of one we read is a typo.
+void refuse_typos(const Layer& file) {
+  if (file.is_maxtexts || file.path.filename() == "base.yml") return;
+  for (const auto& [key, value] : flatten(file.values)) {
+    const std::string hint = is_known_key(key) ? "" : suggestion(key, Settings::keys());
+    if (!hint.empty()) fail("{}: '{}' is not a MaxText setting.{}", file.name, key, hint);
   }
-  return settings;
+}
+
+// Where the model's file on disk gives other values than the built-in one, those count.
+void follow_model_file(const Sources& sources, Overrides& overrides) {
+  if (!sources.model || sources.model->path.empty()) return;
+  const Overrides builtin =
+      builtin_file("models/" + sources.model->path.filename().string()).value_or(Overrides{});
+  const Settings preset = Settings().with(builtin);
+  for (const std::string& key : Settings::keys()) {
+    const bool is_models =
+        builtin.contains(key) || find_value(sources.model->values, key) != nullptr;
+    const Json* value = find_value(sources.merged, key);
+    if (!is_models || key == kRules || overrides.contains(key)) continue;
+    const std::string text = value != nullptr ? value_text(*value) : Settings().spelling(key);
+    if (!preset.equals(key, text)) overrides[key] = text;
+  }
 }
 
 }  // namespace
 
-Overrides read_config_file(const Path& file) { return read_chain(file, 0); }
+StatedSettings read_stated_settings(const Path& file, const Overrides& arguments, Notes& notes) {
+  StatedSettings stated{.overrides = arguments};
+  const Environment environment = process_environment();
+  const auto variable = environment.lower_bound("M_");
+  if (file.empty() && (variable == environment.end() || !variable->first.starts_with("M_")))
+    return stated;
+
+  const Sources sources = gather({file, {}, words_of(arguments), environment, true}, notes);
+  bool has_rules =
+      sources.model && !sources.model->is_maxtexts && sources.model->values.contains(kRules);
+  for (const Layer& layer : sources.files) {
+    if (layer.path.empty() && layer.name == "base.yml") continue;  // These are the defaults.
+    refuse_typos(layer);
+    has_rules |= !layer.is_maxtexts && layer.values.contains(kRules);
+    for (const auto& [key, value] : flatten(layer.values)) {
+      const Json* filled =
+          sources.source_of(key) == &layer ? find_value(sources.merged, key) : nullptr;
+      stated.file[key] = value_text(filled != nullptr ? *filled : value);
+    }
+  }
+  for (const char* key : {"base_config", kRules}) stated.file.erase(key);
+  for (const auto& item : sources.variables.values.items()) {
+    if (item.key() == "model_name") continue;  // It names no model file, of which `gather` warns.
+    (Settings::is_read(item.key()) ? stated.overrides : stated.file)[item.key()] =
+        value_text(item.value());
+  }
+  follow_model_file(sources, stated.overrides);
+  // A file without a base_config has no rules to MaxText, but here it only adds to the defaults.
+  if (has_rules) {
+    stated.overrides[kRules] = spell(sources.merged.at(kRules));
+    stated.overrides["override_logical_axis_rules"] =
+        format_setting(sources.merged.contains("mesh_axes"));
+  }
+  return stated;
+}
+
+Overrides read_config_file(const Path& file) {
+  Notes unheard;
+  return read_stated_settings(file, {}, unheard).file;
+}
 
 }  // namespace tensorferry

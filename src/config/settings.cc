@@ -1,12 +1,14 @@
 #include "config/settings.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <optional>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "config/builtin.h"
+#include "config/schema.h"
+#include "config/value.h"
 #include "config/yaml.h"
 
 namespace tensorferry {
@@ -52,12 +54,10 @@ std::optional<bool> to_flag(const std::string& text) {
 
 std::optional<double> to_number(const std::string& text) {
   if (is_one_of(lowercase(text), {"none", "null", "~"})) return 0;
-  const std::string digits = replace_all(text.starts_with('+') ? text.substr(1) : text, "_", "");
-  const char* end = digits.data() + digits.size();
-  double value = 0;
-  const auto [rest, error] = std::from_chars(digits.data(), end, value);
-  if (error != std::errc() || rest != end || !std::isfinite(value)) return std::nullopt;
-  return value;
+  // In YAML, 010 is 8 and 0x10 is 16.
+  if (const Json typed = plain_value(text); typed.is_number_integer()) return typed.get<double>();
+  const std::optional<double> value = python_number(text);
+  return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
 }  // namespace

@@ -3,24 +3,20 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "config/scaling.h"
 
 namespace tensorferry {
 namespace {
 
-constexpr const char* kRules = "logical_axis_rules";
-constexpr std::string_view kSuffix = "_parallelism";
 constexpr int64_t kMostDevices = int64_t{1} << 31;
-
-// ici_pipeline_parallelism sizes the axis `stage`.
-std::string axis_of(const std::string& key) {
-  const size_t start = key.find('_') + 1;
-  const std::string name = key.substr(start, key.size() - start - kSuffix.size());
-  return name == "pipeline" ? "stage" : name;
-}
 
 }  // namespace
 
-Mesh::Mesh(const Settings& settings, const Settings& preset, std::optional<int64_t> devices) {
+Mesh::Mesh(const Settings& settings, const Settings& preset, std::optional<int64_t> devices)
+    : Mesh(settings, AxisRules(settings, preset), devices) {}
+
+Mesh::Mesh(const Settings& settings, AxisRules rules, std::optional<int64_t> devices)
+    : rules_(std::move(rules)) {
   const int64_t stated_slices = settings.integer("num_slices");
   const int64_t slices =
       resolve(settings, "dcn", stated_slices > 0 ? std::optional(stated_slices) : std::nullopt);
@@ -32,10 +28,6 @@ Mesh::Mesh(const Settings& settings, const Settings& preset, std::optional<int64
   devices_ =
       slices * resolve(settings, "ici", devices ? std::optional(*devices / slices) : std::nullopt);
   if (devices_ > kMostDevices) throw MeshError("the mesh has more than 2^31 devices");
-
-  lay_rules_over(Settings());
-  if (preset.spelling(kRules) != Settings().spelling(kRules)) lay_rules_over(preset);
-  if (settings.spelling(kRules) != preset.spelling(kRules)) lay_rules_over(settings);
 }
 
 // Returns the product of one level's sizes.
@@ -45,8 +37,9 @@ int64_t Mesh::resolve(const Settings& settings, const std::string& level,
   Strings open;
   Strings stated;
   int64_t product = 1;
-  for (const std::string& key : Settings::keys()) {
-    if (!key.starts_with(level) || !key.ends_with(kSuffix)) continue;
+  for (const std::string& axis : rules_.mesh_axes()) {
+    const std::string key = parallelism_key(level, axis);
+    if (!is_sized(axis)) continue;
     if (settings.integer(key) == -1) {
       open.push_back(key);
       continue;
@@ -64,30 +57,13 @@ int64_t Mesh::resolve(const Settings& settings, const std::string& level,
                                 level == "ici" ? "devices of a slice" : "slices"));
   }
   if (total && !open.empty()) sizes[open[0]] = *total / product;
-  for (const auto& [key, size] : sizes) {
-    if (size == 1) continue;
-    Split& axis = axes_[axis_of(key)];
-    axis.pieces *= size;
-    axis.causes.push_back(fmt::format("{}={}", key, size));
+  for (const std::string& axis : rules_.mesh_axes()) {
+    const auto size = sizes.find(parallelism_key(level, axis));
+    if (size == sizes.end() || size->second == 1) continue;
+    axes_[axis].pieces *= size->second;
+    axes_[axis].causes.push_back(fmt::format("{}={}", size->first, size->second));
   }
   return total.value_or(product);
-}
-
-// New rules replace the earlier ones of the same name, and go last.
-void Mesh::lay_rules_over(const Settings& source) {
-  const auto added = source.rules(kRules);
-  if (source.flag("override_logical_axis_rules") && !added.empty()) rules_.clear();
-  for (const auto& rule : added) {
-    for (const std::string& axis : rule.second) {
-      const bool exists =
-          axis == "stage" || Settings::is_read(fmt::format("ici_{}{}", axis, kSuffix));
-      if (!exists)
-        throw MeshError(
-            fmt::format("{} places {} on `{}`, which is no mesh axis", kRules, rule.first, axis));
-    }
-    std::erase_if(rules_, [&](const auto& old) { return old.first == rule.first; });
-  }
-  rules_.insert(rules_.end(), added.begin(), added.end());
 }
 
 std::map<std::string, int64_t> Mesh::active_axes() const {
@@ -96,21 +72,12 @@ std::map<std::string, int64_t> Mesh::active_axes() const {
   return sizes;
 }
 
-// As in Flax: a rule applies if its axis is still unplaced and none of its mesh axes is taken.
 std::vector<Split> Mesh::splits(const Strings& logical) const {
   std::vector<Split> result(logical.size());
   if (axes_.empty()) return result;
-  std::vector<bool> placed(logical.size());
-  Strings taken;
-  for (const auto& [name, mesh_axes] : rules_) {
-    const size_t dim = std::find(logical.begin(), logical.end(), name) - logical.begin();
-    const auto is_taken = [&](const std::string& axis) { return is_one_of(axis, taken); };
-    if (dim == logical.size() || placed[dim] ||
-        std::any_of(mesh_axes.begin(), mesh_axes.end(), is_taken))
-      continue;
-    placed[dim] = true;
-    for (const std::string& axis : mesh_axes) {
-      taken.push_back(axis);
+  const std::vector<Strings> placed = rules_.place(logical);
+  for (size_t dim = 0; dim < logical.size(); ++dim) {
+    for (const std::string& axis : placed[dim]) {
       const auto found = axes_.find(axis);
       if (found == axes_.end()) continue;
       result[dim].pieces *= found->second.pieces;

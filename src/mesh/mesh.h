@@ -2,17 +2,10 @@
 
 #include <map>
 #include <optional>
-#include <stdexcept>
 
-#include "config/settings.h"
+#include "mesh/axis_rules.h"
 
 namespace tensorferry {
-
-// The settings describe no mesh that the devices can form.
-class MeshError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 // How one dimension of a tensor is split over devices.
 struct Split {
@@ -25,7 +18,9 @@ class Mesh {
  public:
   // Without `devices`, an axis of -1 counts as 1. `preset` supplies the model's own rules.
   Mesh(const Settings& settings, const Settings& preset, std::optional<int64_t> devices);
+  Mesh(const Settings& settings, AxisRules rules, std::optional<int64_t> devices);
 
+  const AxisRules& rules() const { return rules_; }
   int64_t devices() const { return devices_; }
   // The axes of more than one device.
   std::map<std::string, int64_t> active_axes() const;
@@ -37,10 +32,9 @@ class Mesh {
 
  private:
   int64_t resolve(const Settings& settings, const std::string& level, std::optional<int64_t> total);
-  void lay_rules_over(const Settings& source);
 
   std::map<std::string, Split> axes_;
-  std::vector<std::pair<std::string, Strings>> rules_;
+  AxisRules rules_;
   int64_t devices_ = 1;
 };
 

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "checks/finding.h"
+#include "config/constraints.h"
+#include "forward/tagging_backend.h"
+#include "models/model.h"
+
+// `config check`: what would go wrong in a training run, from its settings alone.
+namespace tensorferry {
+
+// Tensors of the blueprint that are alike in shape and axes.
+struct Parameters {
+  std::string name;  // Of the first.
+  Shape shape;
+  Strings logical;
+  std::vector<Strings> axes;  // The mesh axes under each dimension.
+  int64_t count = 0;
+  bool is_lora = false;
+
+  double elements() const;
+};
+
+// What the checks share. A part that cannot be had is empty, and the text beside it says why.
+struct PlannedRun {
+  Config config;
+  Settings settings;
+  std::vector<Breach> breaches;
+
+  std::optional<AxisRules> rules;
+  std::optional<Mesh> mesh;
+  std::string no_mesh;
+
+  std::optional<Model> model;
+  std::string no_model;
+  std::vector<Parameters> parameters;
+
+  // Every tag that the model emits, with its bytes on one device where the trace gives them.
+  std::map<std::string, std::optional<double>> tags;
+  std::optional<double> layer_input_bytes;
+  std::string no_trace;
+
+  // A result that holds the loader's objections of this check.
+  CheckResult start(const std::string& check) const;
+};
+
+PlannedRun plan_run(Config config);
+
+CheckResult check_mesh(const PlannedRun& run);
+CheckResult check_remat(const PlannedRun& run);
+CheckResult check_memory(const PlannedRun& run);
+
+// Every check. What `resolve` warned of becomes findings.
+Report check_run(const ConfigRequest& request, std::optional<int64_t> devices);
+
+// A count of bytes that fits a report.
+int64_t whole_bytes(double bytes);
+
+}  // namespace tensorferry

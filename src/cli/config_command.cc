@@ -1,0 +1,94 @@
+#include "cli/config_command.h"
+
+#include "checks/run/planned_run.h"
+#include "cli/console.h"
+#include "config/value.h"
+#include "report/config_report.h"
+#include "report/render.h"
+
+namespace tensorferry {
+namespace {
+
+ConfigRequest request_of(const Arguments& arguments) {
+  ConfigRequest request{.words = arguments.words, .environment = process_environment()};
+  Strings& words = request.words;
+  if (!words.empty() && (words[0].ends_with(".yml") || words[0].ends_with(".yaml")) &&
+      (!contains(words[0], "=") || is_present(words[0]))) {
+    request.file = words[0];
+    words.erase(words.begin());
+  }
+  if (arguments.has("--trainer")) request.trainer = parse_trainer(arguments.text("--trainer"));
+  if (!arguments.has("--model")) return request;
+  const std::string model = "model_name=" + arguments.text("--model");
+  for (const std::string& word : words) {
+    if (word.starts_with("model_name=") && word != model)
+      fail("--model {} contradicts {}. Give one.", arguments.text("--model"), word);
+  }
+  words.push_back(model);
+  return request;
+}
+
+void refuse_breaches(const Config& config) {
+  Strings lines;
+  for (const Breach& breach : broken_constraints(config))
+    lines.push_back(fmt::format("{}. {}", breach.message, breach.fix));
+  if (!lines.empty()) fail("{}", join(lines, "\n"));
+}
+
+void show(const Config& config, bool as_json, bool with_origins) {
+  Json object = Json::object();
+  std::string text;
+  for (const auto& item : config.values.items()) {
+    const std::string& key = item.key();
+    const Json value = is_secret(key) && is_truthy(item.value()) ? Json("(hidden)") : item.value();
+    const std::string& origin = config.origins.at(key);
+    if (as_json) {
+      object[key] = with_origins ? Json{{"value", value}, {"origin", origin}} : value;
+    } else {
+      text += fmt::format("{}: {}{}\n", key, spell(value), with_origins ? "  # " + origin : "");
+    }
+  }
+  print_result(hide_tokens(as_json ? format_json(object) : text));
+}
+
+int run_config(const Arguments& arguments, Notes& notes) {
+  const std::string action = arguments.text("ACTION");
+  if (action != "show" && action != "check")
+    fail("'{}' is neither `show` nor `check`. See `tensorferry config --help`.", action);
+  const char* others = action == "show" ? "--report" : "--origins";
+  if (arguments.has(others))
+    fail("{} does not apply to `config {}`. Leave it out.", others, action);
+  const ConfigRequest request = request_of(arguments);
+  std::optional<int64_t> devices;
+  if (arguments.has("--devices")) devices = arguments.count("--devices", 1);
+
+  if (action == "show") {
+    const Config config = resolve(request, devices, notes);
+    refuse_breaches(config);
+    show(config, arguments.has("--json"), arguments.has("--origins"));
+    return 0;
+  }
+  const Report report = check_run(request, devices);
+  if (arguments.has("--report")) save_report(report, local_path(arguments.text("--report")));
+  print_result(arguments.has("--json") ? render_json(report) : render_config_text(report));
+  return report.failed() ? 1 : 0;
+}
+
+}  // namespace
+
+Command config_command() {
+  return {"config",
+          "Show a MaxText run's settings, or check its mesh, remat and memory",
+          "tensorferry config check run.yml --devices 256 ici_tensor_parallelism=4",
+          {{"ACTION", "", "show or check; then a .yml file, if any, and the settings"},
+           {"--trainer", "NAME", "pretrain, sft or rl (default: the one that the file is for)"},
+           {"--devices", "N", "Devices of the run (default: the product of the mesh's axes)"},
+           model_option(),
+           {"--origins", "", "With show: say where each value came from"},
+           {"--report", "PATH", "With check: also write a .json, .xml (JUnit) or .html report"},
+           json_option()},
+          true,
+          run_config};
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "config/layer.h"
+#include "config/python_source.h"
+
+namespace tensorferry {
+
+// One version of MaxText: a checkout or installation on disk, or else the built-in one.
+class Release {
+ public:
+  Release() = default;
+  // The one that `file` lies in, or the built-in one.
+  static Release around(const Path& file);
+
+  // Its configs/ folder. Empty for the built-in one.
+  const Path& folder() const { return folder_; }
+  // A file of that folder, such as "models/qwen3-8b.yml".
+  std::optional<Layer> file(const std::string& name) const;
+  Schema schema(Trainer trainer) const;
+  // The remat tensors that this version's code lists for a trainer. Empty if that is not known.
+  Strings remat_list(Trainer trainer) const;
+
+ private:
+  Path folder_;
+  PythonSource source_;
+};
+
+}  // namespace tensorferry
