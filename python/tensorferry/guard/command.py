@@ -1,0 +1,78 @@
+"""`tensorferry guard`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+
+from tensorferry.errors import InputError
+from tensorferry.guard.copies import drift, drift_pairs
+from tensorferry.guard.remat import tags
+from tensorferry.guard.report import Report
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="tensorferry guard", description="Reads Python source, and never runs it."
+    )
+    guards = root.add_subparsers(dest="guard", required=True)
+    of_tags = guards.add_parser(
+        "tags", help="find checkpoint_name calls, and check the lists of remat tensors"
+    )
+    of_tags.add_argument("folder", metavar="DIR")
+    of_tags.add_argument(
+        "--exclude", action="append", default=[], metavar="PATTERN", help="paths to leave out"
+    )
+    of_drift = guards.add_parser(
+        "drift", help="compare copied symbols; without files, the pairs in pyproject.toml"
+    )
+    of_drift.add_argument("a", metavar="A.py", nargs="?")
+    of_drift.add_argument("b", metavar="B.py", nargs="?")
+    of_drift.add_argument(
+        "--symbols",
+        default="",
+        metavar="LIST",
+        help="such as f,Class.method,old=new (default: all that A.py defines)",
+    )
+    for guard in (of_tags, of_drift):
+        guard.add_argument(
+            "--accept", action="append", default=[], metavar="ID", help="a finding to let pass"
+        )
+        guard.add_argument(
+            "--pyproject", metavar="FILE", help="default: the nearest with a guard table"
+        )
+        guard.add_argument("--json", action="store_true", help="print JSON")
+    return root
+
+
+def run(given: argparse.Namespace) -> Report:
+    if given.guard == "tags":
+        return tags(
+            given.folder, accept=given.accept, exclude=given.exclude, pyproject=given.pyproject
+        )
+    symbols = [symbol for symbol in given.symbols.split(",") if symbol.strip()]
+    if given.b:
+        return drift(
+            given.a, given.b, symbols=symbols, accept=given.accept, pyproject=given.pyproject
+        )
+    if given.a or symbols:
+        raise InputError("drift needs two files. With none, it takes the pairs in pyproject.toml.")
+    report = drift_pairs(given.pyproject)
+    report.accept(given.accept)
+    return report
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 if the guard passes, 1 if not, and 2 for bad usage."""
+    try:
+        given = parser().parse_args(argv)
+        report = run(given)
+    except SystemExit as request:
+        return int(request.code or 0)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    text = json.dumps(report.as_json(), indent=2) if given.json else str(report)
+    # Names come from files, and must not drive the terminal.
+    print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text))
+    return 0 if report.ok else 1
