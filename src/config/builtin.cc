@@ -44,7 +44,7 @@ Strings choices_of(std::string_view type) {
   if (open == std::string_view::npos) return {};
   std::string_view words = type.substr(open + 1, type.find('}') - open - 1);
   Strings choices;
-  if (words.ends_with(',')) choices.emplace_back();
+  if (words.empty() || words.ends_with(',')) choices.emplace_back();
   while (!words.empty()) choices.emplace_back(take(words, ','));
   return choices;
 }

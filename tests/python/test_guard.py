@@ -6,7 +6,6 @@ import textwrap
 import pytest
 import yaml
 from support import ROOT
-
 from tensorferry import guard
 
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "forward/transformer.h"
+#include "models/family.h"
 #include "models/weight_tree.h"
 
 namespace tensorferry {
@@ -113,7 +114,8 @@ void build_model(PlannedRun& run) {
   for (Parameters& each : run.parameters) {
     if (run.rules) each.axes = run.rules->place(each.logical);
   }
-  run.no_trace = run.mesh ? "" : "the mesh cannot be built";
+  run.no_trace = run.mesh ? "the trace is unsupported for this family" : "the mesh cannot be built";
+  if (!run.model->architecture.family->converts()) return;
   try {
     const Model flat =
         run.model->pipeline ? model_from_settings(run.settings.with(no_pipeline())) : *run.model;
