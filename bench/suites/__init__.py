@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from bench.race import Race
-from bench.suites import convert, forward, large, moe, validate
+from bench.suites import config, convert, forward, large, moe, validate
 from bench.workspace import Workspace
 
 SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
@@ -12,4 +12,5 @@ SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
     "forward": forward.races,
     "large": large.races,
     "moe": moe.races,
+    "config": config.races,
 }

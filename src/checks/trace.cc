@@ -83,8 +83,6 @@ CheckResult check_trace(const Subject& subject, std::optional<int64_t> devices) 
     return CheckResult::skip(fmt::format("the trace is unsupported for {}", family.names().title));
   if (subject.known.model.pipeline)
     return CheckResult::skip("the trace does not implement pipeline stages");
-  if (!subject.run.text("custom_mesh_and_rule").empty())
-    return CheckResult::skip("the trace does not have MaxText's custom_mesh_and_rule files");
   CheckResult result;
   try {
     trace(subject,

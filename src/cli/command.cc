@@ -40,9 +40,10 @@ Resources Arguments::resources() const {
 ModelRequest Arguments::request() const {
   ModelRequest request;
   Strings settings = words;
+  Path file;
   if (!words.empty() && !contains(words[0], "=") &&
       (words[0].ends_with(".yml") || words[0].ends_with(".yaml"))) {
-    request.file = read_config_file(words[0]);
+    file = words[0];
     settings.erase(settings.begin());
   }
   request.overrides = parse_overrides(settings);
@@ -53,6 +54,11 @@ ModelRequest Arguments::request() const {
       fail("--model {} contradicts model_name={}. Give one.", text("--model"), name);
     }
   }
+  Notes notes;
+  StatedSettings stated = read_stated_settings(file, request.overrides, notes);
+  print_notes(notes);
+  request.file = std::move(stated.file);
+  request.overrides = std::move(stated.overrides);
   return request;
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "config/value.h"
 
 namespace tensorferry {
 namespace {
@@ -18,8 +19,8 @@ void hide_secrets(Strings& words) {
     const size_t equals = word.find('=');
     const std::string key = word.substr(0, equals);
     const bool names_token =
-        !contains(key, "/") && (lowercase(key).ends_with("_token") || key.ends_with("-token") ||
-                                contains(key, "access_tok"));
+        !contains(key, "/") &&
+        (is_secret(lowercase(key)) || key.ends_with("-token") || contains(key, "access_tok"));
     if (follows_token_flag) {
       word = "(hidden)";
     } else if (names_token && equals != std::string::npos) {

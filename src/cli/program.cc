@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/python.h"
+#include "cli/config_command.h"
 #include "cli/console.h"
 #include "cli/parser.h"
 
@@ -37,9 +38,9 @@ Command guard_command() {
 
 std::vector<Command> all_commands() {
   return {
-      inspect_command(),   convert_command(),        validate_command(),   diff_command(),
-      blueprint_command(), logits_command(),         generate_command(),   models_command(),
-      guard_command(),     to_huggingface_command(), to_maxtext_command(),
+      inspect_command(),   convert_command(), validate_command(),       diff_command(),
+      blueprint_command(), logits_command(),  generate_command(),       models_command(),
+      config_command(),    guard_command(),   to_huggingface_command(), to_maxtext_command(),
   };
 }
 

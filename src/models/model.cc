@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "config/scaling.h"
 #include "models/family.h"
 #include "models/presets.h"
 
@@ -155,11 +156,7 @@ int64_t scale_of(const Settings& settings, const std::string& key) {
   const auto scale = static_cast<uint64_t>(settings.positive("global_parameter_scale"));
   if (!std::has_single_bit(scale)) fail("global_parameter_scale={} must be a power of two.", scale);
   if (!key.starts_with("base_")) return 1;
-  // The doublings go to the heads and the MLP, the hidden size and the depth, in turn.
-  int turn = 2;
-  if (key == "base_emb_dim") turn = 1;
-  if (key == "base_num_decoder_layers") turn = 0;
-  return int64_t{1} << ((std::countr_zero(scale) + turn) / 3);
+  return scale_factor(static_cast<int64_t>(scale), key);
 }
 
 Model model_from_settings(const Settings& settings) {
