@@ -82,3 +82,29 @@ olmo3-7b:
   hf: {eos_token_id: 100257, pad_token_id: 100277}
 olmo3-7b-pt: {like: olmo3-7b, hf: {max_position_embeddings: 8192}}
 olmo3-32b: {like: olmo3-7b}
+
+# These have a blueprint alone.
+gemma-2b: {}
+gemma-7b: {}
+gemma4-e2b: {}
+gemma4-e4b: {}
+gemma4-26b: {}
+gemma4-31b: {}
+llama4-17b-16e: {}
+llama4-17b-128e: {}
+deepseek3.2-671b: {}
+deepseek4-284b: {}
+deepseek4-tiny: {}
+qwen3-vl-2b: {}
+qwen3-vl-4b: {}
+qwen3-vl-30b-a3b: {}
+qwen3-omni-30b-a3b: {}
+qwen3-custom-30b-a3b: {}
+gpt3-52k: {}
+gpt3-6b: {}
+gpt3-22b: {}
+gpt3-175b: {}
+envy-test: {}
+envy-switch-base: {}
+envy-switch-large: {}
+envy-switch-xxl: {}

@@ -125,7 +125,7 @@ Architecture with_size(Json& config, const std::string& key, int64_t value,
 }  // namespace
 
 Mismatches mismatches_of(const WeightTree& tree, const Model& model) {
-  Mismatches found = find_mismatches(blueprint_of(weights_of(model), tree.side), tree);
+  Mismatches found = find_mismatches(expected_in(tree, weights_of(model)), tree);
   // transformers' optional biases, which no blueprint has.
   const Strings& unsupported = model.architecture.unsupported;
   if (tree.side == Side::kHf &&

@@ -35,9 +35,10 @@ struct Cell {
   double value = 0;
 };
 
-// A vision tower's hundreds of roles share one.
+// A tower's hundreds of roles share one.
 inline std::string column_of(const std::string& role) {
-  return role.starts_with("vision") ? "vision" : role;
+  return role.starts_with("vision") || role.starts_with("audio") ? role.substr(0, role.find('_'))
+                                                                 : role;
 }
 
 struct CheckResult {

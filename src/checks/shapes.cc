@@ -24,7 +24,7 @@ class ShapesCheck {
   }
 
   void check_tensors() {
-    const Blueprint expected = blueprint_of(weights_, tree_.side);
+    const Blueprint expected = expected_in(tree_, weights_);
     const Mismatches found = mismatches_of(tree_, subject_.known.model);
     const std::string fix = tree_.side == Side::kHf
                                 ? "Download or convert the model again."
@@ -65,6 +65,15 @@ class ShapesCheck {
                                   "each other, as a {} model's",
                                   subject_.architecture().family->names().title),
                       "Pass --model and the run's key=value settings.");
+    }
+    const auto is_unsaved = [&](const Weight& weight) {
+      return weight.is_state && !expected.contains(weight.maxtext.name);
+    };
+    if (std::any_of(weights_.begin(), weights_.end(), is_unsaved)) {
+      result_.warning(
+          "missing-state",
+          "the checkpoint has the parameters alone, without the routers' tables and biases",
+          "MaxText will start those from zero. To keep them, save its other variables too.");
     }
     if (!tree_.aside.empty() && subject_.architecture().predictions == 0) {
       result_.warning("not-checked",
@@ -112,7 +121,7 @@ class ShapesCheck {
     }
     for (const auto& [name, tensor] : tree_.tensors) {
       const bool is_weight_type = is_float(tensor.dtype) && size_of(tensor.dtype) > 1;
-      if (tensor.dtype == usual && is_weight_type) continue;
+      if (is_weight_type ? tensor.dtype == usual : name.ends_with("tid2eid")) continue;
       // These are often kept wider on purpose. MaxText versions differ on the shared expert's gate.
       const bool wider = is_weight_type && size_of(tensor.dtype) > size_of(usual);
       if (wider && (contains(name, "norm") || contains(name, "bias") || keeps_precision(name) ||

@@ -138,7 +138,8 @@ class Judge {
     const std::string& name = unit.tensor->name;
     const bool is_vision_norm = contains(name, "mm_soft_emb_norm");
     return contains(name, "bias") || contains(name, "lora_b") || contains(name, "sinks") ||
-           keeps_precision(name) || unit.tensor->shape.empty() || is_vision_norm ||
+           contains(name, "_beta") || contains(name, "hc_base") || keeps_precision(name) ||
+           unit.tensor->shape.empty() || is_vision_norm ||
            (zero_centred_norms_ && contains(name, "norm"));
   }
 

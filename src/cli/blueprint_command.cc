@@ -2,6 +2,7 @@
 #include "checks/subject.h"
 #include "cli/command.h"
 #include "cli/console.h"
+#include "models/family.h"
 #include "report/tensor_table.h"
 
 namespace tensorferry {
@@ -10,11 +11,12 @@ namespace {
 int print_blueprint(const Arguments& arguments, Notes& /*notes*/) {
   const Settings settings = requested_settings(arguments.request());
   const DType dtype = parse_weight_dtype(settings.text("weight_dtype"), "weight_dtype");
+  const Model model = model_from_settings(settings);
+  require_scannable(model);
   std::vector<TensorInfo> tensors;
   Json shapes = Json::object();
   int64_t parameters = 0;
-  for (const auto& [name, shape] :
-       blueprint_of(weights_of(model_from_settings(settings)), Side::kMaxText)) {
+  for (const auto& [name, shape] : blueprint_of(weights_of(model), Side::kMaxText)) {
     tensors.push_back({"params." + name, dtype, shape});
     shapes["params-" + replace_all(name, ".", "-")] = shape;
     parameters += element_count(shape);

@@ -20,7 +20,7 @@ int list_models(const Arguments& arguments, Notes& /*notes*/) {
     const std::string& family = model.architecture.family->names().title;
     Strings supports = {"blueprint", "validate", "diff"};
     if (model.architecture.family->converts())
-      supports.insert(supports.end(), {"convert", "forward"});
+      supports.insert(supports.end(), {"convert", "trace", "forward"});
     rows.push_back({preset.name, family, format_count(parameters), join(supports, ", ")});
     list.push_back({{"name", preset.name},
                     {"family", family},

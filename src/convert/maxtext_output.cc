@@ -62,7 +62,7 @@ Output maxtext_output(WeightTree tree, const ConvertOptions& options, Notes& not
     known.model.architecture.vocab = known.model.form.vocab_rows;
   }
   const Model target = in_requested_layout(known.model, options.request);
-  require_whole_cycles(target);
+  require_scannable(target);
   if (target.form.fused_qkv) {
     notes.warn(
         "qkv_proj is laid out for runs without tensor parallelism, which would reorder its heads.");

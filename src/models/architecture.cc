@@ -7,8 +7,6 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kMostLayers = 10'000;  // And as many experts.
-
 // Floats are compared as printed, at about the precision that either framework computes in.
 std::string show(double value) { return fmt::format("{:.7g}", value); }
 std::string show(int64_t value) { return std::to_string(value); }

@@ -13,6 +13,8 @@ namespace tensorferry {
 
 class Family;
 
+inline constexpr int64_t kMostLayers = 10'000;  // And as many experts.
+
 struct Rotary {
   double base = 10000;
   // transformers' names, for the type and for the parameters of its scaling.
@@ -113,9 +115,10 @@ struct Architecture {
   double logit_cap = 0;
   Shape windows;  // For each layer; 0 is full attention.
   Rotary rotary;
-  Rotary window_rotary;      // For the layers with a window.
-  double rotated_share = 1;  // Of a head, from its start.
-  int64_t cycle = 1;         // Unlike layers repeat after this many.
+  Rotary window_rotary;          // For the layers with a window.
+  double rotated_share = 1;      // Of a head, from its start.
+  int64_t cycle = 1;             // Unlike layers repeat after this many.
+  int64_t unstacked_layers = 0;  // Before the first cycle.
 
   std::optional<LatentAttention> latent;
   std::optional<LinearAttention> linear;  // In all layers but the last of each cycle.

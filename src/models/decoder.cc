@@ -16,6 +16,7 @@ Scope plain_scope(const Model& model, int64_t layer, const LayerSlot& slot) {
   const bool scanned = model.form.scanned;
   Scope scope{layer, fmt::format("decoder.{}.", scanned ? slot.scanned : slot.unscanned)};
   if (scanned && slot.stacked > 0) scope.scan = Dim::slot(slot.logical, slot.index, slot.stacked);
+  if (scanned) scope.inner = slot.inner;
   return scope;
 }
 

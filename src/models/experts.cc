@@ -11,13 +11,18 @@ const char* size_setting(ExpertSize size) {
   return size == ExpertSize::kOwn ? "base_moe_mlp_dim" : "base_mlp_dim";
 }
 
+Dim input_dim(const Model& model, const ExpertNames& names, const char* logical) {
+  if (names.input_setting.empty()) return embed_dim(model.architecture, logical);
+  return {logical, model.settings.positive(names.input_setting), names.input_setting};
+}
+
 void add_router(WeightList& weights, const ExpertNames& names) {
   const Architecture& a = weights.architecture();
   const Dim choices{"", a.experts->count, "num_experts"};
   const std::string hf = fmt::format("{}.{}.", names.hf, names.hf_router);
   // DeepSeek's block keeps the router whole across the expert axis.
   weights.kernel({"router", names.maxtext + ".gate.kernel", hf + "weight"},
-                 {embed_dim(a, a.latent ? "embed_moe" : "embed")}, {choices});
+                 {input_dim(weights.model(), names, a.latent ? "embed_moe" : "embed")}, {choices});
   const RouterBias bias = a.experts->routing.bias;
   if (bias == RouterBias::kNone) return;
   weights.vector({"router_bias", names.maxtext + ".gate.bias",
@@ -32,7 +37,7 @@ void add_routed_experts(WeightList& weights, const ExpertNames& names) {
   const Model& model = weights.model();
   const Experts& experts = *model.architecture.experts;
   const Dim each = weights.experts_dim();
-  const Dim embed = embed_dim(model.architecture, "embed_moe");
+  const Dim embed = input_dim(model, names, "embed_moe");
   const Dim inner{"mlp_moe", experts.mlp, size_setting(names.size)};
   const bool hf_fuses = names.hf_interleaves || model.variant.fused_hf_experts;
   const auto hf_name = [&](size_t kernel) {
@@ -74,7 +79,7 @@ void add_routed_experts(WeightList& weights, const ExpertNames& names) {
   add_kernel({"expert_down", names.maxtext + ".wo", hf_name(2)}, inner, embed);
   if (!experts.biases) return;
   weights.vector({"expert_down_bias", names.maxtext + ".wo_bias", hf_bias(2)},
-                 {each, embed_dim(model.architecture, "")});
+                 {each, input_dim(model, names, "")});
 }
 
 const Strings& expert_count_spellings() {

@@ -17,6 +17,7 @@ struct ExpertNames {
   Strings hf_kernels = {"gate_proj", "up_proj", "down_proj"};
   // GPT-OSS's way: always fused, with inputs first, and gate and up turn by turn.
   bool hf_interleaves = false;
+  std::string input_setting;  // The size that they work in, if it is not the hidden size.
 };
 
 // The router and the routed experts.

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "models/blocks.h"
+#include "models/blueprints/blueprints.h"
 #include "models/families/families.h"
 
 namespace tensorferry {
@@ -9,7 +10,7 @@ namespace tensorferry {
 void Family::describe_ends(WeightList& weights) const { add_ends(weights, {}, {}); }
 
 void Family::describe_vision(WeightList& /*weights*/) const {
-  fail("use_multimodal=true does not apply to {}, which has no vision tower. Leave it out.",
+  fail("use_multimodal=true is unsupported for {}: no vision tower of it is known. Leave it out.",
        names_.title);
 }
 
@@ -34,13 +35,17 @@ void read_window_cycle(const Settings& settings, int64_t pattern, Architecture& 
     a.unsupported.push_back(fmt::format("inhomogeneous_layer_cycle_interval={}", a.cycle));
 }
 
-void require_whole_cycles(const Model& model) {
+void require_scannable(const Model& model) {
   const Architecture& a = model.architecture;
-  if (!model.form.scanned || a.layers % a.cycle == 0 || a.family->keeps_remainder()) return;
+  if (!model.form.scanned) return;
+  if (!a.family->scans(model.settings))
+    fail("MaxText cannot scan {}. Pass scan_layers=false.", model.name());
+  const int64_t left_over = (a.layers - a.unstacked_layers) % a.cycle;
+  if (left_over == 0 || a.family->keeps_remainder()) return;
   fail(
       "MaxText scans {} in cycles of {} layers, and would drop the last {} of {}. Pass "
       "scan_layers=false.",
-      a.family->names().title, a.cycle, a.layers % a.cycle, a.layers);
+      a.family->names().title, a.cycle, left_over, a.layers);
 }
 
 LayerSlot slot_in_cycle(const Architecture& a, int64_t layer, const char* module) {
@@ -53,9 +58,13 @@ LayerSlot slot_in_cycle(const Architecture& a, int64_t layer, const char* module
 }
 
 const std::vector<const Family*>& families() {
+  // The first that claims some settings has them, so the special cases of a block come first.
   static const std::vector<const Family*> all = {
-      &llama(),   &mistral(), &mixtral(), &qwen2(),     &qwen3(),     &qwen3_moe(), &qwen3_next(),
-      &qwen3_5(), &gemma2(),  &gemma3(),  &deepseek2(), &deepseek3(), &gpt_oss(),   &olmo3()};
+      &deepseek3_2(), &qwen3_vl(), &qwen3_vl_moe(), &qwen3_omni(), &qwen3_custom(), &deepseek4(),
+      &gemma1(),      &gemma4(),   &gemma4_small(), &gpt3(),       &llama4(),       &envy(),
+      &llama(),       &mistral(),  &mixtral(),      &qwen2(),      &qwen3(),        &qwen3_moe(),
+      &qwen3_next(),  &qwen3_5(),  &gemma2(),       &gemma3(),     &deepseek2(),    &deepseek3(),
+      &gpt_oss(),     &olmo3()};
   return all;
 }
 

@@ -38,6 +38,8 @@ class Family {
   virtual void describe_vision(WeightList& weights) const;
   // False for a family that has only a blueprint: it is not converted, traced or run.
   virtual bool converts() const { return true; }
+  // Whether MaxText can scan this model at all.
+  virtual bool scans(const Settings& /*settings*/) const { return true; }
   // Whether MaxText builds the layers after the last whole cycle, when it scans.
   virtual bool keeps_remainder() const { return false; }
   // Hugging Face layers in one of MaxText's.
@@ -68,8 +70,8 @@ const Family& family_of(const Settings& settings);
 // Windows in all layers but the last of every `pattern`, in a cycle of the length that is set.
 void read_window_cycle(const Settings& settings, int64_t pattern, Architecture& architecture);
 
-// Refuses a scanned model from which MaxText would drop layers.
-void require_whole_cycles(const Model& model);
+// Refuses a scanned model that MaxText would refuse, or drop layers from.
+void require_scannable(const Model& model);
 
 // One stack for each place in the cycle, whose names start with `module`. Layers after the last
 // whole cycle are not stacked.

@@ -32,6 +32,7 @@ struct Position {
 
 Position position_of(const std::string& name) {
   const Strings parts = split(name, '.');
+  if (parts.size() > 3 && parts[1] == "scanned_blocks") return {parts[1] + "." + parts[2]};
   if (parts.size() < 3 || parts[0] != "decoder" || !contains(parts[1], "layers") ||
       contains(parts[1], "pipeline"))
     return {};
@@ -52,7 +53,10 @@ std::map<std::string, int64_t> stack_depths(const WeightTree& tree, size_t scan_
     if (position.index >= 0) {
       depths[position.stack] = std::max(depths[position.stack], position.index + 1);
     } else if (!position.stack.empty() && tensor.shape.size() > scan_axis) {
-      ++stacked[position.stack][tensor.shape[scan_axis]];
+      const bool is_nested =
+          position.stack == "scanned_blocks.local_layers" && tensor.shape.size() > scan_axis + 1;
+      ++stacked[position.stack]
+               [tensor.shape[scan_axis] * (is_nested ? tensor.shape[scan_axis + 1] : 1)];
     }
   }
   for (const auto& [stack, votes] : stacked) depths[stack] = winner(votes, 0);
@@ -127,9 +131,29 @@ Overrides fitting_key_heads(const WeightTree& tree, const Architecture& a) {
 }
 
 size_t count_mismatches(const WeightTree& tree, const Settings& settings) {
-  return find_mismatches(blueprint_of(weights_of(model_from_settings(settings)), Side::kMaxText),
-                         tree)
+  return find_mismatches(expected_in(tree, weights_of(model_from_settings(settings))), tree)
       .count();
+}
+
+// A model with towers has the text model of a plain one, and those that convert say more.
+void keep_likeliest(const WeightTree& tree, std::vector<const Preset*>& fitting) {
+  const auto keep = [&](const auto& is_likely) {
+    if (std::none_of(fitting.begin(), fitting.end(), is_likely)) return;
+    std::erase_if(fitting, [&](const Preset* preset) { return !is_likely(preset); });
+  };
+  keep([&](const Preset* preset) {
+    return preset->settings().flag("use_multimodal") != tree.vision.empty();
+  });
+  keep([](const Preset* preset) { return family_of(preset->settings()).converts(); });
+}
+
+Settings at_own_sizes(const WeightTree& tree, Settings settings) {
+  settings = settings.with(observe_sizes(tree, settings));
+  settings = settings.with(fitting_key_heads(tree, model_from_settings(settings).architecture));
+  // No shape shows this, but it cannot be more than there are.
+  const int64_t per_token =
+      std::min(settings.integer("num_experts_per_tok"), settings.integer("num_experts"));
+  return settings.with({{"num_experts_per_tok", format_setting(per_token)}});
 }
 
 }  // namespace
@@ -158,7 +182,9 @@ Overrides observe_layout(const WeightTree& tree) {
     fused_experts |= name.ends_with(".wi");
   }
   if (scanned.empty()) return {};
-  Overrides layout = {{"scan_layers", format_setting(winner(scanned, 1) == 1)},
+  // DeepSeek-V4's first layers are never stacked, and may outnumber its stacks.
+  const bool is_scanned = winner(scanned, 1) == 1 || has_name_with(tree, "decoder.scanned_blocks.");
+  Overrides layout = {{"scan_layers", format_setting(is_scanned)},
                       {"fused_qkv", format_setting(fused_qkv)},
                       {"fused_mlp", format_setting(fused_mlp)},
                       {"prefuse_moe_weights", format_setting(fused_experts)}};
@@ -188,7 +214,8 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
     propose(settings, key, winner(votes, settings.integer(key) * scale_of(settings, key)), sizes);
   }
   // MaxText refuses a model of experts alone unless these two agree.
-  if (model.architecture.has_experts(0) && sizes.contains("base_mlp_dim")) {
+  if (model.architecture.has_experts(0) && !sizes.contains("base_moe_mlp_dim") &&
+      model.architecture.family->converts() && sizes.contains("base_mlp_dim")) {
     sizes["base_moe_mlp_dim"] = sizes["base_mlp_dim"];
   }
   if (model.architecture.linear && sizes.contains("gdn_num_value_heads")) {
@@ -241,8 +268,13 @@ std::vector<const Preset*> fitting_presets(const WeightTree& tree, const Overrid
   layout["mtp_num_layers"] = format_setting(count_predictions(tree));
   std::vector<const Preset*> fitting;
   for (const Preset& preset : presets()) {
-    if (fits(tree, preset.settings().with(overrides).with(layout))) fitting.push_back(&preset);
+    try {
+      if (fits(tree, preset.settings().with(overrides).with(layout))) fitting.push_back(&preset);
+    } catch (const InputError&) {
+      // Settings that this preset cannot take say that it is another.
+    }
   }
+  keep_likeliest(tree, fitting);
   return fitting;
 }
 
@@ -250,21 +282,21 @@ Settings closest_settings(const WeightTree& tree) {
   Overrides seen = observe_layout(tree);
   seen["mtp_num_layers"] = format_setting(count_predictions(tree));
   seen["logits_via_embedding"] = format_setting(tree.find(kMaxTextHead) == nullptr);
-  std::set<const Family*> tried;
+  std::set<std::pair<const Family*, bool>> tried;
   Settings best;
   size_t fewest = SIZE_MAX;
   for (const Preset& preset : presets()) {
-    Settings settings = preset.settings().with(seen);
-    if (!tried.insert(&family_of(settings)).second) continue;
-    settings = settings.with(observe_sizes(tree, settings));
-    settings = settings.with(fitting_key_heads(tree, model_from_settings(settings).architecture));
-    // No shape shows this, but it cannot be more than there are.
-    const int64_t per_token =
-        std::min(settings.integer("num_experts_per_tok"), settings.integer("num_experts"));
-    settings = settings.with({{"num_experts_per_tok", format_setting(per_token)}});
-    if (const size_t count = count_mismatches(tree, settings); count < fewest) {
-      fewest = count;
-      best = settings;
+    const Settings plain = preset.settings().with(seen);
+    // Gemma 4 alone has presets with and without experts.
+    if (!tried.emplace(&family_of(plain), plain.integer("num_experts") > 1).second) continue;
+    try {
+      const Settings settings = at_own_sizes(tree, plain);
+      const size_t count = count_mismatches(tree, settings);
+      if (count == 0) return settings;
+      if (count < fewest) best = settings;
+      fewest = std::min(fewest, count);
+    } catch (const InputError&) {
+      // This family cannot have the tree's layout or sizes at all.
     }
   }
   return best;

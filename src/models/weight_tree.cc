@@ -17,7 +17,8 @@ std::string maxtext_name(const std::string& stored) {
   if (is_nnx_leaf(stored)) parts.pop_back();
   std::string name;
   for (const std::string& part : parts) {
-    if (name.empty() && is_one_of(part, {"params", "base", "model", "model_params", "MoEBiasVar"}))
+    if (name.empty() &&
+        is_one_of(part, {"params", "base", "model", "model_params", "MoEBiasVar", "Tid2EidVar"}))
       continue;
     // An NNX list spells layers_0 as layers, 0.
     if (!name.empty()) name += is_digits(part) ? '_' : '.';
@@ -122,6 +123,19 @@ WeightTree weight_tree(Checkpoint checkpoint) {
   }
   tree.checkpoint = std::move(checkpoint);
   return tree;
+}
+
+Blueprint expected_in(const WeightTree& tree, const std::vector<Weight>& weights) {
+  Blueprint state;
+  bool is_saved = false;
+  for (const Weight& weight : weights) {
+    if (!weight.is_state) continue;
+    state.emplace(weight.maxtext.name, weight.maxtext.shape);
+    is_saved |= tree.find(weight.maxtext.name) != nullptr;
+  }
+  Blueprint expected = blueprint_of(weights, tree.side);
+  if (is_saved) expected.merge(state);
+  return expected;
 }
 
 Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree) {

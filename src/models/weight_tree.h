@@ -42,6 +42,9 @@ struct Mismatches {
   size_t count() const { return missing.size() + extra.size() + misshapen.size(); }
 };
 
+// The parameters, and the state as well if the tree has any of it.
+Blueprint expected_in(const WeightTree& tree, const std::vector<Weight>& weights);
+
 Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree);
 
 }  // namespace tensorferry

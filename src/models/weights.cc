@@ -162,10 +162,21 @@ void WeightList::place_in_scope(Weight& weight) const {
   } else if (scope_.layer >= 0 && !weight.hf.name.empty()) {
     weight.hf.name.insert(0, fmt::format("model.layers.{}.", scope_.layer));
   }
+  if (scope_.inner) insert_slot(weight, model_.form.scan_axis, *scope_.inner);
   if (scope_.scan) insert_slot(weight, model_.form.scan_axis, *scope_.scan);
   for (size_t axis = 0; axis < scope_.leading.size(); ++axis) {
     insert_slot(weight, axis, scope_.leading[axis]);
   }
+}
+
+void make_state(Weight& weight) {
+  weight.is_state = true;
+  if (weight.dims.size() < 2 || !weight.dims[1].is_slot) return;
+  Home& home = weight.maxtext;
+  std::swap(weight.dims[0], weight.dims[1]);
+  std::swap(home.shape[0], home.shape[1]);
+  std::swap(home.placement.axes[0], home.placement.axes[1]);
+  std::swap(home.placement.origin[0], home.placement.origin[1]);
 }
 
 std::vector<Weight> split_experts(const std::vector<Weight>& weights) {
@@ -195,7 +206,7 @@ Blueprint blueprint_of(const std::vector<Weight>& weights, Side side) {
   Blueprint blueprint;
   for (const Weight& weight : weights) {
     const Home& home = weight.home(side);
-    if (home.name.empty() || weight.is_copy) continue;
+    if (home.name.empty() || weight.is_copy || weight.is_state) continue;
     const int64_t copies = contains(home.name, kExpertNumber) ? weight.experts : 1;
     for (int64_t expert = 0; expert < copies; ++expert) {
       blueprint.emplace(expert_name(home.name, expert), home.shape);

@@ -66,6 +66,7 @@ struct Weight {
   int64_t expert = -1;
   // MaxText has this weight once, under another role, and Hugging Face files may repeat it.
   bool is_copy = false;
+  bool is_state = false;  // MaxText keeps it beside the parameters, and may save it or not.
 
   const Home& home(Side side) const { return side == Side::kHf ? hf : maxtext; }
   // Of one expert, if this stands for all of them.
@@ -79,6 +80,7 @@ struct LayerSlot {
   int64_t index = 0;
   int64_t stacked = 0;  // The layers in that stack; 0 where the scanned model does not stack it.
   std::string logical = "layers";
+  std::optional<Dim> inner;  // Its place in a stack within that stack.
 };
 
 // Collects a family's description. Within a layer, names are relative to that layer.
@@ -94,8 +96,9 @@ class WeightList {
     int64_t layer = -1;
     std::string maxtext_prefix;
     bool in_hf = true;
-    std::optional<Dim> scan;  // Inserted at the scan axis.
-    Dims leading;             // A pipeline's axes, before all others.
+    std::optional<Dim> scan;   // Inserted at the scan axis.
+    Dims leading;              // A pipeline's axes, before all others.
+    std::optional<Dim> inner;  // Inserted after the scan axis.
   };
 
   explicit WeightList(const Model& model) : model_(model) {}
@@ -128,6 +131,9 @@ class WeightList {
   std::vector<Weight> weights_;
 };
 
+// Marks a weight as state, which MaxText stacks on axis 0 whatever the scan axis.
+void make_state(Weight& weight);
+
 // Every weight of the model: those outside the layers, then layer by layer, then MaxText's extras.
 std::vector<Weight> weights_of(const Model& model);
 // Whether MaxText keeps the scale of the attention scores inside the queries.
@@ -138,7 +144,7 @@ std::vector<Weight> split_experts(const std::vector<Weight>& weights);
 // A Hugging Face name as a weight that stands for all experts has it.
 std::string for_any_expert(const std::string& name);
 
-// The tensors of one side.
+// The parameters of one side.
 using Blueprint = std::map<std::string, Shape>;
 Blueprint blueprint_of(const std::vector<Weight>& weights, Side side);
 

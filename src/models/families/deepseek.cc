@@ -98,6 +98,9 @@ class DeepSeek : public Family {
   }
 
   void read_maxtext(const Settings& settings, Architecture& a) const override {
+    if (settings.integer("mhc_expansion_rate") > 1 || !settings.list("engram_layers").empty()) {
+      fail("mhc_expansion_rate and engram_layers are unsupported with decoder_block=deepseek.");
+    }
     read_maxtext_latent(settings, a);
     read_maxtext_experts(settings, ExpertSize::kOwn, a);
     a.experts->shared = std::max<int64_t>(0, settings.integer("shared_experts"));

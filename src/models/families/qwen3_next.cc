@@ -1,5 +1,6 @@
 #include "base/json.h"
 #include "models/blocks.h"
+#include "models/blueprints/blueprints.h"
 #include "models/experts.h"
 #include "models/families/families.h"
 #include "models/hf_model.h"
@@ -35,6 +36,12 @@ class QwenHybrid : public Family {
 
   LayerSlot slot(const Architecture& a, int64_t layer) const override {
     return slot_in_cycle(a, layer, "layer");
+  }
+
+  // Qwen3.5's has a blueprint, and is not converted.
+  bool has_vision() const override { return is_3_5(); }
+  void describe_vision(WeightList& weights) const override {
+    return is_3_5() ? add_qwen_vision(weights, "Qwen3_5Moe") : Family::describe_vision(weights);
   }
 
   Variant published_variant() const override { return {.fused_hf_experts = is_3_5()}; }

@@ -32,7 +32,7 @@ LATENT = [
     ("base_mlp_dim", "intermediate_size", 18),
     ("num_experts", "n_routed_experts", 12),
     ("first_num_dense_layers", "first_k_dense_replace", 1),
-    ("kv_lora_rank", "kv_lora_rank", 7),
+    ("kv_lora_rank", "kv_lora_rank", 10),
     ("qk_nope_head_dim", "qk_nope_head_dim", 6),
     ("qk_rope_head_dim", "qk_rope_head_dim", 8),
     ("v_head_dim", "v_head_dim", 9),
@@ -72,7 +72,7 @@ GOLDENS: dict[str, dict[str, Any]] = {
     "kimi-k2": {
         "model_name": "kimi-k2-1t",
         "converted_as": "deepseek3-671b",  # The converter does not know Kimi's name.
-        "sizes": [*LATENT, ("q_lora_rank", "q_lora_rank", 10)],
+        "sizes": [*LATENT, ("q_lora_rank", "q_lora_rank", 11)],
         "config": {"model_type": "deepseek_v3", "n_group": 1, "topk_group": 1}
         | {"routed_scaling_factor": 2.827, **yarn(5e4, 32.0, 1.0, 1.0)},
     },

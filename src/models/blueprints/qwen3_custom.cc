@@ -1,0 +1,49 @@
+#include "models/blocks.h"
+#include "models/blueprints/blueprints.h"
+#include "models/experts.h"
+
+namespace tensorferry {
+namespace {
+
+// Attention ends in a narrower latent, in which the experts work.
+class Qwen3Custom : public BlueprintFamily {
+ public:
+  Qwen3Custom() : BlueprintFamily("Qwen3 custom MoE", "qwen3_custom_moe") {}
+
+  void describe_layer(WeightList& weights, int64_t /*layer*/) const override {
+    const Architecture& a = weights.architecture();
+    const Modules layer(weights);
+    const Modules attention = layer.under("self_attention");
+    const Dim embed = embed_dim(a);
+    const Dim latent = layer.size("attention_output_dim", "embed");
+    const Dim heads{"q_heads", a.query_heads, "base_num_query_heads"};
+    const Dim head{"kv", a.head_dim, "head_dim"};
+    layer.norm("pre_self_attention_layer_norm", embed);
+    attention.dense("query", {embed}, {heads, head});
+    for (const char* part : {"key", "value"})
+      attention.dense(part, {embed}, {{"kv_heads", a.kv_heads, "base_num_kv_heads"}, head});
+    if (a.qk_norm) {
+      for (const char* norm : {"query_norm", "key_norm"}) attention.norm(norm, head);
+    }
+    attention.dense("out", {{"heads", heads.size, heads.setting}, head}, {latent});
+    layer.norm("post_self_attention_layer_norm", embed);
+    layer.norm("latent_norm", latent);
+    add_routed_experts(weights, {.maxtext = "moe_block", .input_setting = "moe_expert_input_dim"});
+    if (latent.size != a.embed)
+      layer.dense("layer_up_projection", {{"mlp", latent.size, latent.setting}}, {embed});
+  }
+
+  void read_maxtext(const Settings& settings, Architecture& a) const override {
+    read_experts_beside_mlp(settings, a);
+    a.qk_norm = settings.flag("use_qk_norm");
+  }
+};
+
+}  // namespace
+
+const Family& qwen3_custom() {
+  static const Qwen3Custom family;
+  return family;
+}
+
+}  // namespace tensorferry
