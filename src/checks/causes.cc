@@ -41,7 +41,7 @@ void note_changes(const Settings& stated, const Overrides& fitting, std::vector<
 }
 
 size_t count_of_mismatches(const WeightTree& tree, const Settings& settings) {
-  return mismatches_of(tree, model_from_settings(settings)).count();
+  return mismatches_of(tree, model_in(tree, settings)).count();
 }
 
 // Settings that add or remove tensors. One is blamed only if changing it leaves nothing amiss.

@@ -88,8 +88,7 @@ void examine_maxtext(Subject& subject, const ModelRequest& request, const Subjec
   subject.expected_name = expected.text("model_name");
   subject.run = expected;
   known.is_identified = subject.basis != Basis::kShapes;
-  known.model = model_from_settings(fit_settings(known.tree, expected, subject.causes));
-  known.model.variant = observe_variant(known.tree);
+  known.model = model_in(known.tree, fit_settings(known.tree, expected, subject.causes));
   if (request.name().empty() && !record && is_foreign(known)) subject.basis = Basis::kNone;
   if (!record) return;
   known.config = record->config();

@@ -97,6 +97,8 @@ std::vector<Option> with_conversion_options(std::vector<Option> own) {
               {"--shard-size", "SIZE", "Largest Hugging Face file (default 5GB)"},
               {"--compress", "", "Write Orbax chunks as zstd"},
               {"--tree", "KIND", "linen (default), or nnx-sft or nnx-rl for Tunix"},
+              {"--maxtext-version", "NAME",
+               "e591f30 (default) or 0.2.7, where their scanned layouts differ"},
               {"--dry-run", "", "Print the plan and the disk and memory it needs"},
               {"--force", "", "Replace the destination if it exists"},
               json_option(),
@@ -119,6 +121,10 @@ int run_conversion(ConvertOptions options, const Arguments& arguments, Notes& no
   if (arguments.has("--tree")) {
     options.tree =
         static_cast<TreeKind>(choose(arguments, "--tree", {"linen", "nnx-sft", "nnx-rl"}));
+  }
+  if (arguments.has("--maxtext-version")) {
+    options.maxtext_version =
+        static_cast<MaxTextVersion>(choose(arguments, "--maxtext-version", {"e591f30", "0.2.7"}));
   }
 
   Conversion conversion(options, notes);

@@ -3,6 +3,7 @@
 #include "formats/orbax_writer.h"
 #include "models/choose_settings.h"
 #include "models/family.h"
+#include "models/precision.h"
 #include "models/record.h"
 #include "plan/model_plan.h"
 
@@ -24,8 +25,32 @@ Model in_requested_layout(Model model, const ModelRequest& request) {
   return model;
 }
 
-std::string stored_name(const std::string& name, TreeKind kind) {
-  if (kind == TreeKind::kLinen) return "params.params." + name;
+void choose_version(Model& model, std::optional<MaxTextVersion> version, Notes& notes) {
+  Variant& variant = model.variant;
+  const Architecture& a = model.architecture;
+  const bool has_bias = a.experts && a.experts->routing.bias == RouterBias::kChoice;
+  if (version) {
+    variant.nests_cycles = a.linear && version == MaxTextVersion::k0_2_7;
+    variant.router_bias_is_state = has_bias && version == MaxTextVersion::k0_2_7;
+  }
+  if (variant.nests_cycles || variant.router_bias_is_state) return;
+  if (!version && model.form.scanned && (a.linear || has_bias)) {
+    notes.warn(
+        "this is the scanned layout of MaxText as of commit e591f30. Release 0.2.7 has another for "
+        "this family: "
+        "for that, pass --maxtext-version 0.2.7.");
+  }
+  if (version != MaxTextVersion::k0_2_7 && model.name().starts_with("kimi")) {
+    notes.warn(
+        "under this model_name, MaxText as of commit e591f30 lets the router's bias weigh the "
+        "experts, and "
+        "transformers does not. With that MaxText, convert with --model deepseek3-671b.");
+  }
+}
+
+std::string stored_name(const std::string& name, TreeKind kind, const Variant& variant) {
+  const bool is_state = variant.router_bias_is_state && decides_experts(name);
+  if (kind == TreeKind::kLinen) return (is_state ? "params.MoEBiasVar." : "params.params.") + name;
   return (kind == TreeKind::kNnxRl ? "base." : "") + name + ".value";
 }
 
@@ -61,7 +86,8 @@ Output maxtext_output(WeightTree tree, const ConvertOptions& options, Notes& not
     // Padding rows may have been trained, so a rescan moves them too.
     known.model.architecture.vocab = known.model.form.vocab_rows;
   }
-  const Model target = in_requested_layout(known.model, options.request);
+  Model target = in_requested_layout(known.model, options.request);
+  choose_version(target, options.maxtext_version, notes);
   require_scannable(target);
   if (target.form.fused_qkv) {
     notes.warn(
@@ -79,7 +105,7 @@ Output maxtext_output(WeightTree tree, const ConvertOptions& options, Notes& not
       load_arguments(target, known.is_identified, options.destination / kStep / orbax.item);
   output.plan = plan_model(known.tree, known.model, target, Side::kMaxText, options.dtype);
   for (OutputTensor& tensor : output.plan.outputs)
-    tensor.name = stored_name(tensor.name, options.tree);
+    tensor.name = stored_name(tensor.name, options.tree, target.variant);
   choose_tiles(output.plan, Tiling::kSourceOrder);
 
   FileSet files = files_to_carry(known, options);

@@ -17,6 +17,9 @@ enum class TreeKind : uint8_t {
   kNnxRl,   // The same under `base`.
 };
 
+// The MaxText whose layout to write, for the few models on which they differ.
+enum class MaxTextVersion : uint8_t { kE591f30, k0_2_7 };
+
 struct ConvertOptions {
   Path source;
   Path destination;
@@ -33,6 +36,7 @@ struct ConvertOptions {
   // For MaxText output.
   bool compress = false;
   TreeKind tree = TreeKind::kLinen;
+  std::optional<MaxTextVersion> maxtext_version;  // By default the source's, or else the first.
 
   // MaxText's own converters write into a folder that may exist: then only step 0 is the output,
   // and for Hugging Face the folder may be an empty one.

@@ -101,6 +101,7 @@ struct Stack {
   std::string prefix;
   std::string logical;  // Empty where the layer is not stacked.
   int64_t index = 0;
+  int64_t inner = -1;  // In a stack within that stack.
 };
 
 class MaxTextConventions : public Conventions {
@@ -143,9 +144,13 @@ class MaxTextConventions : public Conventions {
     const Stack stack = layer < 0 ? Stack{} : stack_of(layer);
     param.stacked = !stack.logical.empty();
     if (param.stacked) {
-      logical.insert(logical.begin() + static_cast<std::ptrdiff_t>(model_.form.scan_axis),
-                     stack.logical);
-      kinds.insert(model_.form.scan_axis, "l");
+      const bool is_state = role == "router_bias" && model_.variant.router_bias_is_state;
+      const size_t axis = is_state ? 0 : model_.form.scan_axis;
+      Strings stacks = {stack.logical};
+      if (stack.inner >= 0) stacks.emplace_back("local_layers");
+      logical.insert(logical.begin() + static_cast<std::ptrdiff_t>(axis), stacks.begin(),
+                     stacks.end());
+      kinds.insert(axis, stack.inner >= 0 ? "ln" : "l");
     }
     if (kinds.size() != tensor.shape.size()) fail_rank(tensor, kinds.size());
 
@@ -158,6 +163,7 @@ class MaxTextConventions : public Conventions {
       if (kinds[axis] == 'o') param.outputs.push_back(extent);
       if (kinds[axis] == 'e') param.experts = extent;
       if (kinds[axis] == 'l') take_index(param, axis, stack.index);
+      if (kinds[axis] == 'n') take_index(param, axis, stack.inner);
       if (kinds[axis] == 'f') take_index(param, axis, role.ends_with("gate") ? 0 : 1);
     }
     return param;
@@ -206,6 +212,12 @@ class MaxTextConventions : public Conventions {
     if (!model_.form.scanned) return {fmt::format("{}_{}", stack, index), ""};
     if (a.cycle == 1 && !a.linear) return {stack, stack, index};
     const int64_t in_whole_cycles = a.layers - a.layers % a.cycle;
+    if (model_.variant.nests_cycles) {
+      if (layer >= in_whole_cycles)
+        return {"layers_remainder.local_layers", "local_layers", layer - in_whole_cycles};
+      if (!a.is_linear(layer)) return {"layers.global_layer", stack, layer / a.cycle};
+      return {"layers.local_layers", stack, layer / a.cycle, layer % a.cycle};
+    }
     if (layer >= in_whole_cycles)
       return {fmt::format("layers_remainder.layers_{}", layer - in_whole_cycles), ""};
     return {fmt::format("layers.{}_{}", block_.place_in_cycle, layer % a.cycle), stack,

@@ -12,6 +12,12 @@ namespace {
 
 using Scope = WeightList::Scope;
 
+LayerSlot slot_of(const Model& model, int64_t layer) {
+  const Architecture& a = model.architecture;
+  return a.linear && model.variant.nests_cycles ? slot_in_nested_cycle(a, layer, "layers")
+                                                : a.family->slot(a, layer);
+}
+
 Scope plain_scope(const Model& model, int64_t layer, const LayerSlot& slot) {
   const bool scanned = model.form.scanned;
   Scope scope{layer, fmt::format("decoder.{}.", scanned ? slot.scanned : slot.unscanned)};
@@ -26,7 +32,7 @@ Scope pipeline_scope(const Model& model, int64_t layer) {
   const Pipeline& pipeline = *model.pipeline;
   const int64_t first = a.experts ? a.experts->dense_layers : 0;
   const int64_t block = layer / a.family->layers_per_block() - first;
-  if (block < 0) return plain_scope(model, layer, a.family->slot(a, layer));
+  if (block < 0) return plain_scope(model, layer, slot_of(model, layer));
   if (const int64_t outside = block - pipeline.layers(); outside >= 0) {
     const std::string stack = a.experts ? "moe_layers_outside_pipeline" : "layers_outside_pipeline";
     const int64_t count = a.layers / a.family->layers_per_block() - first - pipeline.layers();
@@ -110,7 +116,7 @@ std::vector<Weight> weights_of(const Model& model) {
   a.family->describe_ends(list);
   for (int64_t layer = 0; layer < a.layers; ++layer) {
     list.enter(model.pipeline ? pipeline_scope(model, layer)
-                              : plain_scope(model, layer, a.family->slot(a, layer)));
+                              : plain_scope(model, layer, slot_of(model, layer)));
     a.family->describe_layer(list, layer);
   }
   list.enter({-1, "", false});

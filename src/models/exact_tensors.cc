@@ -40,7 +40,7 @@ std::string list_stored(const WeightTree& tree, const Strings& names) {
 
 void require_exact_tensors(const KnownModel& known) {
   const WeightTree& tree = known.tree;
-  const Blueprint expected = blueprint_of(weights_of(known.model), tree.side);
+  const Blueprint expected = expected_in(tree, weights_of(known.model));
   const Mismatches found = find_mismatches(expected, tree);
   if (found.count() > 0) {
     std::string lines;

@@ -25,9 +25,12 @@ void add_router(WeightList& weights, const ExpertNames& names) {
                  {input_dim(weights.model(), names, a.latent ? "embed_moe" : "embed")}, {choices});
   const RouterBias bias = a.experts->routing.bias;
   if (bias == RouterBias::kNone) return;
-  weights.vector({"router_bias", names.maxtext + ".gate.bias",
-                  hf + (bias == RouterBias::kLogits ? "bias" : "e_score_correction_bias")},
-                 {choices});
+  Weight& added =
+      weights.vector({"router_bias", names.maxtext + ".gate.bias",
+                      hf + (bias == RouterBias::kLogits ? "bias" : "e_score_correction_bias")},
+                     {choices});
+  if (bias == RouterBias::kChoice && weights.model().variant.router_bias_is_state)
+    make_state(added);
 }
 
 }  // namespace

@@ -41,11 +41,24 @@ void require_scannable(const Model& model) {
   if (!a.family->scans(model.settings))
     fail("MaxText cannot scan {}. Pass scan_layers=false.", model.name());
   const int64_t left_over = (a.layers - a.unstacked_layers) % a.cycle;
-  if (left_over == 0 || a.family->keeps_remainder()) return;
+  if (left_over == 0 || a.family->keeps_remainder() || (a.linear && model.variant.nests_cycles))
+    return;
   fail(
       "MaxText scans {} in cycles of {} layers, and would drop the last {} of {}. Pass "
       "scan_layers=false.",
       a.family->names().title, a.cycle, left_over, a.layers);
+}
+
+LayerSlot slot_in_nested_cycle(const Architecture& a, int64_t layer, const std::string& module) {
+  const int64_t cycles = a.layers / a.cycle;
+  const int64_t place = layer % a.cycle;
+  const std::string unscanned = fmt::format("layers_{}", layer);
+  if (layer / a.cycle == cycles)
+    return {unscanned, "layers_remainder.local_layers", place, a.layers % a.cycle, "local_layers"};
+  if (place == a.cycle - 1) return {unscanned, module + ".global_layer", layer / a.cycle, cycles};
+  return {unscanned,       module + ".local_layers",
+          layer / a.cycle, cycles,
+          "layers",        Dim::slot("local_layers", place, a.cycle - 1)};
 }
 
 LayerSlot slot_in_cycle(const Architecture& a, int64_t layer, const char* module) {

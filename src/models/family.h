@@ -73,6 +73,10 @@ void read_window_cycle(const Settings& settings, int64_t pattern, Architecture& 
 // Refuses a scanned model that MaxText would refuse, or drop layers from.
 void require_scannable(const Model& model);
 
+// Under `module`, one stack for the last layer of each cycle, and a stack of stacks for the others.
+LayerSlot slot_in_nested_cycle(const Architecture& architecture, int64_t layer,
+                               const std::string& module);
+
 // One stack for each place in the cycle, whose names start with `module`. Layers after the last
 // whole cycle are not stacked.
 LayerSlot slot_in_cycle(const Architecture& architecture, int64_t layer,

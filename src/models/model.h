@@ -25,6 +25,10 @@ struct Variant {
   bool legacy_moe_module = true;  // Mixtral's block_sparse_moe, in place of mlp.
   // Whether each prediction layer has a final norm of its own, or uses the decoder's.
   bool prediction_norms = false;
+  // MaxText 0.2.7 keeps DeepSeek's router bias beside the parameters, with its layers on axis 0,
+  // and scans a cycle's linear attention layers as a stack within the stack of cycles.
+  bool router_bias_is_state = false;
+  bool nests_cycles = false;
 };
 
 // How pipeline parallelism stacks the last layers of the decoder.

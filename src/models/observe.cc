@@ -32,7 +32,9 @@ struct Position {
 
 Position position_of(const std::string& name) {
   const Strings parts = split(name, '.');
-  if (parts.size() > 3 && parts[1] == "scanned_blocks") return {parts[1] + "." + parts[2]};
+  if (parts.size() > 3 &&
+      (parts[1] == "scanned_blocks" || is_one_of(parts[2], {"local_layers", "global_layer"})))
+    return {parts[1] + "." + parts[2]};
   if (parts.size() < 3 || parts[0] != "decoder" || !contains(parts[1], "layers") ||
       contains(parts[1], "pipeline"))
     return {};
@@ -53,8 +55,9 @@ std::map<std::string, int64_t> stack_depths(const WeightTree& tree, size_t scan_
     if (position.index >= 0) {
       depths[position.stack] = std::max(depths[position.stack], position.index + 1);
     } else if (!position.stack.empty() && tensor.shape.size() > scan_axis) {
-      const bool is_nested =
-          position.stack == "scanned_blocks.local_layers" && tensor.shape.size() > scan_axis + 1;
+      const bool is_nested = position.stack.ends_with(".local_layers") &&
+                             !contains(position.stack, "remainder") &&
+                             tensor.shape.size() > scan_axis + 1;
       ++stacked[position.stack]
                [tensor.shape[scan_axis] * (is_nested ? tensor.shape[scan_axis + 1] : 1)];
     }
@@ -108,6 +111,20 @@ int64_t last_extent(const WeightTree& tree, const char* ending) {
   return votes.empty() ? 0 : winner(votes, 0);
 }
 
+// An NNX tree names no collections, so there only the shape can tell.
+bool has_router_state(const WeightTree& tree) {
+  const auto is_state = [](const auto& entry) {
+    const std::string& stored = entry.second.name;
+    return contains(stored, "MoEBiasVar.") || stored.starts_with("nnx_aux.");
+  };
+  const std::string gate = "decoder.moe_layers.DeepSeekMoeBlock_0.MoeBlock_0.gate.";
+  const Tensor* bias = tree.find(gate + "bias");
+  const int64_t experts = last_extent(tree, "MoeBlock_0.gate.kernel");
+  return std::any_of(tree.tensors.begin(), tree.tensors.end(), is_state) ||
+         (bias != nullptr && bias->name.ends_with("value") && bias->shape.size() == 2 &&
+          bias->shape[0] != experts && bias->shape[1] == experts);
+}
+
 // DeepSeek's sizes that show only as a sum or a product.
 void propose_latent_sizes(const WeightTree& tree, const Settings& settings, Overrides& sizes) {
   const Architecture a = model_from_settings(settings.with(sizes)).architecture;
@@ -131,8 +148,7 @@ Overrides fitting_key_heads(const WeightTree& tree, const Architecture& a) {
 }
 
 size_t count_mismatches(const WeightTree& tree, const Settings& settings) {
-  return find_mismatches(expected_in(tree, weights_of(model_from_settings(settings))), tree)
-      .count();
+  return find_mismatches(expected_in(tree, weights_of(model_in(tree, settings))), tree).count();
 }
 
 // A model with towers has the text model of a plain one, and those that convert say more.
@@ -201,6 +217,10 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
     places_in_cycle += stack.starts_with("layers.layer_") ? 1 : 0;
     if (stack == "dense_layers") propose(settings, "first_num_dense_layers", layers, sizes);
   }
+  if (const Tensor* nested = tree.find("decoder.layers.local_layers.attention.A_log");
+      nested != nullptr && nested->shape.size() == 3) {
+    places_in_cycle = nested->shape[settings.integer("param_scan_axis") + 1] + 1;
+  }
   propose(settings, "inhomogeneous_layer_cycle_interval", places_in_cycle, sizes);
   // A pipeline's stacks are not counted, so its depth stays as it is set.
   if (model_from_settings(settings).pipeline) depth = 0;
@@ -209,7 +229,7 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
     const int64_t rank = last_extent(tree, ".wq_a.kernel");
     if (rank != settings.integer("q_lora_rank")) sizes["q_lora_rank"] = format_setting(rank);
   }
-  const Model model = model_from_settings(settings.with(sizes));
+  const Model model = model_in(tree, settings.with(sizes));
   for (const auto& [key, votes] : size_votes(tree, model)) {
     propose(settings, key, winner(votes, settings.integer(key) * scale_of(settings, key)), sizes);
   }
@@ -251,7 +271,15 @@ Variant observe_variant(const WeightTree& tree) {
   return {.fused_hf_experts = has_name_with(tree, ".experts.gate_up_proj") ||
                               has_name_with(tree, ".experts.down_proj"),
           .legacy_moe_module = !has_name_with(tree, ".mlp."),
-          .prediction_norms = has_prediction_norms(tree)};
+          .prediction_norms = has_prediction_norms(tree),
+          .router_bias_is_state = has_router_state(tree),
+          .nests_cycles = has_name_with(tree, ".local_layers.")};
+}
+
+Model model_in(const WeightTree& tree, const Settings& settings) {
+  Model model = model_from_settings(settings);
+  model.variant = observe_variant(tree);
+  return model;
 }
 
 bool fits(const WeightTree& tree, const Settings& settings) {

@@ -22,6 +22,9 @@ Overrides observe_parts(const WeightTree& tree);
 // Of a tree of either side.
 Variant observe_variant(const WeightTree& tree);
 
+// The model of these settings, in the tree's variant.
+Model model_in(const WeightTree& tree, const Settings& settings);
+
 // Whether MaxText would build exactly this tree.
 bool fits(const WeightTree& tree, const Settings& settings);
 

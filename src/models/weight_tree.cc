@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "models/blocks.h"
+#include "models/precision.h"
 
 namespace tensorferry {
 namespace {
@@ -17,8 +18,8 @@ std::string maxtext_name(const std::string& stored) {
   if (is_nnx_leaf(stored)) parts.pop_back();
   std::string name;
   for (const std::string& part : parts) {
-    if (name.empty() &&
-        is_one_of(part, {"params", "base", "model", "model_params", "MoEBiasVar", "Tid2EidVar"}))
+    if (name.empty() && is_one_of(part, {"params", "base", "model", "model_params", "nnx_aux",
+                                         "MoEBiasVar", "Tid2EidVar"}))
       continue;
     // An NNX list spells layers_0 as layers, 0.
     if (!name.empty()) name += is_digits(part) ? '_' : '.';
@@ -82,6 +83,8 @@ std::string WeightTree::stored_name(const std::string& name) const {
 
 bool is_weight(const std::string& stored_name) {
   const Strings parts = split(stored_name, '.');
+  // A train state keeps the routers' own variables among its RNG state.
+  if (parts[0] == "nnx_aux" && decides_experts(stored_name)) return true;
   return !is_one_of(parts[0], {"opt_state", "optimizer", "optimizer_state", "step", "nnx_aux"}) &&
          !is_one_of("rngs", parts) && !is_one_of("rotary_emb", parts);
 }
@@ -126,6 +129,7 @@ WeightTree weight_tree(Checkpoint checkpoint) {
 }
 
 Blueprint expected_in(const WeightTree& tree, const std::vector<Weight>& weights) {
+  if (tree.side == Side::kHf) return blueprint_of(weights, Side::kHf);
   Blueprint state;
   bool is_saved = false;
   for (const Weight& weight : weights) {

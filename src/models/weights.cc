@@ -206,7 +206,8 @@ Blueprint blueprint_of(const std::vector<Weight>& weights, Side side) {
   Blueprint blueprint;
   for (const Weight& weight : weights) {
     const Home& home = weight.home(side);
-    if (home.name.empty() || weight.is_copy || weight.is_state) continue;
+    if (home.name.empty() || weight.is_copy || (weight.is_state && side == Side::kMaxText))
+      continue;
     const int64_t copies = contains(home.name, kExpertNumber) ? weight.experts : 1;
     for (int64_t expert = 0; expert < copies; ++expert) {
       blueprint.emplace(expert_name(home.name, expert), home.shape);

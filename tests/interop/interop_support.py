@@ -12,6 +12,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = ROOT / "build/bin/tensorferry"
+VERSION = ("--maxtext-version", "0.2.7")  # The peer's.
 
 
 class Failed(Exception):
@@ -29,7 +30,7 @@ def convert(source, destination, *options):
 
 def import_model(source, destination, *options):
     """Converts to MaxText and returns the arguments that tensorferry says will load the result."""
-    output = convert(source, destination, "--to", "maxtext", *options).stdout
+    output = convert(source, destination, "--to", "maxtext", *VERSION, *options).stdout
     lines = [line for line in output.splitlines() if line.lstrip().startswith("model_name=")]
     if len(lines) != 1:
         raise Failed(f"expected one line of MaxText arguments in:\n{output}")

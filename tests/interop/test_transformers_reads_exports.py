@@ -53,6 +53,8 @@ def read(request, major, export):
 @pytest.mark.parametrize("name", EXPORTS)
 def test_logits_equal_the_originals(name, major, read, expected):
     case, source = EXPORTS[name]
+    if (major, case.model) == ("4", "qwen3.5"):
+        pytest.skip("transformers 4 has no Qwen3.5")
     result, wanted = read[name], expected[case.model if source == "record" else case.in_maxtext]
     assert result["version"].startswith(f"{major}.")
     # Only the record knows how much of a padded vocabulary is real.

@@ -57,6 +57,29 @@ LLAMA3_ROPE = rope(
 )
 YARN_ROPE = rope("yarn", factor=4.0, original_max_position_embeddings=32)
 
+DEEPSEEK_ROPE = YARN_ROPE | {"mscale": 0.8, "mscale_all_dim": 0.8}
+EXPERTS = {"num_experts_per_tok": 3, "moe_intermediate_size": 14}
+LINEAR = EXPERTS | {
+    "num_experts": 11,
+    "shared_expert_intermediate_size": 14,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 5,
+    "linear_conv_kernel_dim": 3,
+    "num_hidden_layers": 4,
+    "rope_parameters": rope(partial_rotary_factor=0.5),
+}
+
+
+def deepseek(model_type, **changes):
+    sizes = {"kv_lora_rank": 18, "qk_nope_head_dim": 10, "qk_rope_head_dim": 8, "v_head_dim": 12}
+    sizes |= {"n_routed_experts": 12, "first_k_dense_replace": 1, "n_shared_experts": 2}
+    # transformers gives the latents' norms this epsilon, whatever the config says.
+    sizes |= {"num_key_value_heads": 4, "rms_norm_eps": 1e-6, "rope_parameters": DEEPSEEK_ROPE}
+    return model(model_type, **EXPERTS | sizes | changes) | {"head_dim": 8}
+
+
 MODELS = {
     "llama": model("llama"),
     "llama-rope-llama3": model("llama", rope_parameters=LLAMA3_ROPE, max_position_embeddings=65536),
@@ -79,6 +102,28 @@ MODELS = {
     # Two cycles of six layers, and two layers left over.
     "gemma3": gemma3(num_hidden_layers=14, query_pre_attn_scalar=12),
     "gemma3-query-scalar": gemma3(num_hidden_layers=7, query_pre_attn_scalar=16),
+    "mixtral": model("mixtral", num_local_experts=11, num_experts_per_tok=3),
+    "qwen3-moe": model("qwen3_moe", **EXPERTS, num_experts=11, norm_topk_prob=True),
+    "deepseek2": deepseek("deepseek_v2", q_lora_rank=None, routed_scaling_factor=2.0),
+    "deepseek3": deepseek("deepseek_v3", q_lora_rank=22, n_group=4, topk_group=2),
+    "deepseek3-rope-plain": deepseek(
+        "deepseek_v3", q_lora_rank=22, n_group=1, topk_group=1, rope_parameters=rope()
+    ),
+    "gpt-oss": model(
+        "gpt_oss",
+        num_hidden_layers=4,
+        num_local_experts=11,
+        sliding_window=7,
+        rope_parameters=YARN_ROPE | {"truncate": False},
+    ),
+    "olmo3": model(
+        "olmo3",
+        num_hidden_layers=4,
+        sliding_window=7,
+        rope_parameters={"sliding_attention": rope(), "full_attention": rope()},
+    ),
+    "qwen3-next": model("qwen3_next", **LINEAR),
+    "qwen3.5": model("qwen3_5_moe_text", **LINEAR),
 }
 
 
@@ -105,5 +150,6 @@ CASES = {name: Case(name) for name in MODELS} | {
     "qwen2-unscanned": Case("qwen2", UNSCANNED),
     "qwen3-compressed": Case("qwen3", ("--compress",)),
     "qwen3-scan-axis-0": Case("qwen3", ("param_scan_axis=0",)),
+    "qwen3-moe-fused": Case("qwen3-moe", ("prefuse_moe_weights=true", *UNSCANNED)),
     "llama-fused": Case("llama-rope-llama3", FUSED),
 }

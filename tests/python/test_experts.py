@@ -82,7 +82,7 @@ def test_other_layouts(golden, family, layout, tmp_path, out):
 )
 def test_dtype_spares_what_needs_its_precision(golden, family, kept, out):
     model = golden(family)
-    done = run("convert", model.hf, out, "--dtype", "bfloat16")
+    done = run("convert", model.hf, out, "--dtype", "bfloat16", *model.version)
     expected = {
         name: tensor if name.endswith(tuple(kept)) else tensor.astype(BF16)
         for name, tensor in restore(model / "scanned").items()
@@ -243,5 +243,25 @@ def test_parts_that_maxtext_has_no_place_for(golden, tmp_path, out):
     whole = {"model_type": "qwen3_5_moe", "text_config": load_config(model.hf)}
     (source / "config.json").write_text(json.dumps(whole))
     refused(source, out, naming=["mtp.fc.weight", "use_multimodal=false mtp_num_layers=0"])
-    run("convert", source, out, "use_multimodal=false", "mtp_num_layers=0")
+    run("convert", source, out, "use_multimodal=false", "mtp_num_layers=0", *model.version)
     assert_same(restore(out / "0/items"), restore(model / "scanned"))
+
+
+@pytest.mark.parametrize("family", ["kimi-k2", "qwen3.5"])
+def test_between_the_layouts_of_two_maxtexts(golden, family, tmp_path, out):
+    model = golden(family)
+    assert "--maxtext-version 0.2.7" in run("convert", model.hf, tmp_path / "older").stderr
+    assert restore(tmp_path / "older/0/items").keys() != restore(model / "scanned").keys()
+    run("convert", tmp_path / "older", out, "--to", "maxtext", *model.version)
+    assert_same(restore(out / "0/items"), restore(model / "scanned"))
+
+
+@pytest.mark.parametrize("spelling", ["nnx_aux.model.{}", "{}.value"])
+def test_router_state_of_a_train_state_or_an_nnx_tree(golden, spelling, tmp_path, out):
+    def move(tensors):
+        (name,) = [name for name in tensors if "MoEBiasVar" in name]
+        tensors[spelling.format(name.removeprefix("params.MoEBiasVar."))] = tensors.pop(name)
+
+    model = golden("kimi-k2")
+    run("convert", edited_tree(model / "scanned", tmp_path / "flat", move), out, *model.words)
+    assert_same(load_hf(out), load_hf(model.hf))

@@ -19,7 +19,7 @@ from support import (
 MODELS = json.loads(run("models", "--json").stdout)["models"]
 FAMILIES = sorted({model["family"] for model in MODELS if "convert" in model["supports"]})
 # Where the two frameworks compute different things, and what the config check must then name.
-DISAGREEMENTS = {"olmo3": "YaRN", "kimi-k2": "router bias"}
+DISAGREEMENTS = {"olmo3": "YaRN"}
 
 
 def goldens_of(family, golden):
@@ -43,10 +43,11 @@ def test_family(golden, family, tmp_path):
 
 
 def check_conversions(model, layout, other, folder):
-    expected, scan = restore(model / layout), f"scan_layers={layout == 'scanned'}"
-    run("convert", model.hf, folder / "import", *model.words, scan, "--force")
+    expected = restore(model / layout)
+    scan = [f"scan_layers={layout == 'scanned'}", *model.version]
+    run("convert", model.hf, folder / "import", *model.words, *scan, "--force")
     assert_same(restore(folder / "import/0/items"), expected)
-    run("convert", model / other, folder / "rescan", "--to", "maxtext", scan, "--force")
+    run("convert", model / other, folder / "rescan", "--to", "maxtext", *scan, "--force")
     assert_same(restore(folder / "rescan/0/items"), expected)
     run("convert", model / layout, folder / "export", *model.words, "--force")
     if model.folder.name != "qwen3.5":  # Exported as published, which is not as it is saved.

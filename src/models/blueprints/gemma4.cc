@@ -66,21 +66,12 @@ class Gemma4 : public BlueprintFamily {
     }
   }
 
-  // The sliding layers of a cycle are a stack inside the stack of cycles.
   LayerSlot slot(const Architecture& a, int64_t layer) const override {
-    const int64_t cycles = a.layers / kCycle;
-    const int64_t place = layer % kCycle;
-    const std::string unscanned = fmt::format("layers_{}", layer);
-    if (layer / kCycle == cycles)
-      return {unscanned, "layers_remainder.local_layers", place, a.layers % kCycle, "local_layers"};
-    if (place == kCycle - 1)
-      return {unscanned, "scanned_blocks.global_layer", layer / kCycle, cycles};
-    return {unscanned,      "scanned_blocks.local_layers",
-            layer / kCycle, cycles,
-            "layers",       Dim::slot("local_layers", place, kCycle - 1)};
+    return slot_in_nested_cycle(a, layer, "scanned_blocks");
   }
 
   void read_maxtext(const Settings& settings, Architecture& a) const override {
+    a.cycle = kCycle;
     if (settings.integer("num_experts") > 1) read_experts_beside_mlp(settings, a);
     a.post_attention_norm = settings.flag("use_post_attn_norm");
     a.post_mlp_norm = settings.flag("use_post_ffw_norm");

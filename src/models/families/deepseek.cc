@@ -41,15 +41,9 @@ class DeepSeek : public Family {
   std::string disagreement(const std::string& property) const override {
     if (property == kRoutingProperty) {
       return is_v3() ? "MaxText routes through groups only with n_routing_groups and "
-                       "topk_routing_group, which its "
-                       "presets leave out, and a model_name that starts with deepseek3."
+                       "topk_routing_group, which its presets leave out."
                      : "MaxText cannot route through groups as DeepSeek-V2 does, so some tokens "
                        "reach other experts.";
-    }
-    if (property == kRouterBiasProperty) {
-      return "MaxText keeps the bias out of the experts' weights only under a model_name that "
-             "starts with "
-             "deepseek3. Use that name with this model's sizes, as an import without --model does.";
     }
     if (property == kLatentEpsilonProperty)
       return "transformers ignores rms_norm_eps in these two norms, and MaxText does not.";
@@ -109,7 +103,8 @@ class DeepSeek : public Family {
     routing.scoring = settings.text("routed_score_func");
     routing.normalises = routing.scoring == "sigmoid";
     routing.scaling = settings.number("routed_scaling_factor");
-    const bool routes_as_v3 = settings.text("model_name").starts_with("deepseek3");
+    const std::string name = settings.text("model_name");
+    const bool routes_as_v3 = name.starts_with("deepseek3") || name.starts_with("kimi-k2");
     if (settings.flag("routed_bias"))
       routing.bias = routes_as_v3 ? RouterBias::kChoice : RouterBias::kScores;
     if (routes_as_v3 && settings.integer("n_routing_groups") > 0) {

@@ -3,6 +3,7 @@
 Usage: build/peers/maxtext/bin/python tests/interop/peers/make_goldens.py FOLDER [NAME...]
 """
 
+import importlib.metadata
 import json
 import shutil
 import sys
@@ -136,6 +137,7 @@ def make(folder: Path, golden: dict[str, Any], scratch: Path) -> None:
     batched = {key: np.ascontiguousarray(value[None]) for key, value in logits.items()}
     safetensors.numpy.save_file(batched, folder / "logits.safetensors")
     described = {"model_name": golden["model_name"], "overrides": overrides}
+    described["maxtext"] = importlib.metadata.version("maxtext")
     (folder / "overrides.json").write_text(json.dumps(described, indent=1))
 
 

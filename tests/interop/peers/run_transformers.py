@@ -9,8 +9,12 @@ from jobs import serve
 
 def load(path: str) -> Any:
     # Eager attention is the only kind that applies Gemma 2's cap on attention scores.
+    # The grouped product of experts refuses odd sizes.
+    experts = (
+        {} if transformers.__version__.startswith("4.") else {"experts_implementation": "eager"}
+    )
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        path, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        path, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **experts
     )
     if any(report.values()):
         raise ValueError(f"{path} does not match its config.json: {report}")
