@@ -175,7 +175,9 @@ Settings fit_settings(const WeightTree& tree, const Settings& expected,
   std::erase_if(changes,
                 [&](const auto& entry) { return laid_out.equals(entry.first, entry.second); });
   const std::string name = expected.text("model_name");
-  if (const auto others = fitting_presets(tree, {}); !others.empty()) {
+  // A fault in a tower must not make the rest pass for the plain text model.
+  const bool is_tower_amiss = changes.empty() && !tree.vision.empty();
+  if (const auto others = fitting_presets(tree, {}); !others.empty() && !is_tower_amiss) {
     const Strings names = names_of(others);
     const bool same_family = fits(tree, laid_out.with(changes));
     const std::string detail = same_family ? fmt::format(" ({})", format_overrides(changes)) : "";
