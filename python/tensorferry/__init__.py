@@ -20,8 +20,8 @@ __version__: str = _core.version
 __all__ = [
     "Check", "Checkpoint", "Conversion", "DamageError", "Error", "Finding", "Generation",
     "InputError", "Inspection", "MachineError", "Model", "Report", "SyncError", "Tensor",
-    "TensorferryWarning", "blueprint", "convert", "diff", "generate", "inspect", "logits",
-    "models", "open", "validate",
+    "TensorferryWarning", "blueprint", "check_config", "convert", "diff", "generate", "inspect",
+    "logits", "models", "open", "show_config", "validate",
 ]  # fmt: skip
 
 TYPE_CHECKING = False  # Importing `typing` would slow every start of the command.
@@ -34,12 +34,14 @@ if TYPE_CHECKING:
     from tensorferry.checkpoint import Checkpoint, Tensor, open
     from tensorferry.commands import (
         blueprint,
+        check_config,
         convert,
         diff,
         generate,
         inspect,
         logits,
         models,
+        show_config,
         validate,
     )
     from tensorferry.results import (

@@ -19,7 +19,7 @@ def run(command: str, paths: Iterable[Path], options: Mapping[str, Any]) -> str:
     config, overrides, progress = (flags.pop(k, None) for k in ("config", "overrides", "progress"))
     if not isinstance(overrides, Mapping | None):
         raise InputError("overrides must be a dict of settings, such as {'scan_layers': False}.")
-    words = [command, *map(path_word, paths)]
+    words = [*command.split(), *map(path_word, paths)]
     words += [] if config is None else [path_word(config)]
     words += setting_words(overrides or {})
     words += [flag_word(k, v) for k, v in flags.items() if v is not None and v is not False]

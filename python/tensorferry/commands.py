@@ -53,6 +53,33 @@ def blueprint(
     return {name: tuple(shape) for name, shape in tensors.items()}
 
 
+def show_config(
+    config: Path | None = None,
+    *,
+    model: str | None = None,
+    trainer: Literal["pretrain", "sft", "rl"] | None = None,
+    devices: int | None = None,
+    overrides: Overrides | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """A MaxText run's settings by name, the derived ones included."""
+    return run_json("config show", [], _options(locals()))
+
+
+def check_config(
+    config: Path | None = None,
+    *,
+    model: str | None = None,
+    trainer: Literal["pretrain", "sft", "rl"] | None = None,
+    devices: int | None = None,
+    report: Path | None = None,
+    overrides: Overrides | None = None,
+    **options: Any,
+) -> Report:
+    """Checks a MaxText run's settings, mesh, remat and memory. A failed check does not raise."""
+    return Report(run_json("config check", [], _options(locals())))
+
+
 def convert(
     src: Path,
     dst: Path,

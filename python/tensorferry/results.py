@@ -37,7 +37,7 @@ class Check(_Record):
 
 
 class Report(_Record):
-    """The outcome of `validate` or `diff`. It is true only if no check found an error."""
+    """The outcome of `validate`, `diff` or `check_config`. True only if no check found an error."""
 
     status: Status
     checks: list[Check]

@@ -173,6 +173,16 @@ def test_blueprint_models_logits_and_generate(blueprints, out):
     assert tensorferry.generate(EXAMPLE, [1, 2, 3], max_tokens=1).tokens == [logits[0, -1].argmax()]
 
 
+def test_config(tmp_path):
+    file = tmp_path / "run.yml"
+    file.write_text("model_name: qwen3-4b\n")
+    settings = tensorferry.show_config(file, overrides={"per_device_batch_size": 0.5})
+    assert (settings["emb_dim"], settings["per_device_batch_size"]) == (2560, 0.5)
+    for shards, status in [(4, "SUCCESS"), (3, "FAILURE")]:
+        mesh = {"ici_tensor_parallelism": shards}
+        assert tensorferry.check_config(file, devices=8, overrides=mesh).status == status
+
+
 def test_errors_warnings_and_notes(fixtures, out, caplog, capfd):
     with pytest.raises(tensorferry.InputError, match="does not exist"):
         tensorferry.open(out)

@@ -1,0 +1,30 @@
+"""A verified sync of a 4 GB MoE between two local processes."""
+
+import sys
+from collections.abc import Iterator
+
+from bench.moe import SIZES
+from bench.race import Entry, Race, Targets
+from bench.workspace import Workspace
+
+
+def races(workspace: Workspace) -> Iterator[Race]:
+    size = "smoke" if workspace.smoke else "full"
+
+    def entry(label: str, way: str, floor_ratio: float | None = None) -> Entry:
+        command = [sys.executable, "-m", "bench.peers.live_sync", way, size]
+        return Entry(label, command, [], targets=Targets(floor_ratio), times_itself=True)
+
+    memcpy = [sys.executable, "-m", "bench.peers.live_rollout", "memcpy", size, "1"]
+    yield Race(
+        title=f"Verified sync of {SIZES[size].size / 1e9:.2f} GB (the peak RSS is of one process)",
+        floor=Entry("Floor: threaded `memcpy`", memcpy, [], times_itself=True),
+        ours=[
+            entry("Shared memory, as far as the callback", "verify", 3),
+            entry("Shared memory, copied into the sampler's model", "load", 3),
+            entry("The same, with the rollout conversion", "convert"),
+            entry("Arrow Flight on loopback, copied into the model", "flight"),
+        ],
+        peers=[],
+        repeats=3,
+    )
