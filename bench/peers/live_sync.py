@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 
 import numpy as np
 from tensorferry import rollout
+from tensorferry.arrays import empty
 from tensorferry.sync import Receiver, Sender
 
 from bench.moe import MODEL, SIZES
@@ -29,20 +30,19 @@ def bytes_of(array: np.ndarray) -> np.ndarray:
 
 
 def sampler(way: str, trainer: Connection) -> None:
-    model: dict[str, np.ndarray] = {}
+    model = {name: empty(*spec) for name, spec in trainer.recv().items()}
     pool = ThreadPoolExecutor(CORES)
 
     def load(name: str, array: np.ndarray) -> None:
         """On all cores, as torch's `copy_` is."""
-        if name not in model:
-            model[name] = np.empty_like(array)
         if array.nbytes < MIB:
             return np.copyto(model[name], array)
         parts = (np.array_split(bytes_of(each), CORES) for each in (model[name], array))
         list(pool.map(np.copyto, *parts))
 
-    callback = (lambda name, array: None) if way == "verify" else load
-    with Receiver(callback, "grpc://127.0.0.1" if way == "flight" else None) as receiver:
+    callback = {"verify": lambda name, array: None, "load": load}.get(way)
+    address = "grpc://127.0.0.1" if way == "flight" else None
+    with Receiver(callback, address, into=None if callback else model) as receiver:
         trainer.send(receiver.address)
         for _ in range(SYNCS):
             receiver.receive(600)
@@ -56,6 +56,7 @@ def main(way: str, size: str) -> None:
     theirs.close()
     weights = SIZES[size].weights()
     plan = rollout.Plan(weights, model=MODEL, target="native", shards=SHARDS)
+    ours.send(dict(plan.tensors))
     if way != "convert":
         weights = dict(plan.stream(weights, out=plan.allocate()))
 

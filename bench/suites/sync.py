@@ -21,9 +21,10 @@ def races(workspace: Workspace) -> Iterator[Race]:
         floor=Entry("Floor: threaded `memcpy`", memcpy, [], times_itself=True),
         ours=[
             entry("Shared memory, as far as the callback", "verify", 3),
-            entry("Shared memory, copied into the sampler's model", "load", 3),
+            entry("Shared memory, with a callback that copies into the model", "load"),
+            entry("Shared memory, `into` the model", "into", 3),
             entry("The same, with the rollout conversion", "convert"),
-            entry("Arrow Flight on loopback, copied into the model", "flight"),
+            entry("Arrow Flight on loopback, `into` the model", "flight"),
         ],
         peers=[],
         repeats=3,

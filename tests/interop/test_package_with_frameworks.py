@@ -56,6 +56,14 @@ expected = load_file(sys.argv[1] + "/model.safetensors")
 for name, tensor in tensorferry.open(sys.argv[1]).items():
     assert torch.equal(tensor.torch(), expected.pop(name))
 assert not expected
+
+import threading
+layer = torch.nn.Linear(3, 2, bias=False, dtype=torch.bfloat16)
+with sync.Receiver(into=dict(layer.named_parameters())) as receiver:
+    new = {"weight": whole.bfloat16()}
+    threading.Thread(target=lambda: sync.Sender(receiver.address).send(new, version=1)).start()
+    receiver.receive(60)
+assert torch.equal(layer.weight, new["weight"])
 """
     run_with_package("-c", script, ROOT / "examples/tiny-qwen3")
 

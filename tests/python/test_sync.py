@@ -134,6 +134,20 @@ def test_broken_sync_tears_the_model_unless_it_is_held(address, hold):
                 receiver.require(1)
 
 
+@both
+def test_into_writes_the_model_in_place(address):
+    model, new, victim = faults.weights(0, BF16), faults.weights(1, BF16), faults.NAMES[0]
+    with Receiver(address=address, into=dict(model)) as receiver:
+        sync(receiver, new, 1)
+        assert_same(model, new)
+        faulty = faults.FaultySender(receiver.address, victim, lambda say, m, x: say(m, -x))
+        with pytest.raises(SyncError, match="changed on the way"):
+            sync(receiver, new, 2, faulty)
+        assert (receiver.version, receiver.torn) == (1, True)
+    with pytest.raises(InputError, match="writable"):
+        Receiver(into={"a": np.ones((2, 3)).T})
+
+
 def test_partial_sync_must_cover_what_a_broken_one_overwrote():
     one = np.ones(2)
     with Receiver(copying_to({}), expect=["a", "b", "c"], partial=True) as receiver:

@@ -8,7 +8,7 @@ import ipaddress
 import json
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -26,6 +26,7 @@ from tensorferry.sync.link import (
     Message,
     Options,
     Outgoing,
+    Use,
     as_tensor,
     bytes_of,
 )
@@ -190,10 +191,11 @@ class FlightReader:
         message, self.data = take(self.heard, timeout)
         return message
 
-    def lend(self, message: Message, use: Callable[[np.ndarray, str], None], keep: bool) -> None:
+    def lend(self, message: Message, use: Use, into: np.ndarray | None) -> None:
         assert self.data is not None
         array, self.data = as_tensor(self.data, message), None
-        use(array, digest(message["name"], array, threads=self.options.threads))
+        found = digest(message["name"], array, threads=self.options.threads, copy_to=into)
+        use(array if into is None else into, found)
 
     def answer(self, message: Message) -> None:
         with self.lock, contextlib.suppress(flight.FlightError, pa.ArrowException, OSError):

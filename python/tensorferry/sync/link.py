@@ -18,6 +18,7 @@ from tensorferry.arrays import to_dtype
 from tensorferry.errors import InputError, SyncError
 
 Message = dict[str, Any]
+Use = Callable[[np.ndarray, str], None]
 
 MOST_UNANSWERED = 64  # So few messages never fill a socket's buffer.
 WINDOW_BYTES = 64 * 2**20  # In flight at once, unless one tensor is larger.
@@ -82,10 +83,10 @@ class Incoming(Protocol):
     def hear(self, timeout: float) -> Message:
         """Raises EOFError if the sender has gone, and TimeoutError if it is silent."""
 
-    def lend(self, message: Message, use: Callable[[np.ndarray, str], None], keep: bool) -> None:
+    def lend(self, message: Message, use: Use, into: np.ndarray | None) -> None:
         """Calls `use` with the message's tensor and the digest of what arrived.
 
-        `keep` says that `use` will hold on to the tensor. It may do so regardless.
+        With `into`, the tensor is written there first. Either way, `use` may hold on to it.
         """
 
     def answer(self, message: Message) -> None:

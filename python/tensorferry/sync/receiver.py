@@ -8,9 +8,21 @@ from typing import Any, Self
 
 import numpy as np
 
+from tensorferry.arrays import empty, to_numpy
 from tensorferry.errors import InputError, SyncError
 from tensorferry.sync.ledger import Ledger, expectation_of, some
 from tensorferry.sync.link import Incoming, Listener, Message, Options, Receipt, transport_for
+
+
+def _writable(name: str, array: Any) -> np.ndarray:
+    """Of an array on a device, `to_numpy` would give a copy."""
+    if isinstance(array, np.ndarray) or getattr(array, "is_cpu", False):
+        view = to_numpy(array)
+        if view.flags.carray and view.dtype.isnative:
+            return view
+    raise InputError(
+        f"into[{name!r}] is not a writable array in host memory, in C order. Use a callback."
+    )
 
 
 class Receiver:
@@ -22,6 +34,9 @@ class Receiver:
             it into the model and let it go.
         address: `shm://NAME`, `grpc://HOST:PORT` or `grpc+tls://HOST:PORT`. By default, shared
             memory under a new name. Without a host it is loopback; without a port, a free one.
+        into: The model's NumPy or PyTorch arrays by name, if they are in host memory. Tensors are
+            written straight there as their digests are taken, which saves a pass over the memory.
+            It takes the place of `expect`, and makes the callback optional.
         expect: The tensors that every sync must hold: names, or anything with a `shape` and a
             `dtype` by name, such as `dict(model.named_parameters())`. By default, those of the
             first sync.
@@ -41,9 +56,10 @@ class Receiver:
 
     def __init__(
         self,
-        callback: Callable[[str, np.ndarray], object],
+        callback: Callable[[str, np.ndarray], object] | None = None,
         address: str | None = None,
         *,
+        into: Mapping[str, Any] | None = None,
         expect: Mapping[str, Any] | Iterable[str] | None = None,
         partial: bool = False,
         hold: bool = False,
@@ -53,8 +69,15 @@ class Receiver:
         timeout: float = 600,
         threads: int | None = None,
     ) -> None:
-        if not callable(callback):
-            raise InputError("the callback must be a function of a name and an array.")
+        if not callable(callback) and (callback is not None or into is None):
+            raise InputError("give a callback, which takes a name and an array, or `into`.")
+        if into is not None:
+            if hold or expect is not None:
+                raise InputError("`into` goes with neither `hold` nor `expect`. Use a callback.")
+            for name in into:
+                _writable(name, into[name])
+            expect = into
+        self._into = into
         self.version: int | None = None
         self._callback = callback
         self._expected = None if expect is None else expectation_of(expect)
@@ -144,7 +167,7 @@ class Receiver:
 
         while (message := self._hear(link, ledger))["kind"] == "tensor":
             ledger.admit(message)
-            link.lend(message, partial(use, message), self._hold)
+            link.lend(message, partial(use, message), self._place_for(message))
             link.answer({})
         ledger.close(message)
         if left := sorted(self._stray - ledger.seen.keys()):
@@ -160,7 +183,14 @@ class Receiver:
 
     def _hand_over(self, name: str, array: np.ndarray) -> None:
         self._stray.add(name)
-        self._callback(name, array)
+        if self._callback is not None:
+            self._callback(name, array)
+
+    def _place_for(self, message: Message) -> np.ndarray | None:
+        if self._into is None:
+            return empty(message["shape"], message["dtype"]) if self._hold else None
+        self._stray.add(message["name"])  # It is overwritten before its digest is known.
+        return _writable(message["name"], self._into[message["name"]])
 
     def _hear(self, link: Incoming, ledger: Ledger) -> Message:
         try:

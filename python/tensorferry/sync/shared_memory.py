@@ -14,7 +14,6 @@ import stat
 import struct
 import time
 import weakref
-from collections.abc import Callable
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from tensorferry.sync.link import (
     Message,
     Options,
     Outgoing,
+    Use,
     as_tensor,
     bytes_of,
 )
@@ -226,16 +226,17 @@ class RingReader:
             self.listener.map(descriptor)
         return message
 
-    def lend(self, message: Message, use: Callable[[np.ndarray, str], None], keep: bool) -> None:
+    def lend(self, message: Message, use: Use, into: np.ndarray | None) -> None:
         """Lends the ring itself. If a view outlives `use`, the sender gives that ring up."""
         listener, name, size = self.listener, message["name"], bytes_of(message)
         if listener.ring is None:
             raise SyncError(f"{name} came without its shared memory.")
         data = np.frombuffer(listener.ring[1], np.uint8, size, message["offset"])
         threads = listener.options.threads
-        if keep or listener.copies or size < SMALLEST_LOAN:
-            copy = empty(message["shape"], message["dtype"])
-            use(copy, digest(name, as_tensor(data, message), threads=threads, copy_to=copy))
+        if into is None and (listener.copies or size < SMALLEST_LOAN):
+            into = empty(message["shape"], message["dtype"])
+        if into is not None:
+            use(into, digest(name, as_tensor(data, message), threads=threads, copy_to=into))
             return
         base_of_views = weakref.ref(data)
         use(as_tensor(data, message), digest(name, as_tensor(data, message), threads=threads))
