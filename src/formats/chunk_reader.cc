@@ -26,6 +26,20 @@ void to_native(const Encoding& encoding, std::byte* data, int64_t bytes) {
   }
 }
 
+class PlainCursor : public ChunkDecoder::Cursor {
+ public:
+  PlainCursor(const Extent& extent, int64_t element_size)
+      : reader_(extent), element_size_(element_size) {}
+
+  void read(int64_t first, int64_t count, std::byte* data) override {
+    reader_.read(first * element_size_, data, count * element_size_);
+  }
+
+ private:
+  ExtentReader reader_;
+  int64_t element_size_;
+};
+
 }  // namespace
 
 ChunkReader::ChunkReader(const ChunkTable& table, int64_t chunk) : table_(table), chunk_(chunk) {}
@@ -53,6 +67,11 @@ StreamPtr ChunkReader::open(bool single_read) const {
 void ChunkReader::read(std::byte* data, int64_t bytes) {
   position_ += bytes;
   if (!table_.chunks[chunk_]) return fill(table_, data, bytes);
+  if (table_.decoder) {
+    if (!cursor_) cursor_ = table_.decoder->open();
+    const int64_t size = table_.element_size;
+    return cursor_->read((position_ - bytes) / size, bytes / size, data);
+  }
   if (!stream_) stream_ = open(remaining() == 0);
   std::byte extra{};
   if (stream_->read(data, bytes) != bytes || (remaining() == 0 && stream_->read(&extra, 1) != 0)) {
@@ -79,11 +98,13 @@ void read_chunk_ranges(const ChunkTable& table, int64_t chunk, const Box& part, 
   for (size_t axis = 0; axis < part.rank(); ++axis) {
     if (strides[axis] < run) run_starts.size[axis] = 1;
   }
-  const ExtentReader reader(table.chunks[chunk]);
+  const std::unique_ptr<ChunkDecoder::Cursor> cursor =
+      table.decoder ? table.decoder->open()
+                    : std::make_unique<PlainCursor>(table.chunks[chunk], table.element_size);
   const int64_t run_bytes = run * table.element_size;
   Shape index = part.start;
   for (int64_t done = 0; done < bytes; done += run_bytes) {
-    reader.read(offset_in(cell, strides, index) * table.element_size, data + done, run_bytes);
+    cursor->read(offset_in(cell, strides, index), run, data + done);
     advance(index, run_starts);
   }
   to_native(table.encoding, data, bytes);

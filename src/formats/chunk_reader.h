@@ -5,6 +5,20 @@
 
 namespace tensorferry {
 
+// Computes the elements of a table that has one chunk, in any order.
+class ChunkDecoder {
+ public:
+  // One thread's open files.
+  class Cursor {
+   public:
+    virtual ~Cursor() = default;
+    virtual void read(int64_t first, int64_t count, std::byte* data) = 0;
+  };
+
+  virtual ~ChunkDecoder() = default;
+  virtual std::unique_ptr<Cursor> open() const = 0;
+};
+
 // Decodes one chunk from front to back, in pieces of whole elements. When the last byte has been
 // taken, the chunk's size and checksums have been verified.
 class ChunkReader {
@@ -23,6 +37,7 @@ class ChunkReader {
   const ChunkTable& table_;
   int64_t chunk_;
   StreamPtr stream_;
+  std::unique_ptr<ChunkDecoder::Cursor> cursor_;
   int64_t position_ = 0;
 };
 

@@ -6,12 +6,14 @@
 #include <set>
 
 #include "base/json.h"
+#include "base/threads.h"
 
 namespace tensorferry {
 namespace {
 
 constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kMostHeaderBytes = 100'000'000;
+constexpr int kMostReaders = 8;
 
 std::string read_header(const File& file, const Path& path) {
   const int64_t size = file.size();
@@ -30,6 +32,12 @@ std::string read_header(const File& file, const Path& path) {
   std::string header(std::min<uint64_t>(length, size), '\0');
   file.read(kLengthBytes, header.data(), std::ssize(header));
   return header;
+}
+
+size_t count_entries(std::string_view header) {
+  size_t count = 0;
+  for (size_t at = 0; (at = header.find("\"dtype\"", at)) != std::string_view::npos; ++at) ++count;
+  return count;
 }
 
 // The parser would keep the last of two equal names without a word.
@@ -65,7 +73,10 @@ std::vector<Tensor> read_tensors(const Path& path) {
   const File file = File::open(path);
   const std::string text = read_header(file, path);
   const Json header = parse_json_object(text, "the header of " + path.string());
-  refuse_repeated_names(text, path);
+  // Parsing again is slow, so only a header with more entries than names is.
+  if (count_entries(text) + header.count("__metadata__") != header.size()) {
+    refuse_repeated_names(text, path);
+  }
   const int64_t data_start = kLengthBytes + std::ssize(text);
   const Extent data{std::make_shared<Blob>(Blob{path, {}}), data_start, file.size() - data_start};
 
@@ -97,26 +108,46 @@ void add_file(const Path& file, Checkpoint& checkpoint) {
   for (Tensor& tensor : read_tensors(file)) checkpoint.tensors.push_back(std::move(tensor));
 }
 
+std::vector<Tensor> read_listed(const Path& file, const std::vector<std::string_view>& names,
+                                const Json& weight_map) {
+  std::vector<Tensor> tensors;
+  auto next = names.begin();
+  // Both are in the order of names.
+  for (Tensor& tensor : read_tensors(file)) {
+    const bool is_listed = next != names.end() && *next == tensor.name;
+    if (is_listed) ++next;
+    // A second copy yields to the one that the index names. A tensor it does not know is kept.
+    if (is_listed || !weight_map.contains(tensor.name)) tensors.push_back(std::move(tensor));
+  }
+  if (next != names.end()) {
+    fail_damaged("{} lacks {}, which the index places there", file.string(), *next);
+  }
+  return tensors;
+}
+
 void add_indexed_files(const Path& index_path, Checkpoint& checkpoint) {
   const Json index = parse_json_object(read_file(index_path), index_path.string());
-  std::map<std::string, std::set<std::string>> names_by_file;
+  // Views into `index`, in the order of names.
+  std::map<std::string_view, std::vector<std::string_view>> names_by_file;
   reading_json(index_path.string(), [&] {
-    for (const auto& item : index.at("weight_map").items()) {
-      names_by_file[item.value().get<std::string>()].insert(item.key());
+    for (const auto& [name, file] : index.at("weight_map").get_ref<const Json::object_t&>()) {
+      names_by_file[file.get_ref<const std::string&>()].push_back(name);
     }
   });
-  for (auto& [file_name, names] : names_by_file) {
+  std::vector<const std::vector<std::string_view>*> listed;
+  for (const auto& [file_name, names] : names_by_file) {
     const Path file = path_inside(index_path.parent_path(), file_name);
     if (!is_file(file)) fail_damaged("{} is missing, and the index lists it", file.string());
     checkpoint.files.push_back(file);
-    for (Tensor& tensor : read_tensors(file)) {
-      // A second copy yields to the one that the index names. A tensor it does not know is kept.
-      if (names.erase(tensor.name) == 0 && index["weight_map"].contains(tensor.name)) continue;
-      checkpoint.tensors.push_back(std::move(tensor));
-    }
-    if (!names.empty()) {
-      fail_damaged("{} lacks {}, which the index places there", file.string(), *names.begin());
-    }
+    listed.push_back(&names);
+  }
+  std::vector<std::vector<Tensor>> held(listed.size());
+  parallel_for(std::min(available_cores(), kMostReaders), std::ssize(held), [&](int64_t i, int) {
+    held[i] = read_listed(checkpoint.files[i], *listed[i], index["weight_map"]);
+  });
+  for (std::vector<Tensor>& tensors : held) {
+    std::move(tensors.begin(), tensors.end(), std::back_inserter(checkpoint.tensors));
+    tensors = std::vector<Tensor>();
   }
 }
 

@@ -46,4 +46,10 @@ Tensor plain_tensor(const TensorInfo& info, Extent extent) {
   return {info, std::make_shared<PlainStorage>(info, std::move(extent))};
 }
 
+Tensor unrounded(const Tensor& tensor) {
+  std::shared_ptr<const TensorStorage> exact =
+      tensor.storage ? tensor.storage->unrounded() : nullptr;
+  return exact ? Tensor{{tensor.name, DType::kFloat32, tensor.shape}, std::move(exact)} : tensor;
+}
+
 }  // namespace tensorferry

@@ -25,6 +25,9 @@ struct Encoding {
   bool crc = false;
 };
 
+class ChunkDecoder;
+class Overlay;
+
 // Where each chunk of a tensor lies. Stored axis k is the tensor's axis order[k], and the grid is
 // in stored axes, so every chunk decodes to a full cell in C order.
 struct ChunkTable {
@@ -34,7 +37,9 @@ struct ChunkTable {
   Grid grid;
   Encoding encoding;
   std::vector<Extent> chunks;
-  std::array<std::byte, 16> fill{};  // The element that an absent chunk stands for.
+  std::array<std::byte, 16> fill{};             // The element that an absent chunk stands for.
+  std::shared_ptr<const ChunkDecoder> decoder;  // For elements that are not stored one by one.
+  std::shared_ptr<const Overlay> overlay;       // What a feed does to them once they are read.
 
   int64_t chunk_bytes() const { return element_count(grid.cell()) * element_size; }
   Box full_cell(int64_t chunk) const { return {grid.box(chunk).start, grid.cell()}; }
@@ -50,6 +55,11 @@ class TensorStorage {
   // From metadata and file sizes alone. Throws DamageError for a chunk that is promised but gone.
   virtual void require_present(Notes& notes) const = 0;
   virtual ChunkTable chunks() const = 0;
+  // Where values are computed and then rounded to the tensor's type: the same before that rounding,
+  // as float32.
+  virtual std::shared_ptr<const TensorStorage> unrounded() const { return nullptr; }
+  // Whether the last two axes lie the other way round.
+  virtual bool is_transposed() const { return false; }
 };
 
 struct TensorInfo {
@@ -67,5 +77,8 @@ struct Tensor : TensorInfo {
 
 // A tensor whose elements lie in `extent`, little-endian and in C order.
 Tensor plain_tensor(const TensorInfo& info, Extent extent);
+
+// The tensor to read where its values will be rounded again.
+Tensor unrounded(const Tensor& tensor);
 
 }  // namespace tensorferry

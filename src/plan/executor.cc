@@ -8,6 +8,7 @@
 
 #include "base/interrupt.h"
 #include "base/threads.h"
+#include "plan/window_feed.h"
 
 namespace tensorferry {
 namespace {
@@ -24,13 +25,18 @@ class Executor {
         progress_(progress),
         run_(run),
         feeds_(workload.demands.size()),
-        unfinished_(schedule.jobs.size()) {
+        states_(schedule.jobs.size()) {
     for (const Task& task : workload.tasks) task_bytes_ += task.bytes;
     total_work_ = task_bytes_;
     for (size_t source = 0; source < feeds_.size(); ++source) {
       if (schedule.routes[source] == Route::kDirect) feeds_[source] = open_feed(source);
       if (is_staged(schedule.routes[source]))
         total_work_ += workload.demands[source].decoded_bytes();
+    }
+    for (const Job& job : schedule.jobs) {
+      if (job.windows.empty()) continue;
+      const ChunkTable& table = workload.demands[job.sources[0]].table;
+      total_work_ += std::ssize(job.windows) * window_bytes(table, job.window_grid);
     }
   }
 
@@ -39,10 +45,11 @@ class Executor {
     try {
       while (const std::optional<Step> step = next_step()) {
         if (step->run == nullptr) {
-          feeds_[step->source]->stage(step->chunk, workspace,
-                                      [&](int64_t bytes) { advance(bytes); });
+          feed(step->job, step->source).stage(step->chunk, workspace, [&](int64_t bytes) {
+            advance(bytes);
+          });
         } else {
-          for (const size_t task : *step->run) run_task(task, worker, workspace);
+          for (const size_t task : *step->run) run_task(step->job, task, worker, workspace);
         }
         finish(*step);
       }
@@ -66,6 +73,16 @@ class Executor {
     size_t source = 0;
     int64_t chunk = 0;
   };
+
+  struct JobState {
+    int64_t unfinished = 0;  // Steps of the present phase.
+    size_t next_window = 0;
+    std::unique_ptr<WindowFeed> windows;
+  };
+
+  Feed& feed(size_t job, size_t source) const {
+    return schedule_.routes[source] == Route::kWindow ? *states_[job].windows : *feeds_[source];
+  }
 
   std::unique_ptr<Feed> open_feed(size_t source) const {
     const Demand& demand = workload_.demands[source];
@@ -110,35 +127,68 @@ class Executor {
     const Job& job = schedule_.jobs[number];
     ++jobs_in_flight_;
     memory_held_ += job.memory;
-    for (const size_t source : job.sources) {
+    if (job.windows.empty()) {
+      queue_chunks(number);
+    } else {
+      states_[number].windows =
+          std::make_unique<WindowFeed>(workload_.demands[job.sources[0]], job.window_grid);
+      queue_window(number);
+    }
+    changed_.notify_all();
+  }
+
+  void queue_chunks(size_t number) {
+    for (const size_t source : schedule_.jobs[number].sources) {
       feeds_[source] = open_feed(source);
       if (!is_staged(schedule_.routes[source])) continue;
       for (int64_t chunk = 0; chunk < workload_.demands[source].table.grid.size(); ++chunk) {
         chunks_.push_back({number, nullptr, source, chunk});
-        ++unfinished_[number];
+        ++states_[number].unfinished;
       }
     }
-    if (unfinished_[number] == 0) queue_runs(number);
-    changed_.notify_all();
+    if (states_[number].unfinished == 0) queue_runs(number);
   }
 
+  void queue_window(size_t number) {
+    const Job& job = schedule_.jobs[number];
+    JobState& state = states_[number];
+    const int64_t window = job.windows[state.next_window++].number;
+    for (const int64_t chunk :
+         state.windows->move_to(window, state.next_window == job.windows.size())) {
+      chunks_.push_back({number, nullptr, job.sources[0], chunk});
+      ++state.unfinished;
+    }
+  }
+
+  // Those of the window that was just staged, if the job has windows.
   void queue_runs(size_t number) {
-    for (const std::vector<size_t>& run : schedule_.jobs[number].runs) {
-      runs_.push_back({number, &run, 0, 0});
-      ++unfinished_[number];
+    const Job& job = schedule_.jobs[number];
+    JobState& state = states_[number];
+    const size_t staged = state.next_window;
+    const size_t end = staged == 0 ? job.runs.size() : job.windows[staged - 1].end_run;
+    for (size_t run = staged < 2 ? 0 : job.windows[staged - 2].end_run; run < end; ++run) {
+      runs_.push_back({number, &job.runs[run], 0, 0});
+      ++state.unfinished;
     }
   }
 
   void finish(const Step& step) {
     std::unique_lock lock(mutex_);
-    if (--unfinished_[step.job] > 0) return;
+    const Job& job = schedule_.jobs[step.job];
+    JobState& state = states_[step.job];
+    if (--state.unfinished > 0) return;
     if (step.run == nullptr) {
       queue_runs(step.job);
+    } else if (state.next_window < job.windows.size()) {
+      queue_window(step.job);
     } else {
       // Giving back a large file or mapping is slow, so others go on meanwhile.
-      const Job& job = schedule_.jobs[step.job];
       lock.unlock();
-      for (const size_t source : job.sources) feeds_[source].reset();
+      if (state.windows) {
+        state.windows.reset();
+      } else {
+        for (const size_t source : job.sources) feeds_[source].reset();
+      }
       lock.lock();
       memory_held_ -= job.memory;
       --jobs_in_flight_;
@@ -146,11 +196,11 @@ class Executor {
     changed_.notify_all();
   }
 
-  void run_task(size_t number, int worker, Workspace& workspace) {
+  void run_task(size_t job, size_t number, int worker, Workspace& workspace) {
     const Task& task = workload_.tasks[number];
     TaskContext context{number, worker, workspace, [&](size_t index) {
                           const Read& read = task.reads[index];
-                          return feeds_[read.source]->read(read.request, workspace);
+                          return feed(job, read.source).read(read.request, workspace);
                         }};
     run_(context);
     advance(task.bytes);
@@ -179,7 +229,7 @@ class Executor {
   std::condition_variable changed_;
   std::deque<Step> runs_;
   std::deque<Step> chunks_;
-  std::vector<int64_t> unfinished_;  // For each job, the steps left of its present phase.
+  std::vector<JobState> states_;
   size_t next_job_ = 0;
   int jobs_in_flight_ = 0;
   int64_t memory_held_ = 0;

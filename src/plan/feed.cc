@@ -156,7 +156,9 @@ bool Demand::starts_chunk(size_t request) const {
 
 View Feed::read(size_t request, Workspace& workspace) {
   const View stored = read_stored(request, workspace);
-  return {stored.data, table().from_stored(stored.box), table().from_stored(stored.strides)};
+  const View view{stored.data, table().from_stored(stored.box),
+                  table().from_stored(stored.strides)};
+  return table().overlay ? table().overlay->apply(view, workspace.overlaid) : view;
 }
 
 View Feed::assemble(const Box& request, Workspace& workspace, const Fetch& fetch) const {

@@ -13,11 +13,22 @@ namespace tensorferry {
 
 // One thread's working memory. Each buffer grows to about a tile.
 struct Workspace {
-  Buffer input;   // What a feed returns.
-  Buffer output;  // For whoever consumes it.
-  Buffer spare;   // For anyone, within one call.
+  Buffer input;     // What a feed returns.
+  Buffer overlaid;  // The same, for a tensor with an overlay.
+  Buffer output;    // For whoever consumes it.
+  Buffer spare;     // For anyone, within one call.
   std::optional<ChunkReader> stream;
   int64_t stream_chunk = 0;
+};
+
+// Turns what is stored into a tensor's values, a box at a time. Only feeds apply it.
+class Overlay {
+ public:
+  virtual ~Overlay() = default;
+  // Both views are in the tensor's own axes.
+  virtual View apply(const View& stored, Buffer& memory) const = 0;
+  // What a thread needs for a box of this many elements.
+  virtual int64_t working_bytes(int64_t count) const = 0;
 };
 
 // How the boxes asked of one tensor are served, with each chunk decoded once.
@@ -25,6 +36,7 @@ enum class Route : uint8_t {
   kDirect,   // Whole chunks, or long ranges of uncompressed ones.
   kStream,   // Compressed, but asked for in the order it decodes in.
   kMemory,   // Decoded whole, first.
+  kWindow,   // Decoded a few stacked matrices at a time; see window_feed.h.
   kScratch,  // Decoded in slabs to a file laid out request by request, first.
 };
 

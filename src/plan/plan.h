@@ -35,6 +35,7 @@ enum class Tiling : uint8_t {
   kSourceOrder,  // Each tile is one run of the source, for outputs that can have any chunks.
 };
 
+// Also settles the precision at which computed sources are read.
 void choose_tiles(Plan& plan, Tiling tiling, int64_t tile_bytes = kTileBytes);
 
 }  // namespace tensorferry

@@ -5,6 +5,8 @@
 #include <map>
 #include <numeric>
 
+#include "plan/window_feed.h"
+
 namespace tensorferry {
 namespace {
 
@@ -17,6 +19,10 @@ constexpr int64_t kRunBeatingScratch = 4 * kKiB;
 constexpr int64_t kGoodShareBytes = 128 * kKiB;
 constexpr int64_t kLeastSlabBytes = kMiB;
 constexpr int64_t kNeverSpilledBytes = 64 * kKiB;
+// A window holds about this many requests, so that it is still in the cache for them.
+constexpr int64_t kWindowTiles = 2;
+// Each decoder holds a file open.
+constexpr int64_t kMostDecoders = 512;
 
 int64_t sum_of_largest(const std::vector<Job>& jobs, int64_t Job::*field, size_t count) {
   std::vector<int64_t> values;
@@ -27,41 +33,63 @@ int64_t sum_of_largest(const std::vector<Job>& jobs, int64_t Job::*field, size_t
   return std::accumulate(values.begin(), values.end(), int64_t{0});
 }
 
-int64_t workspace_bytes(const Workload& workload) {
-  int64_t largest = 0;
-  for (const Task& task : workload.tasks) largest = std::max(largest, task.bytes);
-  for (const Demand& demand : workload.demands) {
-    for (const Box& request : demand.requests) {
-      largest = std::max(largest, request.count() * demand.table.element_size);
-    }
-  }
-  return 3 * largest + kCodecBytes;
+int64_t largest_request(const Demand& demand) {
+  int64_t count = 0;
+  for (const Box& request : demand.requests) count = std::max(count, request.count());
+  return count * demand.table.element_size;
 }
 
-// Groups of tasks that are linked by the sources that cannot be read directly.
+int64_t workspace_bytes(const Workload& workload) {
+  int64_t largest = 0;
+  int64_t overlaid = 0;
+  for (const Task& task : workload.tasks) largest = std::max(largest, task.bytes);
+  for (const Demand& demand : workload.demands) {
+    const int64_t bytes = largest_request(demand);
+    largest = std::max(largest, bytes);
+    if (!demand.table.overlay) continue;
+    overlaid =
+        std::max(overlaid, demand.table.overlay->working_bytes(bytes / demand.table.element_size));
+  }
+  return 3 * largest + overlaid + kCodecBytes;
+}
+
+// Groups of tasks that are linked by the sources that cannot be read directly. The tasks that read
+// none of those are the last group.
 std::vector<Job> group_tasks(const Workload& workload, const std::vector<bool>& is_direct) {
-  std::vector<size_t> leader(workload.tasks.size());
+  constexpr size_t kNone = SIZE_MAX;
+  std::vector<size_t> leader(workload.demands.size());
   std::iota(leader.begin(), leader.end(), 0);
-  const auto find = [&](size_t task) {
-    while (leader[task] != task) task = leader[task] = leader[leader[task]];
-    return task;
+  const auto find = [&](size_t source) {
+    while (leader[source] != source) source = leader[source] = leader[leader[source]];
+    return source;
   };
-  std::map<size_t, size_t> first_reader;
-  for (size_t task = 0; task < leader.size(); ++task) {
+  std::vector<size_t> staged_source(workload.tasks.size(), kNone);
+  for (size_t task = 0; task < staged_source.size(); ++task) {
     for (const Read& read : workload.tasks[task].reads) {
       if (is_direct[read.source]) continue;
-      leader[find(task)] = find(first_reader.emplace(read.source, task).first->second);
+      if (staged_source[task] != kNone) leader[find(read.source)] = find(staged_source[task]);
+      staged_source[task] = read.source;
     }
   }
   std::vector<Job> jobs;
-  std::map<size_t, size_t> job_of;
-  for (size_t task = 0; task < leader.size(); ++task) {
-    const auto [entry, is_new] = job_of.emplace(find(task), jobs.size());
-    if (is_new) jobs.emplace_back();
-    jobs[entry->second].runs.push_back({task});
+  Job direct;
+  std::vector<size_t> job_of(leader.size(), kNone);
+  for (size_t task = 0; task < staged_source.size(); ++task) {
+    if (staged_source[task] == kNone) {
+      direct.runs.push_back({task});
+      continue;
+    }
+    size_t& job = job_of[find(staged_source[task])];
+    if (job == kNone) {
+      job = jobs.size();
+      jobs.emplace_back();
+    }
+    jobs[job].runs.push_back({task});
   }
-  for (const auto& [source, task] : first_reader)
-    jobs[job_of[find(task)]].sources.push_back(source);
+  for (size_t source = 0; source < leader.size(); ++source) {
+    if (const size_t job = job_of[find(source)]; job != kNone) jobs[job].sources.push_back(source);
+  }
+  if (!direct.runs.empty()) jobs.push_back(std::move(direct));
   return jobs;
 }
 
@@ -73,10 +101,21 @@ class Router {
     return demand.suits_direct(fits(demand, 0) ? kRunBeatingMemory : kRunBeatingScratch);
   }
 
-  void route(Job& job) const {
-    if (job.sources.size() == 1 && workload_.demands[job.sources[0]].suits_stream()) {
-      return stream(job);
+  // Adds the job to the schedule, or one job for each band of its source.
+  void route(Job job) const {
+    const bool is_single = job.sources.size() == 1;
+    if (is_single && workload_.demands[job.sources[0]].suits_stream()) {
+      stream(job);
+    } else if (is_single && add_bands(job)) {
+      return;
+    } else {
+      stage(job);
     }
+    schedule_.jobs.push_back(std::move(job));
+  }
+
+ private:
+  void stage(Job& job) const {
     int64_t widest_slab = 0;
     int64_t spilled_chunks = 0;
     for (const size_t source : job.sources) {
@@ -99,7 +138,54 @@ class Router {
     job.memory += widest_slab * std::min<int64_t>(spilled_chunks, schedule_.workers);
   }
 
- private:
+  // The runs that read each window. Nothing if a task reads two.
+  std::map<int64_t, std::vector<size_t>> tasks_by_window(const Job& job,
+                                                         const Grid& windows) const {
+    const size_t source = job.sources[0];
+    std::map<int64_t, std::vector<size_t>> tasks;
+    for (const std::vector<size_t>& single : job.runs) {
+      int64_t window = -1;
+      for (const Read& read : workload_.tasks[single[0]].reads) {
+        if (read.source != source) continue;
+        const Box& request = workload_.demands[source].requests[read.request];
+        const int64_t touched = windows.cells_touching(request).at(0);
+        if (window >= 0 && window != touched) return {};
+        window = touched;
+      }
+      tasks[window].push_back(single[0]);
+    }
+    return tasks;
+  }
+
+  bool add_bands(const Job& job) const {
+    const size_t source = job.sources[0];
+    const Demand& demand = workload_.demands[source];
+    const ChunkTable& table = demand.table;
+    const std::optional<Grid> windows =
+        cut_into_windows(demand, kWindowTiles * largest_request(demand));
+    if (!windows || windows->size() < 2) return false;
+    const int64_t decoders = std::ssize(table.grid.cells_touching(windows->box(0)));
+    const int64_t memory = window_bytes(table, *windows) + decoders * kCodecBytes;
+    if (memory > schedule_.staging_budget || decoders * schedule_.workers > kMostDecoders)
+      return false;
+
+    std::map<int64_t, Job> bands;
+    for (const auto& [window, tasks] : tasks_by_window(job, *windows)) {
+      Job& band = bands[band_of(table, windows->box(window))];
+      for (const size_t task : tasks) band.runs.push_back({task});
+      band.windows.push_back({window, band.runs.size()});
+    }
+    for (auto& [first_chunk, band] : bands) {
+      band.sources = job.sources;
+      band.memory = memory;
+      band.longest_step = table.chunk_bytes();
+      band.window_grid = *windows;
+      schedule_.routes[source] = Route::kWindow;
+      schedule_.jobs.push_back(std::move(band));
+    }
+    return !bands.empty();
+  }
+
   bool fits(const Demand& demand, int64_t taken) const {
     // A tensor with too few chunks to keep the workers busy leaves room for another beside it.
     const int64_t share = demand.table.grid.size() >= schedule_.workers ? 1 : 2;
@@ -176,8 +262,7 @@ Schedule make_schedule(const Workload& workload, const Resources& resources) {
   std::vector<bool> is_direct;
   is_direct.reserve(workload.demands.size());
   for (const Demand& demand : workload.demands) is_direct.push_back(router.reads_directly(demand));
-  schedule.jobs = group_tasks(workload, is_direct);
-  for (Job& job : schedule.jobs) router.route(job);
+  for (Job& job : group_tasks(workload, is_direct)) router.route(std::move(job));
   // Long steps go first, so that the end is not one thread decoding alone.
   std::stable_sort(schedule.jobs.begin(), schedule.jobs.end(),
                    [](const Job& a, const Job& b) { return a.longest_step > b.longest_step; });

@@ -29,6 +29,12 @@ struct Workload {
   void add_read(size_t source, const Box& box);
 };
 
+// What a job on the window route decodes in turn, and where the runs that read it end.
+struct Window {
+  int64_t number = 0;
+  size_t end_run = 0;
+};
+
 // Tasks that share staged sources, whose memory is held from the first task to the last.
 struct Job {
   std::vector<size_t> sources;
@@ -36,6 +42,8 @@ struct Job {
   int64_t memory = 0;
   int64_t scratch = 0;
   int64_t longest_step = 0;  // Bytes that one thread must decode alone.
+  Grid window_grid;
+  std::vector<Window> windows;
 };
 
 // How a workload will run within a memory budget.

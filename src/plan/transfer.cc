@@ -4,21 +4,51 @@
 #include <cstring>
 
 namespace tensorferry {
+namespace {
+
+// The moves that may reach each tile. A stack of experts has too many to try them all on each.
+std::vector<std::vector<const Move*>> moves_by_tile(const std::vector<Move>& moves,
+                                                    const Grid& tiles) {
+  std::vector<std::vector<const Move*>> near(tiles.size());
+  for (const Move& move : moves) {
+    if (element_count(move.block) == 0) continue;
+    const Box bounds = move.to.bounds(move.block, Box::whole(move.block));
+    for (const int64_t tile : tiles.cells_touching(intersect(bounds, Box::whole(tiles.shape())))) {
+      near[tile].push_back(&move);
+    }
+  }
+  return near;
+}
+
+Box source_box(const Move& move, const std::vector<Box>& parts) {
+  Box box = move.from.bounds(move.block, parts.front());
+  for (size_t i = 1; i < parts.size(); ++i)
+    box = enclose(box, move.from.bounds(move.block, parts[i]));
+  return box;
+}
+
+}  // namespace
 
 Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Region>& beside)
     : plan_(std::move(plan)), overflowed_(plan_.outputs.size()) {
+  workload_.demands.reserve(plan_.sources.size());
   for (const Tensor& source : plan_.sources) workload_.add_source(source, notes);
 
   for (size_t index = 0; index < plan_.outputs.size(); ++index) {
     const OutputTensor& output = plan_.outputs[index];
     first_tasks_.push_back(workload_.tasks.size());
     const Grid tiles(output.shape, output.tile);
+    const std::vector<std::vector<const Move*>> near = moves_by_tile(plan_.moves[index], tiles);
     for (int64_t number = 0; number < tiles.size(); ++number) {
       const Box box = tiles.box(number);
       workload_.tasks.push_back({{}, box.count() * size_of(output.dtype)});
-      for (const Share& share : shares_of({index, box})) {
-        workload_.add_read(share.move->source, share.source_box);
+      for (const Move* move : near[number]) {
+        const std::vector<Box> parts = move->to.parts_in(move->block, box);
+        if (parts.empty()) continue;
+        task_moves_.push_back(move);
+        workload_.add_read(move->source, source_box(*move, parts));
       }
+      first_moves_.push_back(task_moves_.size());
       if (beside.empty()) continue;
       Box moved = box;
       for (size_t axis = 0; axis < box.rank(); ++axis)
@@ -36,16 +66,11 @@ Transfer::Tile Transfer::tile(size_t task) const {
           Grid(output.shape, output.tile).box(static_cast<int64_t>(task - first_tasks_[index]))};
 }
 
-std::vector<Transfer::Share> Transfer::shares_of(const Tile& tile) const {
+std::vector<Transfer::Share> Transfer::shares_of(size_t task, const Box& tile) const {
   std::vector<Share> shares;
-  for (const Move& move : plan_.moves[tile.output]) {
-    if (!move.to.reaches(move.block, tile.box)) continue;
-    Share share{&move, move.to.parts_in(move.block, tile.box), {}};
-    share.source_box = move.from.bounds(move.block, share.parts.front());
-    for (const Box& part : share.parts) {
-      share.source_box = enclose(share.source_box, move.from.bounds(move.block, part));
-    }
-    shares.push_back(std::move(share));
+  for (size_t i = first_moves_[task]; i < first_moves_[task + 1]; ++i) {
+    const Move* move = task_moves_[i];
+    shares.push_back({move, move->to.parts_in(move->block, tile)});
   }
   return shares;
 }
@@ -61,7 +86,7 @@ View Transfer::cast_view(const View& view, const Move& move, size_t output, Buff
 
 const std::byte* Transfer::compute(TaskContext& context, std::byte* place) {
   const Tile target = tile(context.task);
-  const std::vector<Share> shares = shares_of(target);
+  const std::vector<Share> shares = shares_of(context.task, target.box);
   const int64_t element_size = size_of(plan_.outputs[target.output].dtype);
   const int64_t bytes = target.box.count() * element_size;
   const Shape target_strides = c_strides(target.box.size);

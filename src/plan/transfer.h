@@ -38,15 +38,17 @@ class Transfer {
   struct Share {
     const Move* move = nullptr;
     std::vector<Box> parts;
-    Box source_box;
   };
 
-  std::vector<Share> shares_of(const Tile& tile) const;
+  std::vector<Share> shares_of(size_t task, const Box& tile) const;
   View cast_view(const View& view, const Move& move, size_t output, Buffer& spare);
 
   Plan plan_;
   Workload workload_;
   std::vector<size_t> first_tasks_;  // For each output.
+  // The moves that reach each task's tile, task after task, and where each task's begin.
+  std::vector<const Move*> task_moves_;
+  std::vector<size_t> first_moves_ = {0};
   std::vector<std::atomic<bool>> overflowed_;
 };
 
