@@ -1,0 +1,82 @@
+"""A Qwen3-MoE with 128 experts, and the plans of the largest models."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from bench import entries, fp8, headers, inputs, verify
+from bench.qwen3 import Shape, tensors
+from bench.race import Entry, Race, Targets
+from bench.timer import execute
+from bench.workspace import MIB, PROGRAM, Workspace
+
+# Nine layers of Qwen3-30B-A3B: 12.5 GB, and 3.6 GB in each stack of experts.
+MOE = Shape(2048, 768, 9, heads=32, kv_heads=4, head_dim=128, vocab=151936, tied=False, experts=128)
+SMOKE = replace(MOE, embed=160, mlp=48, head_dim=16, vocab=1024)
+QWEN3_235B = replace(MOE, embed=4096, mlp=1536, layers=94, heads=64)
+REPEATS = 3
+
+
+def races(workspace: Workspace) -> Iterator[Race]:
+    yield from plan_races(workspace)
+    yield from conversion_races(workspace, SMOKE if workspace.smoke else MOE)
+
+
+def conversion_races(workspace: Workspace, shape: Shape) -> Iterator[Race]:
+    name = f"a Qwen3-MoE of {shape.size / 1e9:.2f} GB"
+    original = inputs.hf_model(workspace, shape)
+    copy = entries.copy_floor(workspace, original)
+    convert = partial(entries.tensorferry, workspace)
+
+    def race(title: str, floor: Entry, ours: Entry) -> Race:
+        return Race(title, floor, [ours], peers=[], repeats=REPEATS, output_size=shape.size)
+
+    target = Targets(floor_ratio=1.5)
+    yield race(
+        f"Import {name}", copy, convert(original, partial(verify.imported, original), target)
+    )
+
+    source = workspace.cached(f"{shape.name}/fp8", shape.size, partial(fp8.write_model, shape))
+    ours = convert(source, partial(fp8.imported, shape), Targets(floor_ratio=2))
+    yield race(f"Import {name} from FP8", copy, ours)
+
+    checkpoint = workspace.cached(
+        f"{shape.name}/orbax",
+        2 * shape.size,
+        lambda folder: execute([sys.executable, "-m", "bench.peers.orbax_save", original, folder]),
+    )
+    frames = inputs.zstd_frames(workspace, shape, checkpoint)
+    yield race(
+        f"Export {name}, from zstd chunks of up to 2 GiB",
+        entries.zstd_floor(workspace, frames, shape.size),
+        convert(checkpoint, partial(verify.exported, original), target, model="qwen3-30b-a3b"),
+    )
+
+
+def plan_races(workspace: Workspace) -> Iterator[Race]:
+    def race(title: str, make: Callable[[Path], None], targets: Targets, *words: str) -> Race:
+        source = workspace.cached("headers/" + title.replace(" ", "-"), 0, make)
+        plan = [PROGRAM, "convert", source, workspace.output, "--dry-run", *words]
+        # 80 kB of a file is about its header.
+        script = 'find "$1" -type f -exec head -q -c 80000 {} + | wc -c'
+        floor = Entry("Floor: read the headers", ["sh", "-c", script, "sh", source], [])
+        ours = Entry("tensorferry `--dry-run`", [*map(str, plan)], [], targets=targets)
+        return Race(f"Plan {title}", floor, [ours], peers=[], repeats=REPEATS)
+
+    def hf(listing: headers.Listing, config: dict[str, object], files: int) -> partial[None]:
+        return partial(headers.write_hf, listing=listing, config=config, files=files)
+
+    deepseek = hf(headers.deepseek_listing(headers.DEEPSEEK_V3), headers.DEEPSEEK_V3, 163)
+    yield race("the import of DeepSeek-V3", deepseek, Targets(seconds=2, peak_rss=256 * MIB))
+
+    # A run takes its buffers from what the plan leaves of the budget.
+    half = Targets(peak_rss=entries.DEFAULT_MEMORY_MIB // 2 * MIB)
+    kimi = hf(headers.deepseek_listing(headers.KIMI_K2), headers.KIMI_K2, 61)
+    yield race("the import of Kimi-K2", kimi, half)
+    qwen = {name: ("BF16", t.hf_shape) for t in tensors(QWEN3_235B) for name in t.hf_names}
+    yield race("the import of Qwen3-235B", hf(qwen, QWEN3_235B.config(), 118), half)
+    for model in ("kimi-k2-1t", "qwen3-235b-a22b"):
+        make = partial(headers.write_orbax, model=model)
+        yield race(f"the export of {model}", make, half, "--model", model)

@@ -1,0 +1,192 @@
+"""Faults in weights that a converter computes: from quantised codes, or from LoRA factors."""
+
+import json
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import safetensors.numpy
+
+from faults.catalogue import fault
+from faults.models import LAYERS, VOCAB, Array, Tensors
+from faults.victim import Victim
+
+# Small enough that each matrix has several blocks, and a smaller one at its edge.
+BLOCK = 32
+# One with a fold and a rotary reorder, one with neither, and one with a cycle of layers.
+DENSE = ("llama", "qwen3", "gemma2")
+RANK, ALPHA = 4, 10
+ADAPTED = ("query", "key", "value", "out", "gate", "up", "down")
+TYPES = {"float32": "F32", "bfloat16": "BF16", "float8_e4m3fn": "F8_E4M3", "uint8": "U8"}
+
+
+def save_quantised(folder: Path, tensors: Tensors, described: dict[str, Any]) -> None:
+    """Replaces a model's weights. safetensors.numpy cannot write FP8."""
+    header, end = {}, 0
+    for name, t in tensors.items():
+        offsets = [end, end := end + t.nbytes]
+        header[name] = {"dtype": TYPES[t.dtype.name], "shape": t.shape, "data_offsets": offsets}
+    text = json.dumps(header).encode()
+    data = b"".join(t.tobytes() for t in tensors.values())
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": described}))
+
+
+def spread(scales: Array, codes: Array, rows: int = BLOCK, columns: int = BLOCK) -> Array:
+    return scales.repeat(rows, 0).repeat(columns, 1)[: codes.shape[0], : codes.shape[1]]
+
+
+def misread_fp8(victim: Victim, factors: Callable[[Array, Array], Array]) -> None:
+    """Makes the original FP8. One layer's MLP is multiplied by `factors(scales, codes)`."""
+    victim.export()
+    random = np.random.default_rng(victim.chance.randrange(2**32))
+    wrong = f"model.layers.{victim.one_layer()}.mlp."
+    stored, victim.tensors = dict(victim.source), dict(victim.source)
+    for name, weight in victim.source.items():
+        if not name.endswith("_proj.weight"):
+            continue
+        grid = [-(-extent // BLOCK) for extent in weight.shape]
+        scales = random.uniform(0.003, 0.01, grid).astype(np.float32)
+        codes = (weight.astype(np.float32) / spread(scales, weight)).astype(ml_dtypes.float8_e4m3fn)
+        stored |= {name: codes, f"{name}_scale_inv": scales}
+        used = factors(scales, codes) if name.startswith(wrong) else spread(scales, codes)
+        victim.tensors[name] = (codes.astype(np.float32) * used).astype(victim.dtype)
+    described = {"quant_method": "fp8", "weight_block_size": [BLOCK, BLOCK]}
+    save_quantised(victim.original, stored, described)
+
+
+@fault("F18", "FP8 read without its scales", "quantisation-scales", DENSE)
+def fp8_unscaled(victim: Victim) -> None:
+    misread_fp8(victim, lambda scales, codes: np.ones(codes.shape, np.float32))
+
+
+@fault("F18", "FP8 divided by `weight_scale_inv`", "quantisation-scales", DENSE)
+def fp8_divided(victim: Victim) -> None:
+    misread_fp8(victim, lambda scales, codes: spread(1 / scales, codes))
+
+
+@fault("F18", "FP8 scales read column by column", "quantisation-blocks", DENSE)
+def fp8_transposed(victim: Victim) -> None:
+    misread_fp8(victim, lambda scales, codes: spread(scales.reshape(scales.shape[::-1]).T, codes))
+
+
+@fault("F18", "FP8 edge blocks evened out", "quantisation-blocks", DENSE)
+def fp8_even(victim: Victim) -> None:
+    def even(scales: Array, codes: Array) -> Array:
+        sizes = (-(-n // blocks) for n, blocks in zip(codes.shape, scales.shape, strict=True))
+        return spread(scales, codes, *sizes)
+
+    misread_fp8(victim, even)
+
+
+def misread_mxfp4(victim: Victim, wrong: Callable[[Array, Array], tuple[Array, Array]]) -> None:
+    """Turns to a GPT-OSS, since its experts need whole groups of 32 inputs."""
+    embed, inner, experts, heads = 64, 32, 11, 4 * 8
+    random = np.random.default_rng(victim.chance.randrange(2**32))
+    config = {"model_type": "gpt_oss", "hidden_size": embed, "intermediate_size": inner}
+    config |= {"num_hidden_layers": LAYERS, "num_local_experts": experts, "vocab_size": VOCAB}
+    config |= {"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 8}
+    shapes: dict[str, tuple[int, ...]] = {
+        "input_layernorm.weight": (embed,),
+        "post_attention_layernorm.weight": (embed,),
+        "self_attn.sinks": (4,),
+        "mlp.router.weight": (experts, embed),
+        "mlp.router.bias": (experts,),
+        "mlp.experts.gate_up_proj_bias": (experts, 2 * inner),
+        "mlp.experts.down_proj_bias": (experts, embed),
+    }
+    for letter in "qkvo":
+        shape = (embed, heads) if letter == "o" else (heads, embed)
+        module = f"self_attn.{letter}_proj"
+        shapes |= {f"{module}.weight": shape, f"{module}.bias": shape[:1]}
+    shapes = {f"model.layers.{i}.{k}": v for i in range(LAYERS) for k, v in shapes.items()}
+    shapes |= dict.fromkeys(["model.embed_tokens.weight", "lm_head.weight"], (VOCAB, embed))
+    shapes["model.norm.weight"] = (embed,)
+    victim.export()
+    stored = {k: random.normal("norm" in k, 0.1, v).astype(victim.dtype) for k, v in shapes.items()}
+    victim.tensors, victim.config, faulty = dict(stored), config, victim.one_layer()
+    for layer in range(LAYERS):
+        for part, outputs, inputs in (("gate_up", 2 * inner, embed), ("down", embed, inner)):
+            name = f"model.layers.{layer}.mlp.experts.{part}_proj"
+            scales = random.integers(119, 123, (experts, outputs, inputs // 32), np.uint8)
+            blocks = random.integers(0, 256, (*scales.shape, 16), np.uint8)
+            stored |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+            codes, exponents = wrong(blocks, scales) if layer == faulty else (blocks, scales)
+            halves = np.stack([codes & 15, codes >> 4], -1).view(ml_dtypes.float4_e2m1fn)
+            values = halves.astype(np.float32) * np.exp2(exponents - 127.0)[..., None, None]
+            matrices = values.reshape(experts, outputs, inputs).swapaxes(1, 2)
+            victim.tensors[name] = np.ascontiguousarray(matrices).astype(victim.dtype)
+    (victim.original / "config.json").write_text(json.dumps(config))
+    save_quantised(victim.original, stored, {"quant_method": "mxfp4"})
+
+
+@fault("F18", "MXFP4 unpacked high half first", "quantisation-packing", ["qwen3"])
+def mxfp4_swapped(victim: Victim) -> None:
+    misread_mxfp4(victim, lambda blocks, scales: (blocks << 4 | blocks >> 4, scales))
+
+
+@fault("F18", "MXFP4 read without its scales", "quantisation-scales", ["qwen3"])
+def mxfp4_unscaled(victim: Victim) -> None:
+    misread_mxfp4(victim, lambda blocks, scales: (blocks, np.full_like(scales, 127)))
+
+
+def random_factors(victim: Victim, roles: tuple[str, ...]) -> Tensors:
+    random = np.random.default_rng(victim.chance.randrange(2**32))
+    factors: Tensors = {}
+    for layer in range(LAYERS):
+        for role in roles:
+            kernel, name = victim.get(role, layer), victim.name(role, layer)
+            inputs = kernel.size // kernel.shape[-1] if role == "out" else kernel.shape[0]
+            a = random.normal(0, kernel.std(), (inputs, RANK))
+            b = random.normal(0, 0.03, (RANK, kernel.size // inputs))
+            factors |= {f"{name}_lora_a": a, f"{name}_lora_b": b}
+    return {name: factor.astype(victim.dtype) for name, factor in factors.items()}
+
+
+def mismerge(
+    victim: Victim, layers: list[int], wrong: Callable[[Array], Array], only: str = ""
+) -> None:
+    """The reference is the base and an adapter. In `layers`, the update goes through `wrong`."""
+    factors = random_factors(victim, ADAPTED)
+    for layer in range(LAYERS):
+        for role in ADAPTED:
+            kernel, name = victim.get(role, layer), victim.name(role, layer)
+            a, b = (factors[f"{name}_lora_{letter}"].astype(np.float32) for letter in "ab")
+            update = ALPHA / RANK * a @ b
+            if layer in layers and only in ("", role):
+                update = wrong(update)
+            victim.put(role, layer, kernel + update.reshape(kernel.shape))
+    adapter = victim.folder / "adapter.safetensors"
+    safetensors.numpy.save_file(factors, adapter)
+    victim.original = victim.folder / "clean"
+    victim.settings += [f"lora.lora_restore_path={adapter}", f"lora.lora_alpha={ALPHA}"]
+
+
+@fault("F26", "LoRA not merged", "lora-not-merged", DENSE)
+def unmerged(victim: Victim) -> None:
+    mismerge(victim, list(range(LAYERS)), np.zeros_like)
+
+
+@fault("F26", "LoRA merged for some tensors only", "lora-not-merged", DENSE)
+def partly_merged(victim: Victim) -> None:
+    mismerge(victim, [victim.one_layer()], np.zeros_like, victim.chance.choice(ADAPTED))
+
+
+@fault("F26", "LoRA merged with the wrong scale", "lora-scale", DENSE)
+def wrong_scale(victim: Victim) -> None:
+    times = victim.chance.choice([RANK, RANK**0.5, RANK / ALPHA, 2, -1])
+    mismerge(victim, victim.some_layers(), lambda update: times * update)
+
+
+@fault("F26", "LoRA update left untransposed", "lora-axes", DENSE)
+def wrong_axes(victim: Victim) -> None:
+    mismerge(victim, victim.some_layers(), np.transpose, victim.chance.choice(ADAPTED))
+
+
+@fault("F26", "LoRA factors left over", "extra-tensor", DENSE)
+def left_over(victim: Victim) -> None:
+    victim.tensors |= random_factors(victim, ("query", "value"))
