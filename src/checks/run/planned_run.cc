@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "checks/run/mxfp8_warnings.h"
 #include "forward/transformer.h"
 #include "models/family.h"
 #include "models/weight_tree.h"
@@ -139,6 +140,7 @@ CheckResult check_settings(const PlannedRun& run) {
       "{} for the {} trainer, by {}", count_of(run.config.values.size(), "setting"),
       name_of(run.config.trainer), folder.empty() ? "the built-in data" : folder.string());
   result.facts = {{"trainer", name_of(run.config.trainer)}};
+  warn_of_mxfp8_sizes(run, result);
   return result;
 }
 
