@@ -26,17 +26,20 @@ class Shape:
     head_dim: int
     vocab: int
     tied: bool
+    experts: int = 0  # With any, `mlp` is the width of one.
 
     @staticmethod
     def read(folder: Path) -> "Shape":
         config = json.loads((folder / "config.json").read_text())
-        return Shape(**{field: config[key] for field, key in CONFIG_KEYS.items()})
+        sizes = {field: config[key] for field, key in CONFIG_KEYS.items()}
+        sizes["mlp"] = config.get("moe_intermediate_size", sizes["mlp"])
+        return Shape(**sizes, experts=config.get("num_experts", 0))
 
     @property
     def name(self) -> str:
         """Names every size, so that a changed shape never meets a stale cached input."""
         sizes = "-".join(str(int(getattr(self, field))) for field in CONFIG_KEYS)
-        return f"qwen3-{sizes}"
+        return f"qwen3-{sizes}" + (f"-{self.experts}" if self.experts else "")
 
     @property
     def size(self) -> int:
@@ -53,6 +56,16 @@ class Shape:
             "rms_norm_eps": 1e-6,
             "rope_theta": 1000000,
             "torch_dtype": "bfloat16",
+        } | (self.experts_config() if self.experts else {})
+
+    def experts_config(self) -> dict[str, Any]:
+        return {
+            "architectures": ["Qwen3MoeForCausalLM"],
+            "model_type": "qwen3_moe",
+            "num_experts": self.experts,
+            "num_experts_per_tok": 8,
+            "moe_intermediate_size": self.mlp,
+            "norm_topk_prob": True,
         }
 
 
@@ -112,6 +125,21 @@ class Tensor:
         return result
 
 
+@dataclass(frozen=True)
+class Experts(Tensor):
+    """Stacked by expert, and then by layer. `layer_shape` is the whole array's."""
+
+    def to_maxtext(self, read: Callable[[str], Bits]) -> Bits:
+        array = np.empty((len(self.hf_names), *self.hf_shape[::-1]), np.uint16)
+        for index, name in enumerate(self.hf_names):
+            array[index] = transpose(read(name))
+        return array.reshape(self.shape)
+
+    def to_hf(self, array: Bits) -> dict[str, Bits]:
+        matrices = array.reshape(-1, *self.hf_shape[::-1])
+        return dict(zip(self.hf_names, map(transpose, matrices), strict=True))
+
+
 def transpose(matrix: Bits) -> Bits:
     """In tiles that fit the cache, which is about twice as fast as `matrix.T.copy()`."""
     rows, columns = matrix.shape
@@ -137,13 +165,32 @@ def tensors(s: Shape) -> list[Tensor]:
             transposed=bool(outputs),
         )
 
+    def experts(name: str, hf: str, inputs: int, outputs: int) -> Tensor:
+        names = tuple(
+            f"model.layers.{layer}.mlp.experts.{expert}.{hf}.weight"
+            for expert in range(s.experts)
+            for layer in range(s.layers)
+        )
+        path = f"params.params.decoder.layers.moe_block.{name}"
+        shape = (s.experts, s.layers, inputs, outputs)
+        return Experts(path, shape, names, (outputs, inputs), False, True)
+
     embed, mlp, head = (s.embed,), (s.mlp,), (s.head_dim,)
     queries, keys = (s.heads, s.head_dim), (s.kv_heads, s.head_dim)
-    result = [
-        single("token_embedder.embedding", "model.embed_tokens", (s.vocab, s.embed)),
+    dense = [
         stack("mlp.wi_0", "mlp.gate_proj", embed, mlp),
         stack("mlp.wi_1", "mlp.up_proj", embed, mlp),
         stack("mlp.wo", "mlp.down_proj", mlp, embed),
+    ]
+    sparse = [
+        experts("wi_0", "gate_proj", s.embed, s.mlp),
+        experts("wi_1", "up_proj", s.embed, s.mlp),
+        experts("wo", "down_proj", s.mlp, s.embed),
+        stack("moe_block.gate", "mlp.gate", embed, (s.experts,)),
+    ]
+    result = [
+        single("token_embedder.embedding", "model.embed_tokens", (s.vocab, s.embed)),
+        *(sparse if s.experts else dense),
         stack("self_attention.query", "self_attn.q_proj", embed, queries),
         stack("self_attention.out", "self_attn.o_proj", queries, embed),
         stack("self_attention.key", "self_attn.k_proj", embed, keys),

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "checks/checks.h"
 #include "checks/pairing.h"
+#include "compare/computed_faults.h"
 #include "compare/diagnosis.h"
 #include "kernels/statistics.h"
 
@@ -90,6 +91,7 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
   const Architecture& architecture =
       (subject.tree().side == Side::kHf ? subject : reference).architecture();
   std::map<size_t, Diagnosis> diagnoses = diagnose(pairs, tallies, architecture, tiling, resources);
+  diagnose_computed(pairs, tallies, tiling, resources, diagnoses);
   int64_t elements = 0;
   int64_t rounded = 0;
   for (size_t i = 0; i < pairs.size(); ++i) {
@@ -137,7 +139,8 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
 CheckResult check_compare(const Subject& subject, const Subject& reference,
                           const Resources& resources) {
   CheckResult result;
-  const std::vector<Pair> pairs = pair_up(subject, reference, result);
+  std::deque<Tensor> twins;
+  const std::vector<Pair> pairs = with_single_rounding(pair_up(subject, reference, result), twins);
   if (pairs.empty() && !result.failed())
     return CheckResult::skip("there are no elements to compare");
   try {

@@ -5,6 +5,7 @@
 #include "checks/forward_parts.h"
 #include "models/family.h"
 #include "models/precision.h"
+#include "plan/lora_merge.h"
 
 namespace tensorferry {
 namespace {
@@ -22,6 +23,8 @@ Limits::Limits(const Subject& subject, const Subject& reference) {
   for (const Subject* side : {&subject, &reference}) {
     for (const auto& [name, tensor] : side->tree().tensors) {
       if (tensor.dtype != DType::kFloat32 || !keeps_precision(name)) dtypes.insert(tensor.dtype);
+      // Tools round a LoRA merge in their own ways.
+      if (merged_scale(tensor)) dtypes.insert(DType::kFloat32);
     }
   }
   for (const DType dtype : dtypes) narrowest_ = std::max(narrowest_, roundoff_of(dtype));

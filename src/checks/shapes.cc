@@ -4,8 +4,10 @@
 #include "checks/causes.h"
 #include "checks/checks.h"
 #include "checks/tokenizer_size.h"
+#include "formats/quantised.h"
 #include "models/family.h"
 #include "models/precision.h"
+#include "models/quantisation.h"
 
 namespace tensorferry {
 namespace {
@@ -24,6 +26,10 @@ class ShapesCheck {
   }
 
   void check_tensors() {
+    if (const auto problem = quantisation_problem(tree_)) {
+      result_.error("quantisation", problem->tensor + " " + problem->text, problem->fix).tensor =
+          problem->tensor;
+    }
     const Blueprint expected = expected_in(tree_, weights_);
     const Mismatches found = mismatches_of(tree_, subject_.known.model);
     const std::string fix = tree_.side == Side::kHf
@@ -119,9 +125,14 @@ class ShapesCheck {
         add("wrong-dtype", name, fmt::format("is {}; expected floats", name_of(tensor.dtype)),
             "Convert again.");
     }
+    // Dequantised weights have no type of their own for the rest to agree with.
+    const bool is_quantised =
+        std::any_of(tree_.tensors.begin(), tree_.tensors.end(),
+                    [](const auto& entry) { return quantised_parts(entry.second).has_value(); });
     for (const auto& [name, tensor] : tree_.tensors) {
       const bool is_weight_type = is_float(tensor.dtype) && size_of(tensor.dtype) > 1;
       if (is_weight_type ? tensor.dtype == usual : name.ends_with("tid2eid")) continue;
+      if (is_weight_type && is_quantised) continue;
       // These are often kept wider on purpose. MaxText versions differ on the shared expert's gate.
       const bool wider = is_weight_type && size_of(tensor.dtype) > size_of(usual);
       if (wider && (contains(name, "norm") || contains(name, "bias") || keeps_precision(name) ||

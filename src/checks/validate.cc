@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/error.h"
+#include "checks/adapters.h"
 #include "checks/causes.h"
 #include "models/family.h"
 
@@ -13,6 +14,12 @@ namespace {
 struct Sides {
   Subject subject;
   std::optional<Subject> reference;
+  Adapters adapters;
+
+  Sides merged() const {
+    return {adapters.merged_subject(subject),
+            reference ? std::optional(adapters.merged_reference(*reference)) : std::nullopt};
+  }
 };
 
 // The user's settings are the MaxText side's. Whichever side knows its model goes first, and lends
@@ -30,6 +37,16 @@ Sides examine_both(WeightTree subject, WeightTree reference, const ModelRequest&
   Subject first = examine(std::move(subject), request, &second);
   if (second.basis == Basis::kShapes) second = examine(std::move(reference), shared, &first);
   return {std::move(first), std::move(second)};
+}
+
+Sides examine_paths(const Path& path, const Path& reference, ModelRequest request, Notes& notes) {
+  WeightTree tree = open_weights(path, notes);
+  WeightTree other = reference.empty() ? WeightTree() : open_weights(reference, notes);
+  Adapters adapters(tree, reference.empty() ? nullptr : &other, request, notes);
+  Sides sides = reference.empty() ? Sides{examine(std::move(tree), request, nullptr)}
+                                  : examine_both(std::move(tree), std::move(other), request);
+  sides.adapters = std::move(adapters);
+  return sides;
 }
 
 void require_same_architecture(const Subject& subject, const Subject& reference) {
@@ -74,11 +91,7 @@ Sides open_sides(const ValidateOptions& options, const ModelRequest& request, No
       fail("--reference needs a checkpoint to compare with. Give its PATH.");
     return {imagine(request)};
   }
-  WeightTree tree = open_weights(options.path, notes);
-  Sides sides =
-      options.reference.empty()
-          ? Sides{examine(std::move(tree), request, nullptr)}
-          : examine_both(std::move(tree), open_weights(options.reference, notes), request);
+  Sides sides = examine_paths(options.path, options.reference, request, notes);
   if (sides.reference) require_same_architecture(sides.subject, *sides.reference);
   Subject& subject = sides.subject;
   const bool names_reference = sides.reference && sides.reference->tree().side == Side::kMaxText;
@@ -101,6 +114,9 @@ CheckResult run_check(const std::string& name, const Sides& sides, const Validat
       name == "forward" && (options.forward.decode || !options.forward.golden_logits.empty());
   if (reference == nullptr && !stands_alone && !is_one_of(name, {"shapes", "trace"})) {
     return CheckResult::skip("it needs --reference");
+  }
+  if (is_one_of(name, {"compare", "forward"}) && sides.adapters.merge()) {
+    return run_check(name, sides.merged(), options);
   }
   if (name == "compare") return check_compare(subject, *reference, options.resources);
   if (subject.basis == Basis::kNone) {
@@ -152,7 +168,7 @@ WeightTree plain_tree(Checkpoint checkpoint) {
 std::optional<Sides> as_models(const Path& first, const Path& second, const ModelRequest& request,
                                Notes& notes) {
   try {
-    Sides sides = examine_both(open_weights(first, notes), open_weights(second, notes), request);
+    Sides sides = examine_paths(first, second, request, notes);
     if (sides.subject.basis != Basis::kNone && sides.reference->basis != Basis::kNone) return sides;
   } catch (const InputError& error) {
     if (!request.overrides.empty()) throw;
@@ -221,6 +237,7 @@ Report diff(const Path& first, const Path& second, const ModelRequest& request,
           first.string(), second.string());
     }
   }
+  if (sides->adapters.merge()) sides = sides->merged();
   Report report{"diff", first, second};
   report.checks.push_back(timed("compare", *sides, [&] {
     return check_compare(sides->subject, *sides->reference, resources);

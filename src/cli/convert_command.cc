@@ -77,7 +77,7 @@ int convert(const Arguments& arguments, Notes& notes) {
   options.request = arguments.request();
   if (arguments.has("--to")) {
     options.target =
-        static_cast<Target>(choose(arguments, "--to", {"hf", "maxtext", "safetensors"}));
+        static_cast<Target>(choose(arguments, "--to", {"hf", "maxtext", "safetensors", "peft"}));
   } else if (options.destination.extension() == ".safetensors") {
     fail(
         "{} looks like one file, but a model is written as a folder. Pass --to safetensors for the "
@@ -159,7 +159,7 @@ Command convert_command() {
           with_conversion_options(
               {{"SRC", "", "The checkpoint to read"},
                {"DST", "", "The folder to create; a file for --to safetensors"},
-               {"--to", "FORMAT", "hf, maxtext or safetensors (default: the other side)"}}),
+               {"--to", "FORMAT", "hf, maxtext, safetensors or peft (default: the other side)"}}),
           true,
           convert};
 }

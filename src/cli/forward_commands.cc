@@ -1,8 +1,10 @@
 #include "base/json.h"
 #include "cli/command.h"
 #include "cli/console.h"
+#include "convert/lora_output.h"
 #include "forward/generate.h"
 #include "forward/tokenizer.h"
+#include "plan/lora_merge.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {
@@ -12,9 +14,11 @@ namespace {
 KnownModel open_runnable(const Arguments& arguments, Notes& notes) {
   WeightTree tree = open_weights(local_path(arguments.text("PATH")), notes);
   const bool is_hf = tree.side == Side::kHf;
-  KnownModel known =
-      is_hf ? identify_hf(std::move(tree))
-            : identify_maxtext(std::move(tree), arguments.request(), Certainty::kBehaviour, notes);
+  const Adapter adapter = adapter_to_merge(tree, arguments.request(), notes);
+  const ModelRequest request = without_lora(arguments.request());
+  KnownModel known = is_hf
+                         ? identify_hf(std::move(tree))
+                         : identify_maxtext(std::move(tree), request, Certainty::kBehaviour, notes);
   if (!is_hf) {
     const int64_t tokens = known.model.architecture.vocab;
     known.model.architecture = model_from_settings(known.model.settings).architecture;
@@ -23,10 +27,11 @@ KnownModel open_runnable(const Arguments& arguments, Notes& notes) {
     notes.warn(
         "a Hugging Face model runs as its config.json says, so MaxText settings have no effect.");
   }
+  require_exact_tensors(known);
   if (const std::string reason = why_not_runnable(known); !reason.empty()) {
     fail("{} cannot be run: {}.", known.tree.checkpoint.path.string(), reason);
   }
-  require_exact_tensors(known);
+  merge_adapter(known, adapter, notes);
   for (const auto& [name, tensor] : known.tree.tensors) tensor.storage->require_present(notes);
   for (const std::string& part : parts_not_run(known)) notes.say(part + ".");
   print_notes(notes);

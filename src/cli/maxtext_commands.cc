@@ -67,6 +67,10 @@ int to_huggingface(const Arguments& given, Notes& notes) {
   ConvertOptions options = shared_options(arguments, Target::kHf);
   std::string source = setting(options.request, "load_parameters_path");
   if (source.empty()) source = setting(options.request, "load_full_state_path");
+  if (source.empty()) {
+    source = setting(options.request, "lora.lora_restore_path");
+    options.target = Target::kPeft;
+  }
   if (source.empty())
     fail("load_parameters_path is missing. Set it to the checkpoint, such as .../0/items.");
   options.source = local_path(source);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "convert/lora_output.h"
 #include "formats/orbax_directory.h"
 #include "storage/staged_output.h"
 
@@ -22,16 +23,6 @@ bool holds_orbax_tree(const Path& folder, int depth) {
          });
 }
 
-void refuse_lora(const ModelRequest& request) {
-  for (const Overrides* said : {&request.file, &request.overrides}) {
-    for (const char* key : {"lora.lora_restore_path", "lora_input_adapters_path"}) {
-      if (said->contains(key) && !is_one_of(said->at(key), {"", "null"})) {
-        fail("{} is not supported. Merge the LoRA factors into the weights first.", key);
-      }
-    }
-  }
-}
-
 // `weight_dtype` is MaxText's way to say --dtype.
 ConvertOptions with_weight_dtype(ConvertOptions options) {
   const auto setting = options.request.overrides.find("weight_dtype");
@@ -46,7 +37,7 @@ ConvertOptions with_weight_dtype(ConvertOptions options) {
 }
 
 Output plan_output(const ConvertOptions& options, Notes& notes) {
-  refuse_lora(options.request);
+  refuse_other_adapters(options.request);
   const auto require_orbax_options_unused = [&] {
     if (options.compress || options.tree != TreeKind::kLinen) {
       fail("--compress and --tree are for MaxText output. Leave them out, or pass --to maxtext.");
@@ -54,6 +45,9 @@ Output plan_output(const ConvertOptions& options, Notes& notes) {
   };
   if (options.target == Target::kSafetensors) {
     require_orbax_options_unused();
+    if (!adapter_path(options.request).empty()) {
+      fail("--to safetensors merges no LoRA factors. Leave lora.lora_restore_path out.");
+    }
     return flat_output(options, notes);
   }
   WeightTree tree = open_weights(options.source, notes);
@@ -61,6 +55,9 @@ Output plan_output(const ConvertOptions& options, Notes& notes) {
     return maxtext_output(std::move(tree), options, notes);
   }
   require_orbax_options_unused();
+  if (options.target == Target::kPeft || has_only_lora_factors(tree)) {
+    return peft_output(std::move(tree), options, notes);
+  }
   return hf_output(std::move(tree), options, notes);
 }
 

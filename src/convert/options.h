@@ -8,7 +8,7 @@
 
 namespace tensorferry {
 
-enum class Target : uint8_t { kHf, kMaxText, kSafetensors };
+enum class Target : uint8_t { kHf, kMaxText, kSafetensors, kPeft };
 
 // How a MaxText output nests its weights.
 enum class TreeKind : uint8_t {

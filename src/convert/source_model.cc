@@ -1,8 +1,10 @@
 #include "convert/source_model.h"
 
 #include "base/error.h"
+#include "convert/lora_output.h"
 #include "models/family.h"
 #include "models/predictions.h"
+#include "plan/lora_merge.h"
 
 namespace tensorferry {
 namespace {
@@ -73,11 +75,13 @@ void require_convertible(const Model& model, Side target) {
 
 KnownModel checked_source(WeightTree tree, const ConvertOptions& options, Side target,
                           Notes& notes) {
+  const Adapter adapter = adapter_to_merge(tree, options.request, notes);
+  const ModelRequest request = without_lora(options.request);
   leave_out_unwanted(tree, options.request, notes);
   const Certainty certainty = target == Side::kHf ? Certainty::kBehaviour : Certainty::kShapes;
   KnownModel known = tree.side == Side::kHf
                          ? identify_hf(std::move(tree))
-                         : identify_maxtext(std::move(tree), options.request, certainty, notes);
+                         : identify_maxtext(std::move(tree), request, certainty, notes);
   require_convertible(known.model, target);
   require_parts_convertible(known, options.request, target, notes);
   if (known.tree.side == Side::kHf && !known.model.architecture.unsupported.empty()) {
@@ -86,6 +90,7 @@ KnownModel checked_source(WeightTree tree, const ConvertOptions& options, Side t
          known.model.architecture.family->names().title);
   }
   require_exact_tensors(known);
+  merge_adapter(known, adapter, notes);
   if (!is_tied_copy_equal(known)) {
     fail(
         "{} says that the head is tied, but {} differs from the embedding. Set tie_word_embeddings "

@@ -1,10 +1,9 @@
 // Assembles a family's layers into MaxText's decoder, with what its settings add around them.
 
-#include <regex>
-
 #include "base/error.h"
 #include "models/blocks.h"
 #include "models/family.h"
+#include "models/lora.h"
 #include "models/predictions.h"
 
 namespace tensorferry {
@@ -52,59 +51,6 @@ Scope pipeline_scope(const Model& model, int64_t layer) {
     scope.maxtext_prefix += fmt::format("layers_{}.", block % pipeline.per_stage);
   }
   return scope;
-}
-
-std::regex lora_pattern(const Settings& settings) {
-  std::string pattern = settings.text("lora.lora_module_path");
-  if (pattern.empty())
-    pattern = R"(decoder/layers.*/(self_attention\w*/(query|key|value|out)|mlp\w*/(wi_0|wi_1|wo)))";
-  try {
-    return std::regex(pattern);
-  } catch (const std::regex_error& error) {
-    fail("lora.lora_module_path={} is not a regular expression: {}", pattern, error.what());
-  }
-}
-
-// A matrix beside `kernel`, stacked as it is.
-Weight lora_factor(const Model& model, const Weight& kernel, const char* suffix, const Dims& dims) {
-  Scope scope{kernel.layer, "", false};
-  for (const Dim& dim : kernel.dims) {
-    if (!dim.is_slot || dim.logical == kActivationsAxis) continue;
-    const bool leads =
-        contains(kernel.maxtext.name, "pipeline_module") && dim.logical != "layers_per_stage";
-    if (leads) {
-      scope.leading.push_back(dim);
-    } else {
-      scope.scan = dim;
-    }
-  }
-  WeightList list(model);
-  list.enter(scope);
-  list.table({kernel.role + suffix, kernel.maxtext.name + suffix, ""}, dims[0], dims[1]);
-  return list.take().front();
-}
-
-void add_lora_factors(const Model& model, std::vector<Weight>& weights) {
-  const std::regex pattern = lora_pattern(model.settings);
-  const Dim rank{"", model.settings.positive("lora.lora_rank"), "lora.lora_rank"};
-  for (size_t i = 0, count = weights.size(); i < count; ++i) {
-    const Weight kernel = weights[i];
-    const std::string& name = kernel.maxtext.name;
-    if (!name.ends_with(".kernel") ||
-        !std::regex_match(replace_all(name.substr(0, name.rfind('.')), ".", "/"), pattern)) {
-      continue;
-    }
-    // Head axes are flattened.
-    Dims sides = {{"", 1}, {"", 1}};
-    size_t seen = 0;
-    for (size_t axis = 0; axis < kernel.dims.size(); ++axis) {
-      const Dim& dim = kernel.dims[axis];
-      if (dim.is_slot && dim.logical != kActivationsAxis) continue;
-      sides[seen++ < kernel.input_dims ? 0 : 1].size *= kernel.maxtext.shape[axis];
-    }
-    weights.push_back(lora_factor(model, kernel, "_lora_a", {sides[0], rank}));
-    weights.push_back(lora_factor(model, kernel, "_lora_b", {rank, sides[1]}));
-  }
 }
 
 }  // namespace

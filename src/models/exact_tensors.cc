@@ -3,6 +3,7 @@
 #include "models/family.h"
 #include "models/identify.h"
 #include "models/observe.h"
+#include "models/quantisation.h"
 
 namespace tensorferry {
 namespace {
@@ -11,7 +12,7 @@ std::string remedy(const KnownModel& known, const Mismatches& found) {
   const WeightTree& tree = known.tree;
   for (const std::string& name : found.extra) {
     if (contains(name, "lora_"))
-      return "LoRA factors are not supported: merge them into the weights first.";
+      return "These LoRA factors cannot be applied here: merge them into the weights first.";
   }
   if (tree.side == Side::kHf) {
     return is_one_of(kHfHead, found.missing)
@@ -40,6 +41,10 @@ std::string list_stored(const WeightTree& tree, const Strings& names) {
 
 void require_exact_tensors(const KnownModel& known) {
   const WeightTree& tree = known.tree;
+  if (const auto problem = quantisation_problem(tree)) {
+    fail("{} in {} {}. {}", problem->tensor, tree.checkpoint.path.string(), problem->text,
+         problem->fix);
+  }
   const Blueprint expected = expected_in(tree, weights_of(known.model));
   const Mismatches found = find_mismatches(expected, tree);
   if (found.count() > 0) {

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "models/family.h"
+#include "models/quantisation.h"
 
 namespace tensorferry {
 namespace {
@@ -118,10 +119,7 @@ Architecture architecture_from_hf(const HfConfig& config) {
   Architecture a;
   a.family = &family_of(text_config(config));
   const HfConfig text = text_config(config).with_defaults(a.family->names().hf_defaults);
-  if (text.has("quantization_config")) {
-    fail("{}: the weights are quantised ({}), which is not supported. Use the unquantised model.",
-         text.origin(), text.child("quantization_config").text("quant_method", "unnamed method"));
-  }
+  require_known_quantisation(text);
   a.embed = text.positive("hidden_size");
   a.layers = text.positive("num_hidden_layers");
   a.query_heads = text.positive("num_attention_heads");
@@ -151,6 +149,7 @@ void write_hf_config(const Architecture& a, DType dtype, Json& config, Notes& no
     fail("{} has no counterpart for {}. This model cannot be exported.", names.hf_class,
          join(a.unsupported, " or "));
   }
+  config.erase("quantization_config");
   const Json before = config;
   // Without dense layers this member means nothing, so it stays as it was published.
   if (!a.has_experts(0) || !config.contains("intermediate_size"))

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "models/blocks.h"
 #include "models/precision.h"
+#include "models/quantisation.h"
 
 namespace tensorferry {
 namespace {
@@ -48,8 +49,10 @@ bool is_aside(const std::string& name) {
 bool has_maxtext_names(const Checkpoint& checkpoint) {
   return std::any_of(checkpoint.tensors.begin(), checkpoint.tensors.end(),
                      [](const Tensor& tensor) {
+                       if (tensor.name.starts_with("model.layers.")) return false;
                        const std::string name = maxtext_name(tensor.name);
-                       return name == kMaxTextEmbedding || name == "decoder.decoder_norm.scale";
+                       return name == kMaxTextEmbedding || name == "decoder.decoder_norm.scale" ||
+                              name.ends_with(".kernel_lora_a");
                      });
 }
 
@@ -82,6 +85,9 @@ std::string WeightTree::stored_name(const std::string& name) const {
 }
 
 bool is_weight(const std::string& stored_name) {
+  // A large model has a hundred thousand of these.
+  if (contains(stored_name, ".mlp.experts.") && stored_name.starts_with("model.layers."))
+    return true;
   const Strings parts = split(stored_name, '.');
   // A train state keeps the routers' own variables among its RNG state.
   if (parts[0] == "nnx_aux" && decides_experts(stored_name)) return true;
@@ -125,6 +131,7 @@ WeightTree weight_tree(Checkpoint checkpoint) {
         .emplace(name, std::move(tensor));
   }
   tree.checkpoint = std::move(checkpoint);
+  dequantise(tree);
   return tree;
 }
 

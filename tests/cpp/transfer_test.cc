@@ -130,7 +130,56 @@ TEST(Transfer, AnyMoveOnAnyRouteEqualsAnElementLoop) {
     });
     ASSERT_TRUE(actual == expected) << "trial " << trial;
   }
-  EXPECT_EQ(routes.size(), 4);
+  EXPECT_EQ(routes.size(), 5);
+}
+
+// Stacked matrices that are transposed, in chunks that cut any of the axes, evenly or not.
+TEST(Transfer, ExpertsGoThroughWindowsWithoutScratch) {
+  const TemporaryFolder scratch;
+  std::mt19937 random(3);
+  int windowed = 0;
+  for (int trial = 0; trial < 100; ++trial) {
+    const Shape shape = {5 + trial % 8, 3, 17, 10};
+    Plan plan{
+        {{{"source", DType::kInt32, shape}, std::make_shared<CountingStorage>(shape, random)}}};
+    Shape firsts;
+    for (int64_t matrix = 0; matrix < shape[0] * 3; matrix += 1 + trial % 2) {
+      plan.outputs.push_back({{"", DType::kInt32, {10, 17}}, {}});
+      const Placement from{{{}, {}, {0}, {1}}, {matrix / 3, matrix % 3, 0, 0}};
+      plan.moves.push_back({{0, {17, 10}, from, {{{1}, {0}}, {0, 0}}, {}}});
+      firsts.push_back(1 + matrix * 170);
+    }
+    choose_tiles(plan, Tiling::kOutputOrder, 400);
+    Notes notes;
+    Transfer transfer(std::move(plan), notes);
+    const Schedule schedule = make_schedule(transfer.workload(), {kGiB, 3, {}});
+    windowed += schedule.routes[0] == Route::kWindow ? 1 : 0;
+    execute(transfer.workload(), schedule, scratch.path(), {}, [&](TaskContext& context) {
+      const auto [output, box] = transfer.tile(context.task);
+      const auto* values = reinterpret_cast<const int32_t*>(transfer.compute(context));
+      for (int64_t i = 0; i < box.count(); ++i) {
+        ASSERT_EQ(values[i], firsts[output] + i % 17 * 10 + box.start[0] + i / 17) << trial;
+      }
+    });
+  }
+  EXPECT_GT(windowed, 20);
+}
+
+// Kimi-K2's wi_0, in chunks of 1.6 GiB.
+TEST(Schedule, ExpertsNeedNoScratch) {
+  Workload workload;
+  ChunkTable table{"wi_0", 2, {0, 1, 2, 3}, Grid({384, 60, 7168, 2048}, {1, 60, 7168, 2048})};
+  table.encoding.compression = Compression::kZstd;
+  table.chunks.resize(table.grid.size());
+  workload.demands.push_back({table, {}});
+  const Grid tiles(table.grid.shape(), {1, 1, 7168, 512});
+  for (int64_t tile = 0; tile < tiles.size(); ++tile) {
+    workload.tasks.push_back({{}, kTileBytes});
+    workload.add_read(0, tiles.box(tile));
+  }
+  const Schedule schedule = make_schedule(workload, {kGiB, 96, {}});
+  EXPECT_LE(schedule.peak_memory(), kGiB);
+  EXPECT_EQ(schedule.peak_scratch(), 0);
 }
 
 // Llama 70B's wi_0, in chunks of 2 GiB, asked for in the tiles of an export.
