@@ -114,7 +114,8 @@ std::vector<ShardStack> expert_stacks(const LayoutContext& context) {
   const int64_t stated = stated_width(options);
   const auto member = [&](const Kernel& kernel, size_t axis) {
     const int64_t width = kernel.draft.shape[axis];
-    return StackMember{kernel.draft, width, kNoun, false, padded_width(width, stated, options)};
+    const int64_t padded = padded_width(width, stated, options);
+    return StackMember{kernel.draft, width, kNoun, false, padded};
   };
   std::vector<ShardStack> stacks;
   for (const auto& [module, kernels] : kernels_by_layer(context)) {
@@ -134,9 +135,8 @@ std::vector<ShardStack> expert_stacks(const LayoutContext& context) {
     if (!down.is_present()) continue;
     // With no gate or up in the source, a stated width can be meant for nothing else.
     const bool pads = options.pads_down || (stated > 0 && stacks.size() == before);
-    stacks.push_back({down.name,
-                      kDownWidthAxis,
-                      {pads ? member(down, kDownWidthAxis) : StackMember{down.draft}}});
+    const StackMember only = pads ? member(down, kDownWidthAxis) : StackMember{down.draft};
+    stacks.push_back({down.name, kDownWidthAxis, {only}});
   }
   for (ShardStack& stack : stacks) {
     stack.shards = shards_of(options);

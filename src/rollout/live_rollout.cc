@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/threads.h"
 #include "rollout/rollout_plan.h"
+#include "rollout/splice.h"
 
 namespace tensorferry {
 namespace {
@@ -68,8 +69,9 @@ void LiveRollout::convert(size_t first, std::span<std::byte* const> outputs,
                               .part(demand.requests[read.request], demand.table.element_size);
                         }};
     const Transfer::Tile tile = transfer_.tile(task);
-    transfer_.compute(
-        context, outputs[tile.output - first] + tile_offset(plan.outputs[tile.output], tile.box));
+    std::byte* place =
+        outputs[tile.output - first] + tile_offset(plan.outputs[tile.output], tile.box);
+    if (!splice_rows(plan, tile, sources, place)) transfer_.compute(context, place);
   });
   const Strings overflowed = transfer_.overflowed();
   if (overflows_told_.exchange(overflowed.size()) < overflowed.size()) {

@@ -121,7 +121,10 @@ RolloutPlan plan_rollout(Checkpoint checkpoint, const RolloutOptions& options, N
   const std::optional<DType> dtype = common_dtype(options);
   const RolloutSource source = identify_source(std::move(checkpoint), options, notes);
   const LayoutContext context{source, options};
-  RolloutPlan rollout{{context.numbers.tensors()}, layout_of(context)};
+  // Not one nested initialiser: GCC 12 destroys its members twice if a later one throws.
+  RolloutPlan rollout;
+  rollout.plan.sources = context.numbers.tensors();
+  rollout.stacks = layout_of(context);
   rollout.source_text = fmt::format("{}, {}", source.model.name(),
                                     source.model.form.scanned ? "scanned" : "unscanned");
   require_dividing(rollout.stacks);
