@@ -43,6 +43,7 @@ format:
 
 faults: venv
 	$(PYTHON) -m faults
+	$(PYTHON) -m faults.rollout
 	$(PYTHON) -m faults.sync
 
 interop: venv

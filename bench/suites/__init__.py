@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from bench.race import Race
-from bench.suites import config, convert, forward, large, moe, scale, validate
+from bench.suites import config, convert, forward, large, moe, rollout, scale, validate
 from bench.workspace import Workspace
 
 SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
@@ -14,4 +14,5 @@ SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
     "moe": moe.races,
     "config": config.races,
     "scale": scale.races,
+    "rollout": rollout.races,
 }
