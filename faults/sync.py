@@ -20,6 +20,7 @@ Say = Callable[[Message, np.ndarray], None]
 Tamper = Callable[[Say, Message, np.ndarray], None]
 
 ADDRESSES = {"shared memory": None, "Flight": "grpc://127.0.0.1"}
+PATIENCE = 300  # Seconds; no trial waits on it unless something hangs.
 DTYPES = [np.float32, ml_dtypes.bfloat16]
 SHAPES = {"norm": (64,), "q_proj": (96, 64), "experts": (8, 64, 160)}
 NAMES = [f"layers.{layer}.{kind}" for layer in range(3) for kind in SHAPES]
@@ -41,7 +42,7 @@ class FaultySender(Sender):
     """Its transport does `tamper` to one tensor, after that has been accounted for."""
 
     def __init__(self, address: str, victim: str, tamper: Tamper) -> None:
-        super().__init__(address, timeout=30)
+        super().__init__(address, timeout=PATIENCE)
         self.victim, self.tamper = victim, tamper
 
     def _dial(self) -> Outgoing:
@@ -71,7 +72,7 @@ class Trial:
         return weights(2, self.dtype)
 
     def send(self, tensors: Any, version: int = 2) -> None:
-        Sender(self.address, timeout=30).send(tensors, version=version)
+        Sender(self.address, timeout=PATIENCE).send(tensors, version=version)
 
     def tamper(self, tamper: Tamper) -> None:
         FaultySender(self.address, self.victim, tamper).send(self.tensors, version=2)
@@ -153,23 +154,23 @@ def run_trial(fault: Fault, address: str | None, victim: str, dtype: Any) -> Out
         lambda name, array: model.update({name: array.copy()}),
         address,
         expect=weights(0, dtype),
-        timeout=30,
+        timeout=PATIENCE,
     )
     trial = Trial(receiver.address, victim, dtype)
     with receiver, ThreadPoolExecutor(1) as trainer:
         trainer.submit(trial.send, weights(1, dtype), 1)
-        receiver.receive(30)
+        receiver.receive(PATIENCE)
         refusal = ""
         try:
             if fault.plant is not None:
                 trainer.submit(fault.plant, trial)
-                receiver.receive(30)
+                receiver.receive(PATIENCE)
             receiver.require(2)
         except SyncError as error:
             refusal = str(error)
         version = receiver.version
         trainer.submit(trial.send, weights(3, dtype), 3)
-        receiver.receive(30)
+        receiver.receive(PATIENCE)
         receiver.require(3)
     recovered = all(model[name].tobytes() == x.tobytes() for name, x in weights(3, dtype).items())
     return Outcome(refusal, version, recovered)

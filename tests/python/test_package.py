@@ -175,7 +175,7 @@ def test_blueprint_models_logits_and_generate(blueprints, out):
 
 def test_config(tmp_path):
     file = tmp_path / "run.yml"
-    file.write_text("model_name: qwen3-4b\n")
+    file.write_text("base_config: base.yml\nmodel_name: qwen3-4b\n")
     settings = tensorferry.show_config(file, overrides={"per_device_batch_size": 0.5})
     assert (settings["emb_dim"], settings["per_device_batch_size"]) == (2560, 0.5)
     for shards, status in [(4, "SUCCESS"), (3, "FAILURE")]:
