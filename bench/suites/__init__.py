@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from bench.race import Race
-from bench.suites import config, convert, forward, large, moe, rollout, scale, validate
+from bench.suites import config, convert, forward, large, moe, rollout, scale, sync, validate
 from bench.workspace import Workspace
 
 SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
@@ -15,4 +15,5 @@ SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
     "config": config.races,
     "scale": scale.races,
     "rollout": rollout.races,
+    "sync": sync.races,
 }
