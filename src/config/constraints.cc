@@ -66,6 +66,7 @@ Json worked_out(const Config& config) {
                                                     [](const Json& r) { return r != 0 && r < 4; })},
           {"@layer_fragments", std::max<int64_t>(1, config.integer("num_diloco_fragments") - 1)},
           {"@length_axes", first_rule(config, "activation_length")},
+          {"@maxtext_on_disk", !config.release.folder().empty()},
           {"@other_ici_axes", other_axes},
           {"@rotary_dim",
            std::trunc(config.number("head_dim") * config.number("partial_rotary_factor"))},

@@ -118,11 +118,19 @@ void take_values(const Sources& sources, Config& config, Notes& notes) {
       continue;
     }
     const std::string& origin = config.origins[key] = origin_of(sources, source);
-    const std::optional<Json> value = coerce(stated.at(source), field.type);
+    const Layer* layer = sources.source_of(source);
+    const bool is_maxtexts = layer == nullptr || layer->is_maxtexts;
+    std::optional<Json> value = coerce(stated.at(source), field.type);
+    // Another version may convert values in code that we do not read: its own files are right, and
+    // a choice of `none` is given back to it.
+    if (!value && !sources.release.folder().empty()) {
+      if (is_maxtexts) value = stated.at(source);
+      if (stated.at(source).is_null() && coerce("none", field.type) && contains(field.type, "{"))
+        value = "none";
+    }
     if (!value) refuse_value(key, stated.at(source), field.type, origin);
     config.values[key] = *value;
-    if (const Layer* layer = sources.source_of(source); layer != nullptr && !layer->is_maxtexts)
-      config.chosen.insert(key);
+    if (!is_maxtexts) config.chosen.insert(key);
   }
 }
 

@@ -128,5 +128,6 @@ MESH_CASES = {
     "devices": f"model_name=llama3.1-8b {DENSE} ici_tensor_parallelism=3",
     "transpose": f"model_name=llama3.1-8b {DENSE} ici_fsdp_transpose_parallelism=2",
     "replicated": f"model_name=llama3.1-8b {DENSE} logical_axis_rules=[[embed,[]]]",
-    "experts": f"model_name=deepseek3-tiny {SMALL} {EXPERTS} ici_expert_parallelism=4",
+    "experts": f"model_name=deepseek3-tiny {SMALL} {EXPERTS} ici_expert_parallelism=4 "
+    "routed_bias=false",
 }

@@ -21,6 +21,10 @@ OF_THE_MACHINE = re.compile(
     r"run_name|.*_dir|base_output_directory|dump_hlo_xla_flags|quantization_local_shard_count"
     r"|tokenizer_path|hf_access_token"
 )
+# The installed MaxText is later than e591f30, and derives these where that did not.
+DERIVED_LATER = {"tokenizer_type"}
+DERIVED_LATER_UNDER_RL = {"mesh_axes", "data_sharding", "ici_parallelism", "dcn_parallelism"}
+BUILT_IN = set(re.findall(r"^\S+", SCHEMA, re.MULTILINE))
 
 
 def config(*words, variables=None):
@@ -50,6 +54,10 @@ def differences(ours, settings):
     for key, value in ours.items():
         section, _, member = key.partition(".")
         if OF_THE_MACHINE.fullmatch(key) or (section == "train_steps" and section not in settings):
+            continue
+        is_new_and_unset = key not in BUILT_IN and value in (None, "")
+        under_rl = "rl.loss_algo" in ours and key in DERIVED_LATER_UNDER_RL
+        if is_new_and_unset or under_rl or key in DERIVED_LATER:
             continue
         wanted = settings[section][member] if member else settings[key]
         if key in ("tensors_on_device", "tensors_to_offload") and "rl.loss_algo" in ours and value:

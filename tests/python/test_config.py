@@ -208,6 +208,7 @@ class Run(BaseModel):
   colour: Colour = Field(
       Colour.BLUE)
   shade: Literal[""] | Colour = Field("")
+  recipe: Literal["none", "fp8"] = Field("none")
   depth: None | int = Field(default=3, ge=1)
   global_parameter_scale: int = 1
   base_emb_dim: int = 1
@@ -229,6 +230,7 @@ def test_a_maxtext_on_disk_supplies_its_own_files_and_keys(tmp_path):
     shown = show(base)
     assert (shown["emb_dim"], shown["colour"], shown["depth"]) == (5, "blue", 3)
     assert not {"x", "local", "steps"} & shown.keys()
+    assert show(base, "recipe=none")["recipe"] == "none"
     assert "one of" in refusal(base, "colour=green")
     assert ">=1" in refusal(base, "depth=0")
 

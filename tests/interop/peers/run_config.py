@@ -34,7 +34,7 @@ def load(file: str, words: list[str], trainer: str, variables: dict[str, str]) -
 
 
 def answer(value: dict[str, Any]) -> dict[str, Any]:
-    return {"json": json.dumps(value, default=lambda v: getattr(v, "value", None) or str(v))}
+    return {"json": json.dumps(value, default=lambda v: getattr(v, "value", str(v)))}
 
 
 def settings(
