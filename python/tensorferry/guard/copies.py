@@ -17,7 +17,7 @@ from tensorferry.guard.symbols import Definition, Module, aspects
 MOST_LINES = 12
 # A copy has to import from its own package, and types change no result.
 HARMLESS = ("annotations", "import")
-PAIR = {"a": str, "b": str, "symbols": list, "accept": list}
+PAIR: dict[str, type] = {"a": str, "b": str, "symbols": list, "accept": list}
 
 
 @dataclass

@@ -103,7 +103,8 @@ class Project:
         for key, value in table.items():
             if key not in kinds:
                 raise InputError(f"{self.file}: {TABLE} has no {key!r}. Use {', '.join(kinds)}.")
-            if not isinstance(value, kinds[key]) or not all(isinstance(v, str) for v in value):
+            items = value if isinstance(value, list) else []
+            if not isinstance(value, kinds[key]) or not all(isinstance(v, str) for v in items):
                 wanted = "a string" if kinds[key] is str else "a list of strings"
                 raise InputError(f"{self.file}: {key} in {TABLE} must be {wanted}.")
         return table
