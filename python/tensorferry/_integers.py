@@ -17,7 +17,8 @@ def integer(value: Any, name: str) -> int:
 
 
 def dimensions(shape: Any, *names: str) -> list[int]:
-    if not hasattr(shape, "__len__") or len(shape) != len(names):
+    is_vector = hasattr(shape, "__len__") and getattr(shape, "ndim", 1) == 1
+    if not is_vector or len(shape) != len(names):
         raise InputError(f"expected shape to be ({', '.join(names)}), not {shape!r}.")
     return [integer(size, name) for size, name in zip(shape, names, strict=True)]
 

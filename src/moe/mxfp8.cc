@@ -107,7 +107,7 @@ ScaleLayout ScaleLayout::grouped(BlockedMatrix matrix, std::span<const int64_t> 
 int64_t ScaleLayout::worst_case_bytes() const {
   ScaleMatrix worst = {matrix_.scale_rows(), matrix_.scale_columns(), matrix_.colwise};
   worst.rows += (worst.tile_rows() - 1) * (std::ssize(groups_) - 1);
-  return worst.swizzled_bytes();
+  return checked_bytes({worst.tiles_down(), worst.tiles_across()}, kTileBytes, "the scale buffer");
 }
 
 void quantize(const std::byte* values, DType dtype, const ScaleLayout& layout, Format format,

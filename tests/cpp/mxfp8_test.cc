@@ -169,6 +169,11 @@ TEST(Mxfp8Layout, TheWorstCaseHoldsAnySizes) {
   }
 }
 
+TEST(Mxfp8Layout, AWorstCaseThatWouldOverflowIsRefused) {
+  const ScaleLayout layout = ScaleLayout::grouped({1, int64_t{1} << 47, false}, Shape(1 << 14, 0));
+  EXPECT_THROW(layout.worst_case_bytes(), InputError);
+}
+
 TEST(Mxfp8Layout, AScaleBufferOneByteShortIsRefused) {
   const ScaleLayout layout = ScaleLayout::grouped({64, 32, false}, Shape{32, 32});
   const Bytes data(64 * 32);

@@ -179,6 +179,8 @@ def test_int64_sizes_are_not_cut_short():
     wide = GOOD + np.array([2**32, 0, 0])
     with pytest.raises(InputError, match=r"sizes\[0\] = 4294967328"):
         check(wide)
+    with pytest.raises(InputError, match=r"sizes\[1\] = 4294967328"):
+        check([jnp.int32(16), wide[0]])
     with jax.enable_x64():
         assert_raises_and_recovers(jax.jit(check), GOOD.astype(np.int64), wide, "4294967344")
 
@@ -194,6 +196,7 @@ def test_int64_sizes_are_not_cut_short():
         ({"recipe": "nvfp4"}, "bf16, fp8, mxfp8"),
         ({"recipe": None}, "a recipe .* or an alignment"),
         ({"shape": None}, r"shape=\(M, K, N\)"),
+        ({"shape": np.array(48)}, r"\(M, K, N\)"),
         ({"shape": (48, 16)}, r"\(M, K, N\)"),
         ({"shape": (48.0, 16, 16)}, "M to be a static"),
         ({"shape": (-1, 16, 16)}, "M from 0"),

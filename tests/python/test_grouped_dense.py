@@ -1,5 +1,6 @@
 """grouped_dense, its switches, and the padding helpers."""
 
+import importlib
 import subprocess
 import sys
 from functools import partial
@@ -10,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.errors import JaxRuntimeError
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
 from tensorferry import InputError
 from tensorferry.jax import (
     grouped_dense,
@@ -92,6 +95,28 @@ def test_the_argument_beats_the_context_which_beats_the_variables(monkeypatch):
     with validate_group_sizes(False):
         assert not checks(layer())
         assert checks(layer(validate=True))
+    with validate_group_sizes(None):
+        assert checks(layer())
+
+
+@pytest.mark.parametrize("validate", [False, True])
+@pytest.mark.parametrize("kind", [list, tuple, np.int64, np.uint32, np.int16, np.uint8])
+def test_the_switch_does_not_change_which_sizes_are_taken(kind, validate):
+    found = grouped_dense(X, W, kind([32, 0, 16]), recipe="fp8", validate=validate)
+    np.testing.assert_array_equal(found, jax.lax.ragged_dot(X, W, np.int32([32, 0, 16])))
+
+
+def test_sizes_of_any_integer_dtype_are_checked_and_keep_it():
+    run = partial(grouped_dense, X, W, recipe="fp8", validate=True, matmul=lambda x, w, s: s)
+    assert run(jnp.uint8([32, 0, 16])).dtype == np.uint8
+    assert checks(lambda sizes: jax.jit(run)(sizes.astype(np.uint16)))
+    with pytest.raises(JaxRuntimeError, match="Invalid group sizes"):
+        run(np.uint32([32, 2**32 - 16, 32]))
+
+
+def test_one_size_for_each_expert_whatever_the_matmul():
+    with pytest.raises(InputError, match="3 group sizes, one for each .* but there are 2"):
+        grouped_dense(X, W, np.int32([32, 16]), validate=True, matmul=lambda x, w, s: s)
 
 
 def test_any_matmul_with_its_own_options_and_layout():
@@ -158,6 +183,38 @@ def test_padding_is_zeros_and_the_last_group_takes_the_spare_rows():
 def test_padding_does_not_hide_impossible_sizes(sizes):
     with validate_group_sizes(), pytest.raises(JaxRuntimeError, match="Invalid group sizes"):
         jax.block_until_ready(jax.jit(partial(pad_groups, alignment=4))(X[:6], np.array(sizes)))
+
+
+@pytest.mark.parametrize("sizes", [[-1, 4, 0], [4, 0, -4], [16, 16, 32], [16, 2**31 - 32, 16]])
+def test_impossible_sizes_fail_a_check_that_comes_after_the_padding(sizes):
+    x, padded_sizes, _ = pad_groups(X, sizes, alignment=16)
+    with pytest.raises(JaxRuntimeError, match="negative"):
+        grouped_dense(x, W, padded_sizes, recipe="fp8", validate=True)
+
+
+def test_unpadding_the_wrong_array_does_not_pass_for_zeros():
+    x, _, positions = pad_groups(X, [30, 0, 17], alignment=16)
+    with pytest.raises(InputError, match="at least 48 rows"):
+        unpad_groups(x[:47], positions)
+    assert np.isnan(unpad_groups(X, positions)[46]).all()
+    assert not unpad_groups(np.ones((500, 1)), positions)[47].any()
+
+
+def test_padding_under_explicit_sharding():
+    def round_trip(x):
+        padded, _, positions = pad_groups(x, BAD, alignment=16)
+        return unpad_groups(2 * padded, positions)
+
+    with jax.set_mesh(jax.make_mesh((2, 2), ("a", "b"), (AxisType.Explicit,) * 2)):
+        x = jax.device_put(X, P("a", "b"))
+        np.testing.assert_array_equal(jax.jit(round_trip)(x), 2 * X)
+        np.testing.assert_array_equal(jax.jit(jax.grad(lambda x: round_trip(x).sum()))(x), 2)
+
+
+def test_too_old_a_jax_is_named(monkeypatch):
+    monkeypatch.delattr(jax, "make_user_context")
+    with pytest.raises(ImportError, match=f"newer JAX than {jax.__version__}"):
+        importlib.reload(sys.modules["tensorferry.jax"])
 
 
 def test_without_jax_the_rest_works_and_the_error_says_what_to_install():

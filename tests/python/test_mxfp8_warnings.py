@@ -46,4 +46,5 @@ def test_the_fix_silences_it():
 def test_it_is_silent_otherwise():
     assert warnings_of(*QWEN, "ici_fsdp_parallelism=8", "ici_expert_parallelism=4") == []
     assert warnings_of(*hidden(784), recipe="te_fp8_currentscaling") == []
+    assert warnings_of(*hidden(800), "sparse_matmul=false") == []
     assert warnings_of("base_emb_dim=2000") == []

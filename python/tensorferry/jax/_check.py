@@ -94,12 +94,13 @@ def _varying_axes(sizes: jax.Array) -> tuple[Any, ...]:
 
 def as_group_sizes(given: Any) -> jax.Array:
     """A JAX array with the same values. JAX alone would cut int64 down to int32 in silence."""
-    traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(given))
-    sizes = jnp.asarray(given) if traced else np.asarray(given)
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(given))
+    in_jax = traced or isinstance(given, jax.Array)
+    sizes = jnp.asarray(given) if in_jax else np.asarray(given)
     require_group_vector(sizes)
     if sizes.dtype not in (np.int32, np.int64):
         raise InputError(f"expected the group sizes to be int32 or int64, not {sizes.dtype}.")
-    if not traced:
+    if not in_jax:
         cut = np.flatnonzero(sizes.astype(jax.dtypes.canonicalize_dtype(sizes.dtype)) != sizes)
         if cut.size:
             raise InputError(f"expected int32 group sizes, but sizes[{cut[0]}] = {sizes[cut[0]]}.")

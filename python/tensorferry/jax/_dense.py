@@ -5,11 +5,12 @@ from typing import Any
 
 import jax
 import jax.ad_checkpoint
+import jax.numpy as jnp
 import numpy as np
 
 from tensorferry._core import moe
 from tensorferry.errors import InputError
-from tensorferry.jax._check import check_group_sizes
+from tensorferry.jax._check import as_group_sizes, check_group_sizes
 from tensorferry.jax._switch import should_validate
 
 
@@ -43,26 +44,39 @@ def grouped_dense(
         checkpoint_name: The result's name in remat policies.
     """
     moe.require_recipe(str(recipe))
+    if isinstance(group_sizes, list | tuple):
+        group_sizes = as_group_sizes(group_sizes)
     if should_validate(validate):
-        group_sizes = check_group_sizes(
-            group_sizes,
+        # ragged_dot takes any integers, and turning the check on must not change that.
+        dtype = getattr(group_sizes, "dtype", np.dtype(np.int32))
+        recast = jnp.issubdtype(dtype, jnp.integer) and dtype not in (np.int32, np.int64)
+        wide = np.int64 if dtype == np.uint64 else np.int32
+        sizes = as_group_sizes(group_sizes.astype(wide) if recast else group_sizes)
+        sizes = check_group_sizes(
+            sizes,
             recipe=recipe,
-            shape=_shape_of(x, kernel) if shape is None else shape,
+            shape=_shape_of(x, kernel, sizes) if shape is None else shape,
             alignment=alignment,
             exact_sum=exact_sum,
             all_shards=all_shards,
         )
+        group_sizes = sizes.astype(jax.dtypes.canonicalize_dtype(dtype)) if recast else sizes
     result = matmul(x, kernel, group_sizes, **options)
     if checkpoint_name is None:
         return result
     return jax.ad_checkpoint.checkpoint_name(result, checkpoint_name)
 
 
-def _shape_of(x: Any, kernel: Any) -> tuple[int, int, int]:
+def _shape_of(x: Any, kernel: Any, sizes: jax.Array) -> tuple[int, int, int]:
     left, right = np.shape(x), np.shape(kernel)
     if len(left) != 2 or len(right) != 3 or left[1] != right[1]:
         raise InputError(
             f"expected x [M, K] and kernel [G, K, N], but they are {list(left)} and {list(right)}. "
             "For another layout, give shape=(M, K, N)."
+        )
+    if len(sizes) != right[0]:
+        raise InputError(
+            f"expected {right[0]} group sizes, one for each matrix of kernel {list(right)}, "
+            f"but there are {len(sizes)}."
         )
     return left[0], left[1], right[2]

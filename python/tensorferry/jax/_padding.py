@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
 
 from tensorferry._core import moe
 from tensorferry._integers import integer
@@ -15,7 +17,7 @@ from tensorferry.jax._switch import should_validate
 class PaddedGroups(NamedTuple):
     x: jax.Array
     sizes: jax.Array
-    positions: jax.Array  # Where each original row went.
+    positions: jax.Array  # Where each original row went. Negative if it was dropped.
 
 
 def padding_alignment(recipe: str, *, k: int, n: int) -> int:
@@ -31,8 +33,8 @@ def pad_groups(
     The result has room for the worst case, at most M + G * (alignment - 1) rows. The last group
     takes the spare ones, so the sizes add up exactly. Rows after the last group are dropped.
 
-    Padding would hide a negative size or a sum above M from a later check, so those are checked
-    here, when `validate` or its defaults ask for it as in `grouped_dense`.
+    A group whose size is negative, or that runs past M, comes out negative, which a later check
+    refuses. `validate` and its defaults, as in `grouped_dense`, check the given sizes here.
     """
     x, sizes = jnp.asarray(x), as_group_sizes(group_sizes)
     alignment = integer(alignment, "alignment")
@@ -48,24 +50,56 @@ def pad_groups(
     capacity = (rows + min(groups, rows) * (alignment - 1)) // alignment * alignment
     padding = -sizes % alignment
     row = jnp.arange(rows, dtype=sizes.dtype)
-    group = jnp.searchsorted(jnp.cumsum(sizes), row, side="right")
-    # Rows in no group go out of bounds, so that they are dropped here and zeros on the way back.
-    shifts = jnp.append(jnp.cumsum(padding) - padding, capacity)
-    positions = row + shifts[group]
+    ends = jnp.cumsum(sizes)
+    group = jnp.searchsorted(ends, row, side="right")
+    shifts = jnp.cumsum(padding) - padding
+    positions = jnp.where(group < groups, row + shifts[group], -1 - row)
 
-    padded = jnp.zeros((capacity, *x.shape[1:]), x.dtype)
-    padded = padded.at[positions].set(x, mode="drop", unique_indices=True)
+    x = _gather_rows(x)
+    sharding = _explicit_sharding(x)
+    padded = jnp.zeros((capacity, *x.shape[1:]), x.dtype, out_sharding=sharding)
+    padded = padded.at[positions].set(
+        x, mode="drop", unique_indices=True, wrap_negative_indices=False, out_sharding=sharding
+    )
     padded_sizes = sizes + padding
-    spare = capacity - padded_sizes.sum(dtype=sizes.dtype)
-    return PaddedGroups(padded, padded_sizes.at[-1].add(spare), positions)
+    padded_sizes = padded_sizes.at[-1].add(capacity - padded_sizes.sum(dtype=sizes.dtype))
+    impossible = (sizes < 0) | (sizes > rows) | (ends > rows)
+    padded_sizes = jnp.where(impossible, jnp.minimum(sizes, -1), padded_sizes)
+    return PaddedGroups(padded, padded_sizes, positions)
 
 
 def unpad_groups(y: Any, positions: Any) -> jax.Array:
-    """The rows of `y` that are not padding. Rows that were in no group are zeros."""
+    """The rows of `y` that are not padding. Rows that were in no group are zeros.
+
+    `y` has the rows that `pad_groups` gave. In floating point, a row that it lacks is NaN.
+    """
     y, positions = jnp.asarray(y), jnp.asarray(positions)
     if y.ndim == 0 or positions.ndim != 1 or not jnp.issubdtype(positions.dtype, jnp.integer):
         raise InputError(
             "expected y [rows, ...] and the integer positions [M] from pad_groups, but they are "
             f"{list(y.shape)} and {positions.dtype} {list(positions.shape)}."
         )
-    return y.at[positions].get(mode="fill", fill_value=0, unique_indices=True)
+    if len(y) < len(positions):
+        raise InputError(f"expected a padded y, of at least {len(positions)} rows, not {len(y)}.")
+    y = _gather_rows(y)
+    rows = y.at[positions].get(
+        mode="fill",
+        unique_indices=True,
+        wrap_negative_indices=False,
+        out_sharding=_explicit_sharding(y),
+    )
+    kept = jnp.expand_dims(positions >= 0, range(1, y.ndim))
+    return jnp.where(kept, rows, jnp.zeros((), y.dtype))
+
+
+def _explicit_sharding(array: jax.Array) -> NamedSharding | None:
+    sharding = jax.typeof(array).sharding
+    return sharding if any(sharding.spec) else None
+
+
+def _gather_rows(array: jax.Array) -> jax.Array:
+    """Rows move between devices, and an explicit mesh does not choose a sharding for that."""
+    sharding = _explicit_sharding(array)
+    if sharding is None:
+        return array
+    return jax.sharding.reshard(array, sharding.update(spec=P(None, *sharding.spec[1:])))

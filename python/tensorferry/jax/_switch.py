@@ -14,12 +14,13 @@ UPSTREAM_VARIABLE = "NVTE_JAX_VALIDATE_GROUP_SIZE_ALIGNMENT"
 _context = jax.make_user_context(default_value=None)
 
 
-def validate_group_sizes(enabled: bool = True) -> AbstractContextManager[None]:
+def validate_group_sizes(enabled: bool | None = True) -> AbstractContextManager[None]:
     """Turns the checks of `grouped_dense` and `pad_groups` on or off, in this thread.
 
+    None leaves it to the environment variables.
     A jitted function that was compiled outside the context is traced again inside it.
     """
-    return _context(bool(enabled))
+    return _context(None if enabled is None else bool(enabled))
 
 
 def should_validate(argument: bool | None) -> bool:

@@ -104,6 +104,8 @@ void check_rows(const PlannedRun& run, CheckResult& result) {
 void warn_of_mxfp8_sizes(const PlannedRun& run, CheckResult& result) {
   const Config& config = run.config;
   if (config.integer("num_experts") <= 1 || config[recipe_key(config)] != "te_mxfp8") return;
+  // The experts are then einsums, and there is no grouped GEMM.
+  if (config["sparse_matmul"] == false) return;
   // The weights are gathered along every other axis before the GEMM.
   const Split hidden_split = run.mesh ? run.mesh->splits({"mlp_no_fsdp"}).front() : Split{};
   check_width(run, input_key(config), Split{}, result);
