@@ -135,16 +135,16 @@ def main() -> int:
     missed = False
     for fault in FAULTS:
         caught = named = 0
-        for case in cases:
+        for target, shards, dtype in cases:
             victim = int(victims.integers(LAYERS))
-            errors = errors_of(fault.mistake, *case, victim)
+            errors = errors_of(fault.mistake, target, shards, dtype, victim)
             caught += bool(errors)
             named += bool(errors) and all(map(blames(fault.code, victim), errors))
         missed |= named < len(cases)
         cells = ["F10", fault.title, len(cases), caught, named, f"`{fault.code}`"]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
-    alarms = sum(bool(errors_of({}, *case, 0)) for case in cases)
+    alarms = sum(bool(errors_of({}, target, t, dtype, 0)) for target, t, dtype in cases)
     print(f"\n{alarms} of {len(cases)} right layouts had any finding.")
     return int(missed or alarms > 0)
 

@@ -21,7 +21,7 @@ Step = Callable[[], object]
 
 
 def memcpy(weights: Weights, shards: int) -> Step:
-    pairs = []
+    pairs: list[tuple[Any, Any]] = []
     for array in weights.values():
         source = array.reshape(-1).view(np.uint8)
         parts = (np.array_split(each, CORES) for each in (np.empty_like(source), source))

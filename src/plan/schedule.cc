@@ -95,7 +95,8 @@ std::vector<Job> group_tasks(const Workload& workload, const std::vector<bool>& 
 
 class Router {
  public:
-  Router(const Workload& workload, Schedule& schedule) : workload_(workload), schedule_(schedule) {}
+  Router(const Workload& workload, Schedule& schedule, bool allows_windows)
+      : workload_(workload), schedule_(schedule), allows_windows_(allows_windows) {}
 
   bool reads_directly(const Demand& demand) const {
     return demand.suits_direct(fits(demand, 0) ? kRunBeatingMemory : kRunBeatingScratch);
@@ -158,6 +159,7 @@ class Router {
   }
 
   bool add_bands(const Job& job) const {
+    if (!allows_windows_) return false;
     const size_t source = job.sources[0];
     const Demand& demand = workload_.demands[source];
     const ChunkTable& table = demand.table;
@@ -222,6 +224,7 @@ class Router {
 
   const Workload& workload_;
   Schedule& schedule_;
+  bool allows_windows_;
 };
 
 }  // namespace
@@ -247,7 +250,7 @@ int64_t Schedule::peak_memory() const {
 
 int64_t Schedule::peak_scratch() const { return sum_of_largest(jobs, &Job::scratch, workers); }
 
-Schedule make_schedule(const Workload& workload, const Resources& resources) {
+Schedule make_schedule(const Workload& workload, const Resources& resources, bool allows_windows) {
   Schedule schedule;
   schedule.workspace_bytes = workspace_bytes(workload);
   // Workspaces get at most half the budget.
@@ -258,7 +261,7 @@ Schedule make_schedule(const Workload& workload, const Resources& resources) {
   schedule.routes.assign(workload.demands.size(), Route::kDirect);
   schedule.slab_bytes.assign(workload.demands.size(), 0);
 
-  const Router router(workload, schedule);
+  const Router router(workload, schedule, allows_windows);
   std::vector<bool> is_direct;
   is_direct.reserve(workload.demands.size());
   for (const Demand& demand : workload.demands) is_direct.push_back(router.reads_directly(demand));

@@ -59,6 +59,9 @@ struct Schedule {
   int64_t peak_scratch() const;
 };
 
-Schedule make_schedule(const Workload& workload, const Resources& resources);
+// Windows work on many outputs at once, which does not suit a caller that holds each until it is
+// whole.
+Schedule make_schedule(const Workload& workload, const Resources& resources,
+                       bool allows_windows = true);
 
 }  // namespace tensorferry

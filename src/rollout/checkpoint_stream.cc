@@ -16,7 +16,8 @@ constexpr std::chrono::milliseconds kInterruptInterval(50);
 CheckpointStream::CheckpointStream(Plan plan, const Resources& resources,
                                    std::shared_ptr<BufferPool> pool, Notes& notes)
     : transfer_(tiled_within(std::move(plan), resources.memory / 2), notes),
-      schedule_(make_schedule(transfer_.workload(), {resources.memory / 2, resources.threads})),
+      schedule_(make_schedule(transfer_.workload(), {resources.memory / 2, resources.threads},
+                              /*allows_windows=*/false)),
       pool_(std::move(pool)),
       budget_(resources.memory / 4),
       runner_([this] { run(); }) {}

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "models/family.h"
 
 namespace tensorferry {
 
@@ -32,6 +33,10 @@ Draft LayoutContext::layer_of(const Weight& weight, const Weight& unscanned) con
 
 std::map<std::string, Draft> hf_drafts(const LayoutContext& context,
                                        const std::vector<Weight>& weights) {
+  if (const Family& family = *context.source.model.architecture.family; !family.converts()) {
+    fail("tensorferry knows only MaxText's tensors for {}. Use the direct target.",
+         family.names().title);
+  }
   std::map<std::string, Draft> drafts;
   for (const Weight& weight : weights) {
     const Tensor* tensor = context.source.tensor_of(weight);

@@ -57,7 +57,7 @@ void settle_extras(WeightTree& tree, const ModelRequest& request, Notes& notes) 
 }
 
 Mismatches mismatches(const WeightTree& tree, const Model& model) {
-  const Blueprint expected = blueprint_of(weights_of(model), Side::kMaxText);
+  const Blueprint expected = expected_in(tree, weights_of(model));
   Mismatches found = find_mismatches(expected, tree);
   // No tensor is optional here: each must have somewhere to go.
   for (const auto* part : {&tree.tensors, &tree.vision, &tree.aside}) {
@@ -161,7 +161,7 @@ void check_tensors(const RolloutSource& source, Sampler sampler, Notes& notes) {
     const std::string text =
         fmt::format("{} is {}, but the other tensors and the settings of {} make it {}.",
                     tree.stored_name(name), format_shape(tree.find(name)->shape), model,
-                    format_shape(blueprint_of(weights_of(source.model), Side::kMaxText).at(name)));
+                    format_shape(expected_in(tree, weights_of(source.model)).at(name)));
     if (sampler != Sampler::kDirect) fail("{} State the sizes that it was trained with.", text);
     notes.warn(text + " It keeps its own sizes.");
   }
@@ -217,8 +217,10 @@ RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& optio
                   .with(request.model_settings());
     observe_model(source, named, request, options.sampler, notes);
   }
-  source.model.variant = source.model.architecture.family->published_variant();
-  source.model.variant.prediction_norms = has_prediction_norms(source.tree);
+  const Variant published = source.model.architecture.family->published_variant();
+  source.model.variant = observe_variant(source.tree);
+  source.model.variant.fused_hf_experts = published.fused_hf_experts;
+  source.model.variant.legacy_moe_module = published.legacy_moe_module;
   check_tensors(source, options.sampler, notes);
   if (is_stored && !has_record && options.sampler != Sampler::kDirect &&
       source.tree.find(kMaxTextEmbedding) != nullptr) {

@@ -1,6 +1,7 @@
 """Rollout layouts against the converters of the released MaxText, on its own models' trees."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -88,7 +89,16 @@ def test_direct(upstream, case):
 def test_native(upstream, case):
     model = NATIVE[case]
     options = {"target": "native", "shards": 2}
-    assert_same_as_upstream(upstream[case], model=model, overrides=MODELS[model], **options)
+    result = upstream[case]
+    if model == HYBRID:
+        # This release is for a later vLLM, which renames the experts and transposes projections.
+        result = {
+            name.replace("experts.routed_experts", "experts"): (
+                value.T if re.search(r"proj\w*\.weight$", name) else value
+            )
+            for name, value in result.items()
+        }
+    assert_same_as_upstream(result, model=model, overrides=MODELS[model], **options)
 
 
 @pytest.mark.parametrize("case", FUSED)

@@ -92,6 +92,18 @@ def test_a_cycle_on_two_scan_axes(golden, target):
     assert_same(roll(nested, **options), roll(slots, **options))
 
 
+def test_a_router_bias_that_is_state_has_its_layers_on_axis_0(golden):
+    model = golden("deepseek3")
+    tree = {
+        name.replace("params.params", "params.MoEBiasVar") if "gate.bias" in name else name: (
+            value.T if "gate.bias" in name else value
+        )
+        for name, value in restore(model / "scanned").items()
+    }
+    found = roll(tree, model=model.name, overrides=model.overrides, target="hf")
+    assert_same(found, load_hf(model.hf))
+
+
 @pytest.mark.parametrize("prefused", [False, True])
 @pytest.mark.parametrize("target", ["direct", "native", "hf"])
 def test_a_source_with_fused_experts_is_detected(target, prefused):

@@ -158,6 +158,11 @@ BAD = {
     "integers": (moe_tree(dtype=np.int8), NATIVE | {"dtype": "bfloat16"}, "int8"),
     "no array": (TREE | {ROUTER: "text"}, NATIVE, "gate.kernel is a str"),
     "no data": (TREE | {ROUTER: ((3, 6, 2), "float32")}, NATIVE, "no data"),
+    "no mapping": (
+        {"decoder.decoder_norm.scale": np.ones(3)},
+        NATIVE | {"model": "llama4-17b-16e"},
+        "direct target",
+    ),
     "empty": ({}, NATIVE, "no weights"),
     "no buffer": (TREE, NATIVE | {"out": {}}, "out has no"),
 }
@@ -221,8 +226,8 @@ print(sum(array.nbytes for _, array in pairs) >> 20, status("VmHWM") - before)
 
 @pytest.mark.parametrize("stored", [False, True])
 def test_memory_is_bounded(stored, tmp_path):
-    ones = np.ones((4, 48, 256, 512), np.float32)
-    tree = {f"{LAYER}moe_block.wi_{half}": ones for half in (0, 1)}
+    # A lone tensor whose every expert holds all layers invites a run that fills them all at once.
+    tree = {LAYER + "moe_block.wo": np.ones((32, 48, 64, 512), np.float32)}
     source = save_orbax(tmp_path / "items", tree) if stored else ""
     printed = subprocess.check_output([sys.executable, "-Wignore", "-c", GROWTH, source, MOE])
     streamed, growth = map(int, printed.split())
