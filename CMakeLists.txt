@@ -43,7 +43,8 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET libhwy libisal libzstd yaml-cpp zlib)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
+  libcrypto libcurl libhwy libisal libzstd yaml-cpp zlib)
 pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 
 find_package(OpenMP REQUIRED)

@@ -18,12 +18,14 @@ ninja-build has_program ninja
 ccache true
 pkg-config has_program pkg-config
 libcli11-dev has_header CLI/CLI.hpp
+libcurl4-openssl-dev has_header curl/curl.h
 libdnnl-dev has_header dnnl.h
 libfmt-dev has_header fmt/core.h
 libgtest-dev has_header gtest/gtest.h
 libhwy-dev has_header hwy/base.h
 libisal-dev has_header isa-l/crc.h
 libmsgpack-dev has_header msgpack.h
+libssl-dev has_header openssl/evp.h
 libyaml-cpp-dev has_header yaml-cpp/yaml.h
 libzstd-dev has_header zstd.h
 nlohmann-json3-dev has_header nlohmann/json.hpp
