@@ -1,5 +1,6 @@
-# What MaxText does not record about its models. Their settings are in maxtext_files.txt.
+# What MaxText's configs do not record about its models. Their settings are in maxtext_files.txt.
 #   hf:   members of the published config.json
+#   hub:  the model on the Hub that MaxText's converters pair it with
 #   like: an earlier model whose `hf` this one starts from
 # `models` lists these, and a checkpoint is identified among them. Where several fit equally well,
 # the first is taken.
@@ -12,60 +13,68 @@ llama2-70b: {like: llama2-7b}
 llama3-8b:
   hf: {bos_token_id: 128000, eos_token_id: 128001, max_position_embeddings: 8192}
 llama3-70b: {like: llama3-8b}
-llama3.1-8b: {like: llama3-8b, hf: {max_position_embeddings: 131072}}
-llama3.1-8b-Instruct: {like: llama3.1-8b, hf: {eos_token_id: [128001, 128008, 128009]}}
-llama3.1-70b: {like: llama3-70b, hf: {max_position_embeddings: 131072}}
-llama3.1-70b-Instruct: {like: llama3.1-70b, hf: {eos_token_id: [128001, 128008, 128009]}}
-llama3.1-405b: {like: llama3.1-8b}
+llama3.1-8b: {hub: meta-llama/Llama-3.1-8B, like: llama3-8b, hf: {max_position_embeddings: 131072}}
+llama3.1-8b-Instruct: {hub: meta-llama/Llama-3.1-8B-Instruct, like: llama3.1-8b, hf: {eos_token_id: [128001, 128008, 128009]}}
+llama3.1-70b: {hub: meta-llama/Llama-3.1-70B, like: llama3-70b, hf: {max_position_embeddings: 131072}}
+llama3.1-70b-Instruct: {hub: meta-llama/Llama-3.1-70B-Instruct, like: llama3.1-70b, hf: {eos_token_id: [128001, 128008, 128009]}}
+llama3.1-405b: {hub: meta-llama/Llama-3.1-405B, like: llama3.1-8b}
 llama3.3-70b: {like: llama3.1-70b-Instruct}
 
 mistral-7b:
+  hub: mistralai/Mistral-7B-v0.1
   hf: {bos_token_id: 1, eos_token_id: 2, max_position_embeddings: 32768}
 
 qwen2.5-7b:
+  hub: Qwen/Qwen2.5-7B-Instruct
   hf: {bos_token_id: 151643, eos_token_id: 151645, max_position_embeddings: 32768}
-qwen2.5-1.5b: {like: qwen2.5-7b}
-qwen2.5-14b: {like: qwen2.5-7b}
+qwen2.5-1.5b: {hub: Qwen/Qwen2.5-1.5B-Instruct, like: qwen2.5-7b}
+qwen2.5-14b: {hub: Qwen/Qwen2.5-14B-Instruct, like: qwen2.5-7b}
 
 qwen3-8b:
+  hub: Qwen/Qwen3-8B
   hf: {bos_token_id: 151643, eos_token_id: 151645, max_position_embeddings: 40960}
-qwen3-0.6b: {like: qwen3-8b}
+qwen3-0.6b: {hub: Qwen/Qwen3-0.6B, like: qwen3-8b}
 qwen3-1.7b: {like: qwen3-0.6b}
-qwen3-4b: {like: qwen3-0.6b}
-qwen3-14b: {like: qwen3-8b}
-qwen3-32b: {like: qwen3-8b}
+qwen3-4b: {hub: Qwen/Qwen3-4B, like: qwen3-0.6b}
+qwen3-14b: {hub: Qwen/Qwen3-14B, like: qwen3-8b}
+qwen3-32b: {hub: Qwen/Qwen3-32B, like: qwen3-8b}
 qwen3-1.7b-base: {like: qwen3-1.7b, hf: {eos_token_id: 151643, max_position_embeddings: 32768}}
 qwen3-4b-base: {like: qwen3-4b, hf: {eos_token_id: 151643, max_position_embeddings: 32768}}
 qwen3-8b-base: {like: qwen3-8b, hf: {eos_token_id: 151643, max_position_embeddings: 32768}}
 qwen3-14b-base: {like: qwen3-14b, hf: {eos_token_id: 151643, max_position_embeddings: 32768}}
-qwen3-4b-thinking-2507: {like: qwen3-4b, hf: {max_position_embeddings: 262144}}
+qwen3-4b-thinking-2507: {hub: Qwen/Qwen3-4B-Thinking-2507, like: qwen3-4b, hf: {max_position_embeddings: 262144}}
 
 gemma2-2b:
+  hub: google/gemma-2-2b
   hf: {vocab_size: 256000, bos_token_id: 2, eos_token_id: 1, pad_token_id: 0, max_position_embeddings: 8192}
-gemma2-9b: {like: gemma2-2b}
-gemma2-27b: {like: gemma2-2b}
+gemma2-9b: {hub: google/gemma-2-9b, like: gemma2-2b}
+gemma2-27b: {hub: google/gemma-2-27b, like: gemma2-2b}
 
 gemma3-4b:
+  hub: google/gemma-3-4b-it
   hf: {bos_token_id: 2, eos_token_id: [1, 106], pad_token_id: 0, max_position_embeddings: 131072}
-gemma3-12b: {like: gemma3-4b}
-gemma3-27b: {like: gemma3-4b}
+gemma3-12b: {hub: google/gemma-3-12b-it, like: gemma3-4b}
+gemma3-27b: {hub: google/gemma-3-27b-it, like: gemma3-4b}
 
-mixtral-8x7b: {like: mistral-7b}
-mixtral-8x22b: {like: mixtral-8x7b, hf: {max_position_embeddings: 65536}}
+mixtral-8x7b: {hub: mistralai/Mixtral-8x7B-Instruct-v0.1, like: mistral-7b}
+mixtral-8x22b: {hub: mistralai/Mixtral-8x22B-Instruct-v0.1, like: mixtral-8x7b, hf: {max_position_embeddings: 65536}}
 
-qwen3-30b-a3b: {like: qwen3-8b, hf: {intermediate_size: 6144, max_position_embeddings: 262144}}
-qwen3-30b-a3b-base: {like: qwen3-8b-base, hf: {intermediate_size: 6144}}
-qwen3-235b-a22b: {like: qwen3-30b-a3b, hf: {intermediate_size: 12288}}
-qwen3-480b-a35b: {like: qwen3-30b-a3b, hf: {intermediate_size: 8192}}
-qwen3-next-80b-a3b: {like: qwen3-30b-a3b, hf: {intermediate_size: 5120}}
+qwen3-30b-a3b: {hub: Qwen/Qwen3-30B-A3B-Thinking-2507, like: qwen3-8b, hf: {intermediate_size: 6144, max_position_embeddings: 262144}}
+qwen3-30b-a3b-base: {hub: Qwen/Qwen3-30B-A3B-Base, like: qwen3-8b-base, hf: {intermediate_size: 6144}}
+qwen3-235b-a22b: {hub: Qwen/Qwen3-235B-A22B-Thinking-2507, like: qwen3-30b-a3b, hf: {intermediate_size: 12288}}
+qwen3-480b-a35b: {hub: Qwen/Qwen3-Coder-480B-A35B-Instruct, like: qwen3-30b-a3b, hf: {intermediate_size: 8192}}
+qwen3-next-80b-a3b: {hub: Qwen/Qwen3-Next-80B-A3B-Instruct, like: qwen3-30b-a3b, hf: {intermediate_size: 5120}}
 qwen3.5-35b-a3b:
+  hub: Qwen/Qwen3.5-35B-A3B
   hf: {eos_token_id: 248044, max_position_embeddings: 262144}
-qwen3.5-397b-a17b: {like: qwen3.5-35b-a3b}
+qwen3.5-397b-a17b: {hub: Qwen/Qwen3.5-397B-A17B, like: qwen3.5-35b-a3b}
 
 deepseek2-16b:
+  hub: deepseek-ai/DeepSeek-V2-Lite
   hf: {bos_token_id: 100000, eos_token_id: 100001}
 deepseek2-236b: {like: deepseek2-16b, hf: {n_group: 8, topk_group: 3}}
 deepseek3-671b:
+  hub: deepseek-ai/DeepSeek-V3
   hf: {bos_token_id: 0, eos_token_id: 1, n_group: 8, topk_group: 4}
 deepseek3-671b-2dfsdp: {like: deepseek3-671b}
 deepseek3-671b-batchsplit: {like: deepseek3-671b}
@@ -75,30 +84,32 @@ kimi-k2-1t:
   hf: {bos_token_id: 163584, eos_token_id: 163585}
 
 gpt-oss-20b:
+  hub: unsloth/gpt-oss-20b-BF16
   hf: {eos_token_id: 200002, pad_token_id: 199999}
-gpt-oss-120b: {like: gpt-oss-20b}
+gpt-oss-120b: {hub: unsloth/gpt-oss-120b-BF16, like: gpt-oss-20b}
 
 olmo3-7b:
+  hub: allenai/Olmo-3-7B-Instruct
   hf: {eos_token_id: 100257, pad_token_id: 100277}
-olmo3-7b-pt: {like: olmo3-7b, hf: {max_position_embeddings: 8192}}
-olmo3-32b: {like: olmo3-7b}
+olmo3-7b-pt: {hub: allenai/Olmo-3-1025-7B, like: olmo3-7b, hf: {max_position_embeddings: 8192}}
+olmo3-32b: {hub: allenai/Olmo-3-32B-Think, like: olmo3-7b}
 
 # These have a blueprint alone.
 gemma-2b: {}
 gemma-7b: {}
-gemma4-e2b: {}
-gemma4-e4b: {}
-gemma4-26b: {}
-gemma4-31b: {}
+gemma4-e2b: {hub: google/gemma-4-E2B-it}
+gemma4-e4b: {hub: google/gemma-4-E4B-it}
+gemma4-26b: {hub: google/gemma-4-26b-a4b-it}
+gemma4-31b: {hub: google/gemma-4-31b-it}
 llama4-17b-16e: {}
 llama4-17b-128e: {}
-deepseek3.2-671b: {}
-deepseek4-284b: {}
+deepseek3.2-671b: {hub: deepseek-ai/DeepSeek-V3.2}
+deepseek4-284b: {hub: deepseek-ai/DeepSeek-V4-Flash}
 deepseek4-tiny: {}
-qwen3-vl-2b: {}
-qwen3-vl-4b: {}
-qwen3-vl-30b-a3b: {}
-qwen3-omni-30b-a3b: {}
+qwen3-vl-2b: {hub: Qwen/Qwen3-VL-2B-Instruct}
+qwen3-vl-4b: {hub: Qwen/Qwen3-VL-4B-Instruct}
+qwen3-vl-30b-a3b: {hub: Qwen/Qwen3-VL-30B-A3B-Instruct}
+qwen3-omni-30b-a3b: {hub: Qwen/Qwen3-Omni-30B-A3B-Instruct}
 qwen3-custom-30b-a3b: {}
 gpt3-52k: {}
 gpt3-6b: {}

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "bindings/array.h"
 #include "formats/read_box.h"
+#include "storage/location.h"
 
 namespace tensorferry::python {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 nb::tuple open(nb::handle path) {
   const std::string text = text_from(path);
   Checkpoint checkpoint;
-  run_with_notes([&](Notes& notes) { checkpoint = open_checkpoint(local_path(text), notes); });
+  run_with_notes([&](Notes& notes) { checkpoint = open_checkpoint(user_path(text), notes); });
   nb::list tensors;
   for (Tensor& tensor : checkpoint.tensors) tensors.append(nb::cast(std::move(tensor)));
   return nb::make_tuple(to_python(checkpoint.path.string()),

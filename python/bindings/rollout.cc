@@ -10,6 +10,7 @@
 #include "rollout/rollout_plan.h"
 #include "rollout/source.h"
 #include "rollout/target_check.h"
+#include "storage/location.h"
 
 namespace tensorferry::python {
 namespace {
@@ -44,7 +45,7 @@ nb::list to_list(const Tensors& tensors) {
 class Stored {
  public:
   explicit Stored(nb::handle path) {
-    const Path opened = local_path(text_from(path));
+    const Path opened = user_path(text_from(path));
     run_with_notes([&](Notes& notes) { checkpoint_ = open_rollout_source(opened, notes); });
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <stdexcept>
 
 namespace tensorferry {
@@ -17,5 +18,14 @@ void throw_if_interrupted();
 // Setting the flag interrupts this thread and those that `run_threads` starts for it, and no other
 // work in the process.
 const std::atomic<bool>*& thread_interrupt_flag();
+
+// Lets this thread go on for a while after an interrupt, to finish something short.
+class UninterruptedFor {
+ public:
+  explicit UninterruptedFor(std::chrono::milliseconds time);
+  UninterruptedFor(const UninterruptedFor&) = delete;
+  UninterruptedFor& operator=(const UninterruptedFor&) = delete;
+  ~UninterruptedFor();
+};
 
 }  // namespace tensorferry

@@ -16,6 +16,13 @@ struct Resources {
   int64_t memory = kGiB;
   int threads = available_cores();
   ProgressCallback progress;
+  bool waits_for_network = false;
+
+  // Waiting for a server takes no core, so more threads then share the work.
+  int workers() const {
+    constexpr int kNetworkWorkers = 16;
+    return waits_for_network && threads < kNetworkWorkers ? kNetworkWorkers : threads;
+  }
 };
 
 }  // namespace tensorferry

@@ -11,6 +11,8 @@ namespace tensorferry {
 using Strings = std::vector<std::string>;
 
 std::string lowercase(std::string_view text);
+// Without white space at either end.
+std::string trimmed(std::string_view text);
 std::string join(const Strings& parts, std::string_view separator);
 Strings split(std::string_view text, char separator);
 bool is_digits(std::string_view text);

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "checks/forward_parts.h"
+#include "storage/local_copy.h"
 
 namespace tensorferry {
 namespace {
@@ -111,8 +112,8 @@ void compare_record(const Subject& subject, const Record& record, const std::str
 
 void compare_with_golden(const Subject& subject, const Path& file, std::optional<double> max_kl,
                          const Resources& resources, CheckResult& result) {
-  File::open(file).size();
-  std::ifstream input(file);
+  const LocalCopy copy(file);
+  std::ifstream input(copy.path());
   size_t records = 0;
   while (input >> std::ws && !input.eof()) {
     const std::string name = fmt::format("record {} of {}", ++records, file.string());

@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "formats/chunk_reader.h"
+#include "kernels/crc32c.h"
 
 namespace tensorferry {
 namespace {
@@ -94,7 +95,8 @@ void add_piece(const Source& source, const Shape& unit_strides, const Box& piece
   } while (advance(index, starts));
 }
 
-std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, Buffer& buffer) {
+std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, Buffer& buffer,
+                                          uint32_t& digest) {
   const ChunkTable& table = source.table;
   const Box box = table.grid.box(chunk);
   const Shape unit_strides = table.to_stored(source.unit_strides);
@@ -107,11 +109,30 @@ std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, B
     Box piece = pieces.box(number);
     for (size_t axis = 0; axis < piece.rank(); ++axis) piece.start[axis] += box.start[axis];
     reader.read(data, piece.count() * table.element_size);
+    if (table.digest()) digest = crc32c(data, piece.count() * table.element_size, digest);
     if (is_float(source.tensor->dtype) && overlaps(piece, box)) {
       add_piece(source, unit_strides, piece, intersect(piece, box), data, totals);
     }
   }
   return totals;
+}
+
+void read_tables(std::map<const Tensor*, Source>& sources, Survey& found) {
+  std::vector<Source*> all;
+  bool waits = false;
+  for (auto& [tensor, source] : sources) {
+    all.push_back(&source);
+    waits |= tensor->storage->has_remote_index();
+  }
+  std::mutex mutex;
+  parallel_for(waits ? kParallelRequests : 1, std::ssize(all), [&](int64_t i, int) {
+    try {
+      all[i]->table = all[i]->tensor->storage->chunks();
+    } catch (const DamageError& error) {
+      const std::lock_guard lock(mutex);
+      found.damaged[all[i]->tensor] = error.problem();
+    }
+  });
 }
 
 }  // namespace
@@ -120,15 +141,16 @@ Survey survey(const Subject& subject, const Resources& resources) {
   Survey found;
   std::map<const Tensor*, Source> sources = lay_out_units(subject, found.units);
   std::vector<std::pair<const Source*, int64_t>> chunks;
+  Resources given = resources;
+  read_tables(sources, found);
   for (auto& [tensor, source] : sources) {
-    try {
-      source.table = tensor->storage->chunks();
-    } catch (const DamageError& error) {
-      found.damaged[tensor] = error.problem();
-      continue;
-    }
+    if (found.damaged.contains(tensor)) continue;
+    given.waits_for_network |= source.table.is_remote();
     const Encoding& encoding = source.table.encoding;
-    found.unprotected += encoding.crc || encoding.inner_crc || encoding.has_own_checksum ? 0 : 1;
+    found.unprotected +=
+        encoding.crc || encoding.inner_crc || encoding.has_own_checksum || source.table.digest()
+            ? 0
+            : 1;
     found.bytes += source.table.grid.size() * source.table.chunk_bytes();
     for (int64_t chunk = 0; chunk < source.table.grid.size(); ++chunk)
       chunks.emplace_back(&source, chunk);
@@ -138,14 +160,15 @@ Survey survey(const Subject& subject, const Resources& resources) {
   });
 
   std::vector<Buffer> buffers(
-      std::clamp<int64_t>(resources.memory / kThreadBytes, 1, resources.threads));
+      std::clamp<int64_t>(resources.memory / kThreadBytes, 1, given.workers()));
   std::mutex mutex;
   int64_t done = 0;
   parallel_for(static_cast<int>(buffers.size()), std::ssize(chunks), [&](int64_t item, int thread) {
     const Source& source = *chunks[item].first;
     try {
+      uint32_t digest = 0;
       const std::map<size_t, Statistics> totals =
-          survey_chunk(source, chunks[item].second, buffers[thread]);
+          survey_chunk(source, chunks[item].second, buffers[thread], digest);
       const bool all_zero = std::all_of(totals.begin(), totals.end(), [](const auto& entry) {
         return entry.second.zeros == entry.second.count;
       });
@@ -161,6 +184,8 @@ Survey survey(const Subject& subject, const Resources& resources) {
         if (all_zero) whole.first_zero_chunk_row = std::min(whole.first_zero_chunk_row, row);
         if (!all_zero) whole.last_filled_chunk_row = std::max(whole.last_filled_chunk_row, row);
       }
+      if (source.table.digest().value_or(digest) != digest)
+        found.failed_digests[source.tensor] = source.table.digest_problem();
       done += source.table.chunk_bytes();
       if (resources.progress) resources.progress(done, found.bytes);
     } catch (const DamageError& error) {

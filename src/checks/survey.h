@@ -24,6 +24,8 @@ struct Unit {
 struct Survey {
   std::vector<Unit> units;
   std::map<const Tensor*, std::string> damaged;  // With what is wrong.
+  // These decode, so their values are judged too.
+  std::map<const Tensor*, std::string> failed_digests;
   int64_t bytes = 0;
   int64_t unprotected = 0;  // Tensors whose format has no checksum over the values.
 };

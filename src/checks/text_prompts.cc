@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "forward/tokenizer.h"
+#include "storage/location.h"
 
 namespace tensorferry {
 
@@ -9,14 +10,23 @@ TextPrompts::TextPrompts(Strings texts, const Subject& subject, const Subject* r
                          CheckResult& result)
     : texts_(std::move(texts)) {
   if (texts_.empty()) return;
-  tokenizer_ = find_tokenizer({subject.run.text("tokenizer_path"), subject.known.files,
-                               reference == nullptr ? Path() : reference->known.files});
   std::string remedy = "Set tokenizer_path to a folder with tokenizer.json, or give token ids.";
-  try {
-    if (!tokenizer_.empty()) tokens_ = encode_texts(tokenizer_, texts_);
-  } catch (const EnvironmentError& error) {
-    remedy = fmt::format("Here, {}", error.what());
-  }
+  const auto attempt = [&](const std::string& place) {
+    try {
+      if (place.empty() || !tokens_.empty()) return;
+      tokenizer_.clear();
+      tokenizer_ = find_tokenizer({model_path(place)});
+      if (!tokenizer_.empty()) tokens_ = encode_texts(tokenizer_, texts_);
+    } catch (const EnvironmentError& error) {
+      remedy = fmt::format("Here, {}", error.what());
+    } catch (const InputError& error) {
+      if (!tokenizer_.empty()) throw;
+      remedy = fmt::format("Here, {}", error.what());
+    }
+  };
+  attempt(subject.run.text("tokenizer_path"));
+  attempt(subject.known.files);
+  if (reference != nullptr) attempt(reference->known.files);
   if (tokens_.empty()) {
     result.warning("no-tokenizer", "the text prompts were not decoded: there is no tokenizer",
                    remedy);

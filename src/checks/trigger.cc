@@ -5,6 +5,8 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "forward/evaluation.h"
+#include "storage/cloud/hub.h"
+#include "storage/location.h"
 
 namespace tensorferry {
 namespace {
@@ -82,11 +84,13 @@ class Reader {
         refuse("max_kl_div", "must be a number above 0.");
     }
     const std::string reference = text("hf_model_path", false);
-    if (is_present(reference) || reference.starts_with('/') || reference.starts_with('.')) {
-      options.reference = local_path(reference);
+    if (contains(reference, "://") || is_hub_name(reference) || is_present(reference) ||
+        reference.starts_with('/') || reference.starts_with('.')) {
+      options.reference = model_path(reference);
     } else if (!reference.empty()) {
       notes_.warn(
-          fmt::format("hf_model_path {} is not a local folder, so it is not used as the reference.",
+          fmt::format("hf_model_path {} is neither a folder nor a Hub name, so it is not used as "
+                      "the reference.",
                       reference));
     }
   }

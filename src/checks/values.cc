@@ -193,6 +193,7 @@ CheckResult check_values(const Subject& subject, const Resources& resources) {
   CheckResult& result = judge.result();
   std::map<std::string, std::string> damaged;
   for (const auto& [tensor, problem] : found.damaged) damaged[tensor->name] = problem;
+  for (const auto& [tensor, problem] : found.failed_digests) damaged[tensor->name] = problem;
   for (const auto& [name, problem] : damaged) {
     result
         .error(contains(problem, "missing") ? "absent-chunk" : "checksum", problem,

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cli/console.h"
 #include "config/config_file.h"
+#include "storage/read_ahead.h"
 
 namespace tensorferry {
 
@@ -30,6 +31,7 @@ Resources Arguments::resources() const {
   if (resources.memory < kKiB) {
     fail("--memory {} is that many bytes. Give a unit, as in 512MiB.", text("--memory"));
   }
+  set_read_ahead_budget(resources.memory);
   constexpr int64_t kMostThreads = 1024;
   resources.threads =
       static_cast<int>(std::min(count("--threads", resources.threads), kMostThreads));

@@ -5,6 +5,7 @@
 #include "config/value.h"
 #include "report/config_report.h"
 #include "report/render.h"
+#include "storage/location.h"
 
 namespace tensorferry {
 namespace {
@@ -69,7 +70,7 @@ int run_config(const Arguments& arguments, Notes& notes) {
     return 0;
   }
   const Report report = check_run(request, devices);
-  if (arguments.has("--report")) save_report(report, local_path(arguments.text("--report")));
+  if (arguments.has("--report")) save_report(report, user_path(arguments.text("--report")));
   print_result(arguments.has("--json") ? render_json(report) : render_config_text(report));
   return report.failed() ? 1 : 0;
 }

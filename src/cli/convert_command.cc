@@ -7,6 +7,7 @@
 #include "cli/console.h"
 #include "convert/conversion.h"
 #include "report/tensor_table.h"
+#include "storage/location.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {
@@ -21,6 +22,39 @@ size_t choose(const Arguments& arguments, const std::string& name, const Strings
   return found - choices.begin();
 }
 
+// N/N is 0/N, so that parts may be counted from 0, as job arrays do, or from 1.
+WorkShare share_from(const Arguments& arguments) {
+  constexpr size_t kMostDigits = 6;
+  if (arguments.has("--commit") && arguments.has("--part"))
+    fail("--commit follows the parts, as a run of its own. Give one of the two.");
+  if (arguments.has("--commit")) return {WorkShare::Role::kCommit};
+  if (!arguments.has("--part")) return {};
+  const Strings numbers = split(arguments.text("--part"), '/');
+  const auto is_count = [](const std::string& text) {
+    return is_digits(text) && text.size() <= kMostDigits;
+  };
+  if (numbers.size() != 2 || !is_count(numbers[0]) || !is_count(numbers[1]) ||
+      std::stoll(numbers[1]) == 0 || std::stoll(numbers[0]) > std::stoll(numbers[1])) {
+    fail("--part must be I/N, as in 3/8, with I from 0 to N-1 or from 1 to N, not '{}'.",
+         arguments.text("--part"));
+  }
+  const int64_t parts = std::stoll(numbers[1]);
+  return {WorkShare::Role::kPart, std::stoll(numbers[0]) % parts, parts};
+}
+
+std::string format_room(const Conversion& conversion, const ConvertOptions& options) {
+  const Path& path = conversion.output().destination.path;
+  const std::string output =
+      (options.compress ? "at most " : "") + format_bytes(conversion.plan().output_bytes());
+  const std::string scratch = format_bytes(conversion.schedule().peak_scratch());
+  if (!is_remote(path))
+    return fmt::format("{} of output and {} of scratch; {} is free", output, scratch,
+                       format_bytes(free_space(path)));
+  return fmt::format("{} of output in the bucket and {} of scratch in {}; {} is free", output,
+                     scratch, scratch_folder().string(),
+                     format_bytes(free_space(scratch_folder() / "new")));
+}
+
 std::string format_plan(const Conversion& conversion, const ConvertOptions& options) {
   const Plan& plan = conversion.plan();
   const Schedule& schedule = conversion.schedule();
@@ -31,10 +65,7 @@ std::string format_plan(const Conversion& conversion, const ConvertOptions& opti
       {"to", fmt::format("{} ({})", options.destination.string(), output.target_text)},
       {"tensors", fmt::format("{} become {}; {} take two passes", plan.sources.size(),
                               plan.outputs.size(), spilled)},
-      {"disk",
-       fmt::format("{}{} of output and {} of scratch; {} is free",
-                   options.compress ? "at most " : "", format_bytes(plan.output_bytes()),
-                   format_bytes(schedule.peak_scratch()), format_bytes(free_space(output.path)))},
+      {"disk", format_room(conversion, options)},
       {"memory",
        fmt::format("{} on {}, with a budget of {}", format_bytes(schedule.peak_memory()),
                    count_of(schedule.workers, "thread"), format_bytes(options.resources.memory))}};
@@ -43,7 +74,7 @@ std::string format_plan(const Conversion& conversion, const ConvertOptions& opti
 }
 
 std::string format_outcome(const Conversion& conversion, const ConvertOptions& options,
-                           bool written) {
+                           bool has_run) {
   Json tensors = Json::object();
   for (const OutputTensor& tensor : conversion.plan().outputs) {
     tensors[tensor.name] = {{"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}};
@@ -51,7 +82,8 @@ std::string format_outcome(const Conversion& conversion, const ConvertOptions& o
   const std::string& loading = conversion.output().maxtext_arguments;
   return format_json({{"schema", 1},
                       {"destination", options.destination.string()},
-                      {"written", written},
+                      {"written", has_run && options.share.role != WorkShare::Role::kPart},
+                      {"resumed_bytes", has_run ? conversion.delivery().resumed_bytes() : 0},
                       {"bytes", conversion.plan().output_bytes()},
                       {"scratch_bytes", conversion.schedule().peak_scratch()},
                       {"memory_bytes", conversion.schedule().peak_memory()},
@@ -72,8 +104,8 @@ std::string format_kept(const Plan& plan, std::optional<DType> asked) {
 
 int convert(const Arguments& arguments, Notes& notes) {
   ConvertOptions options;
-  options.source = local_path(arguments.text("SRC"));
-  options.destination = local_path(arguments.text("DST"));
+  options.source = user_path(arguments.text("SRC"));
+  options.destination = user_path(arguments.text("DST"));
   options.request = arguments.request();
   if (arguments.has("--to")) {
     options.target =
@@ -90,20 +122,23 @@ int convert(const Arguments& arguments, Notes& notes) {
 }  // namespace
 
 std::vector<Option> with_conversion_options(std::vector<Option> own) {
-  own.insert(own.end(),
-             {model_option(),
-              {"--dtype", "TYPE", "Cast floats to float32, bfloat16 or float16 (default: keep)"},
-              {"--tokenizer", "DIR", "Take tokenizer and generation files from this folder"},
-              {"--shard-size", "SIZE", "Largest Hugging Face file (default 5GB)"},
-              {"--compress", "", "Write Orbax chunks as zstd"},
-              {"--tree", "KIND", "linen (default), or nnx-sft or nnx-rl for Tunix"},
-              {"--maxtext-version", "NAME",
-               "e591f30 (default) or 0.2.7, where their scanned layouts differ"},
-              {"--dry-run", "", "Print the plan and the disk and memory it needs"},
-              {"--force", "", "Replace the destination if it exists"},
-              json_option(),
-              memory_option(),
-              threads_option()});
+  own.insert(
+      own.end(),
+      {model_option(),
+       {"--dtype", "TYPE", "Cast floats to float32, bfloat16 or float16 (default: keep)"},
+       {"--tokenizer", "DIR", "Take tokenizer and generation files from this folder or Hub model"},
+       {"--shard-size", "SIZE", "Largest Hugging Face file (default 5GB)"},
+       {"--compress", "", "Write Orbax chunks as zstd"},
+       {"--tree", "KIND", "linen (default), or nnx-sft or nnx-rl for Tunix"},
+       {"--maxtext-version", "NAME",
+        "e591f30 (default) or 0.2.7, where their scanned layouts differ"},
+       {"--part", "I/N", "Write one of N parts, each of which any machine can run"},
+       {"--commit", "", "Join the finished parts into the output"},
+       {"--dry-run", "", "Print the plan and the disk and memory it needs"},
+       {"--force", "", "Replace the destination if it exists"},
+       json_option(),
+       memory_option(),
+       threads_option()});
   return own;
 }
 
@@ -111,10 +146,11 @@ int run_conversion(ConvertOptions options, const Arguments& arguments, Notes& no
   const auto start = std::chrono::steady_clock::now();
   options.resources = arguments.resources();
   options.force = arguments.has("--force");
+  options.share = share_from(arguments);
   options.compress = arguments.has("--compress");
   if (arguments.has("--dtype"))
     options.dtype = parse_weight_dtype(arguments.text("--dtype"), "--dtype");
-  if (arguments.has("--tokenizer")) options.tokenizer = local_path(arguments.text("--tokenizer"));
+  if (arguments.has("--tokenizer")) options.tokenizer = model_path(arguments.text("--tokenizer"));
   if (arguments.has("--shard-size")) {
     options.shard_bytes = parse_bytes(arguments.text("--shard-size"), "--shard-size");
   }
@@ -128,6 +164,7 @@ int run_conversion(ConvertOptions options, const Arguments& arguments, Notes& no
   }
 
   Conversion conversion(options, notes);
+  if (!arguments.has("--dry-run")) conversion.begin(notes);
   print_notes(notes);
   const Output& output = conversion.output();
   if (arguments.has("--json")) {
@@ -140,6 +177,14 @@ int run_conversion(ConvertOptions options, const Arguments& arguments, Notes& no
   } else {
     conversion.run(notes);
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+    if (options.share.role == WorkShare::Role::kPart) {
+      print_result(fmt::format(
+          "Wrote part {} of {}: {}, in {}. Once all are done, run this with --commit in its "
+          "place.\n",
+          arguments.text("--part"), options.destination.string(),
+          format_bytes(conversion.delivery().bytes()), format_seconds(seconds.count())));
+      return 0;
+    }
     print_result(fmt::format(
         "Wrote {} ({}): {}, {}, in {}.\n", options.destination.string(), output.target_text,
         count_of(conversion.plan().outputs.size(), "tensor"),

@@ -5,6 +5,7 @@
 #include "forward/generate.h"
 #include "forward/tokenizer.h"
 #include "plan/lora_merge.h"
+#include "storage/location.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {
@@ -12,7 +13,7 @@ namespace {
 
 // The model as its own framework would run it.
 KnownModel open_runnable(const Arguments& arguments, Notes& notes) {
-  WeightTree tree = open_weights(local_path(arguments.text("PATH")), notes);
+  WeightTree tree = open_weights(user_path(arguments.text("PATH")), notes);
   const bool is_hf = tree.side == Side::kHf;
   const Adapter adapter = adapter_to_merge(tree, arguments.request(), notes);
   const ModelRequest request = without_lora(arguments.request());
@@ -46,15 +47,16 @@ Tokens tokens_of(const Arguments& arguments) {
 int run_logits(const Arguments& arguments, Notes& notes) {
   const Tokens tokens = tokens_of(arguments);
   if (!arguments.has("--output")) fail("--output is missing. Name the safetensors file to write.");
-  const Path file = local_path(arguments.text("--output"));
+  const Path file = user_path(arguments.text("--output"));
   const KnownModel known = open_runnable(arguments, notes);
   if (is_folder(file)) fail("--output {} is a folder. Name a file.", file.string());
   std::vector<Path> sources = known.tree.checkpoint.files;
   sources.push_back(known.tree.checkpoint.path);
   check_destination(file, sources, true);
-  StagedOutput staged(file, true);
-  const Coverage coverage = write_logits(known, tokens, staged.path(), arguments.resources());
-  staged.commit();
+  Coverage coverage;
+  publish_file(file, [&](const Path& staged) {
+    coverage = write_logits(known, tokens, staged, arguments.resources());
+  });
   if (coverage.experts > 0) notes.say(coverage.text() + ".");
   print_result(fmt::format("Wrote {}: logits of {}.\n", file.string(),
                            format_shape({1, std::ssize(tokens), known.model.form.vocab_rows})));
@@ -66,7 +68,7 @@ Path tokenizer_of(const Arguments& arguments, const KnownModel& known) {
   const Overrides settings = arguments.request().overrides;
   std::string named = arguments.text("--tokenizer");
   if (named.empty() && settings.contains("tokenizer_path")) named = settings.at("tokenizer_path");
-  Path file = find_tokenizer({named.empty() ? known.files : local_path(named)});
+  Path file = find_tokenizer({named.empty() ? known.files : model_path(named)});
   if (file.empty()) {
     fail("--prompt needs a tokenizer.json, and {} has none. Pass --tokenizer with its folder.",
          named.empty() ? known.tree.checkpoint.path.string() : named);

@@ -2,6 +2,9 @@
 
 #include "base/error.h"
 #include "cli/convert_command.h"
+#include "storage/cloud/http.h"
+#include "storage/cloud/hub.h"
+#include "storage/location.h"
 
 namespace tensorferry {
 namespace {
@@ -10,11 +13,11 @@ constexpr const char* kIgnored = "Accepted, and has no effect";
 
 const std::vector<Option>& to_maxtext_flags() {
   static const std::vector<Option> flags = {
-      {"--hf_model_path", "DIR", "The Hugging Face model, in a local folder"},
+      {"--hf_model_path", "DIR", "A folder, URL or Hub name (default: the preset's on the Hub)"},
       {"--save_dtype", "TYPE", "The same as --dtype"},
       {"--lazy_load_tensors", "BOOL", kIgnored},
       {"--eager_load_method", "NAME", kIgnored},
-      {"--revision", "NAME", kIgnored},
+      {"--revision", "NAME", "The branch, tag or commit of a Hub model"},
       {"--simulated_cpu_devices_count", "N", kIgnored}};
   return flags;
 }
@@ -52,7 +55,7 @@ ConvertOptions shared_options(const Arguments& arguments, Target target) {
     folder = "tmp/" + run;
   }
   if (folder.empty()) fail("base_output_directory is missing. Set it to the folder to write.");
-  options.destination = local_path(folder);
+  options.destination = user_path(folder);
   // MaxText's converters leave a vision tower out unless they are told otherwise.
   const std::string multimodal = setting(options.request, "use_multimodal");
   options.request.overrides["use_multimodal"] = multimodal.empty() ? "false" : multimodal;
@@ -73,28 +76,47 @@ int to_huggingface(const Arguments& given, Notes& notes) {
   }
   if (source.empty())
     fail("load_parameters_path is missing. Set it to the checkpoint, such as .../0/items.");
-  options.source = local_path(source);
+  options.source = user_path(source);
   const std::string tokenizer = arguments.text("--hf_model_path");
-  if (is_folder(tokenizer) || tokenizer.starts_with('/') || tokenizer.starts_with('.')) {
-    options.tokenizer = local_path(tokenizer);
-  } else if (!tokenizer.empty()) {
+  if (tokenizer.empty() || (is_hub_name(tokenizer) && !is_present(tokenizer))) {
+    options.hub_tokenizer = tokenizer;
+  } else if (contains(tokenizer, "/") || tokenizer.starts_with('.') || is_folder(tokenizer)) {
+    options.tokenizer = user_path(tokenizer);
+  } else {
     notes.warn(fmt::format(
-        "--hf_model_path {} is not a local folder, so no tokenizer is taken from it.", tokenizer));
+        "--hf_model_path {} is neither a folder nor a Hub name, so no tokenizer is taken from it.",
+        tokenizer));
   }
   return run_conversion(options, arguments, notes);
+}
+
+Path import_source(const Arguments& arguments, const ModelRequest& request, Notes& notes) {
+  std::string source = arguments.text("--hf_model_path");
+  const bool is_named = !source.empty();
+  if (!is_named) {
+    const std::string model = setting(request, "model_name");
+    if (!model.empty()) source = find_preset(model).hub;
+    if (source.empty()) {
+      fail("--hf_model_path is missing{}. Give a folder, a URL or a Hub name.",
+           model.empty() ? "" : fmt::format(", and MaxText pairs {} with no Hub model", model));
+    }
+    notes.say(fmt::format("reading hf://{}, which MaxText pairs with {}.", source, model));
+  }
+  if (!is_named || (is_hub_name(source) && !is_present(source)))
+    source = std::string(kHubScheme) + source;
+  const std::string revision = arguments.text("--revision");
+  if (source.starts_with(kHubScheme) && !revision.empty()) {
+    if (!is_hub_name(source.substr(kHubScheme.size())) || contains(source, "@"))
+      fail("--revision goes with a plain Hub name, not with {}. Leave it out.", source);
+    source += "@" + url_encode(revision);
+  }
+  return user_path(source);
 }
 
 int to_maxtext(const Arguments& given, Notes& notes) {
   const Arguments arguments = with_bare_flags(given, to_maxtext_flags());
   ConvertOptions options = shared_options(arguments, Target::kMaxText);
-  const std::string source = arguments.text("--hf_model_path");
-  if (source.empty() || !is_present(source)) {
-    fail(
-        "--hf_model_path must be a local folder{}. Get the model with `hf download NAME "
-        "--local-dir DIR`.",
-        source.empty() ? "" : fmt::format(", and {} does not exist", source));
-  }
-  options.source = local_path(source);
+  options.source = import_source(arguments, options.request, notes);
   if (arguments.has("--save_dtype")) {
     options.dtype = parse_weight_dtype(arguments.text("--save_dtype"), "--save_dtype");
     options.request.overrides.erase("weight_dtype");

@@ -8,6 +8,7 @@
 #include "report/render.h"
 #include "report/tensor_table.h"
 #include "rollout/rollout_file.h"
+#include "storage/location.h"
 
 namespace tensorferry {
 namespace {
@@ -27,14 +28,14 @@ RolloutOptions options_from(const Arguments& arguments, Notes& notes) {
     options.dtype = parse_weight_dtype(arguments.text("--dtype"), "--dtype");
   }
   if (arguments.has("--like")) {
-    const Checkpoint like = open_rollout_source(local_path(arguments.text("--like")), notes);
+    const Checkpoint like = open_rollout_source(user_path(arguments.text("--like")), notes);
     options.like.emplace(like.tensors.begin(), like.tensors.end());
   }
   return options;
 }
 
 int verify(const Arguments& arguments, const RolloutPlan& rollout, Notes& notes) {
-  const Checkpoint sampler = open_rollout_source(local_path(arguments.text("DST")), notes);
+  const Checkpoint sampler = open_rollout_source(user_path(arguments.text("DST")), notes);
   const Report report{"rollout", arguments.text("DST"), arguments.text("SRC"), rollout.source_text,
                       check_rollout(rollout, sampler, arguments.resources(), notes)};
   print_notes(notes);
@@ -49,7 +50,7 @@ int rollout(const Arguments& arguments, Notes& notes) {
   }
   const Resources resources = arguments.resources();
   const RolloutOptions options = options_from(arguments, notes);
-  const Checkpoint source = open_rollout_source(local_path(arguments.text("SRC")), notes);
+  const Checkpoint source = open_rollout_source(user_path(arguments.text("SRC")), notes);
   RolloutPlan planned = plan_rollout(source, options, notes);
   print_notes(notes);
   if (arguments.has("--verify")) return verify(arguments, planned, notes);
@@ -60,15 +61,15 @@ int rollout(const Arguments& arguments, Notes& notes) {
       options.sampler == Sampler::kHf ? "" : " for " + count_of(options.shards, "shard"),
       planned.source_text, count_of(outputs.size(), "tensor"),
       format_bytes(planned.plan.output_bytes()));
-  const Path destination = local_path(arguments.text("DST"));
+  const Path destination = user_path(arguments.text("DST"));
   if (arguments.has("--dry-run")) {
     print_result(fmt::format("{}\n{} ({}.\nDry run: nothing was written.\n",
                              format_tensor_table({outputs.begin(), outputs.end()}),
                              destination.string(), summary));
     return 0;
   }
-  write_rollout(std::move(planned.plan), source, destination, arguments.has("--force"), resources,
-                notes);
+  write_rollout(std::move(planned.plan), source, join(arguments.words, "\n"), destination,
+                arguments.has("--force"), resources, notes);
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
   print_result(fmt::format("Wrote {} ({}, in {}.\n", destination.string(), summary,
                            format_seconds(seconds.count())));

@@ -1,12 +1,14 @@
 #include <ctime>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "checks/trigger.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "forward/evaluation.h"
 #include "models/companion_files.h"
 #include "report/render.h"
+#include "storage/location.h"
 
 namespace tensorferry {
 namespace {
@@ -30,18 +32,18 @@ void read_options(Arguments arguments, ValidateOptions& options) {
   if (arguments.has("--checks"))
     options.checks = split(replace_all(lowercase(arguments.text("--checks")), " ", ""), ',');
   if (arguments.has("PATH")) {
-    options.path = local_path(arguments.text("PATH"));
+    options.path = user_path(arguments.text("PATH"));
   } else if (const auto path = request.overrides.find("load_parameters_path");
              path != request.overrides.end()) {
-    options.path = local_path(path->second);
+    options.path = user_path(path->second);
   }
   ForwardOptions& forward = options.forward;
   if (arguments.has("--reference")) {
-    const Path reference = local_path(arguments.text("--reference"));
+    const Path reference = user_path(arguments.text("--reference"));
     (reference.extension() == ".jsonl" ? forward.golden_logits : options.reference) = reference;
   }
   if (arguments.has("--golden-logits"))
-    forward.golden_logits = local_path(arguments.text("--golden-logits"));
+    forward.golden_logits = user_path(arguments.text("--golden-logits"));
   if (arguments.has("--tokens"))
     forward.tokens = parse_tokens(arguments.text("--tokens"), "--tokens");
   if (arguments.has("--max-kl-div"))
@@ -53,11 +55,13 @@ void read_options(Arguments arguments, ValidateOptions& options) {
 // Checked before the run, so that a wrong name does not cost it.
 Path report_path(const Arguments& arguments) {
   if (!arguments.has("--report")) return {};
-  Path file = local_path(arguments.text("--report"));
+  Path file = user_path(arguments.text("--report"));
   renderer_for(file);
   for (const char* input : {"PATH", "A", "B", "--reference", "--trigger"}) {
-    if (arguments.text(input).empty() || contains(arguments.text(input), "://")) continue;
-    const Path source = local_path(arguments.text(input));
+    if (arguments.text(input).empty() ||
+        (contains(arguments.text(input), "://") && !is_remote(file)))
+      continue;
+    const Path source = user_path(arguments.text(input));
     const bool is_its_own =
         file.parent_path() == source &&
         (is_one_of(file.filename().string(), {kHfConfigFile, kGenerationFile}) ||
@@ -69,7 +73,20 @@ Path report_path(const Arguments& arguments) {
   return file;
 }
 
-void leave_trigger_report(const Trigger& trigger, Report report, Notes& notes) {
+// Saves the report, or else gives the reason why not.
+std::string failure_of(const std::function<void()>& save) {
+  try {
+    save();
+    return "";
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    return error.what();
+  }
+}
+
+// Returns the error of an upload that failed.
+std::string leave_trigger_report(const Trigger& trigger, Report report, Notes& notes) {
   if (report.run_name.empty()) report.run_name = "unknown_run";
   std::string name = report.run_name.substr(0, 100);
   for (char& c : name) {
@@ -77,20 +94,20 @@ void leave_trigger_report(const Trigger& trigger, Report report, Notes& notes) {
   }
   const auto save_in = [&](const std::string& folder) {
     Path file;
-    for (std::time_t time = std::time(nullptr); file.empty() || is_present(file); ++time) {
-      file = local_path(folder) / fmt::format("report_{}_{}.json", name, time);
+    for (std::time_t time = std::time(nullptr); file.empty() || is_file(file); ++time) {
+      file = user_path(folder) / fmt::format("report_{}_{}.json", name, time);
     }
     save_report(report, file);
     notes.say("the report is in " + file.string());
   };
-  if (trigger.report_folder.empty()) return save_in("reports");
-  try {
-    save_in(trigger.report_folder);
-  } catch (const std::runtime_error& error) {
-    notes.warn(
-        fmt::format("report_gcs_dir cannot be used, so the report stays here: {}", error.what()));
-    save_in("reports");
-  }
+  const std::string& folder = trigger.report_folder;
+  const std::string failure = folder.empty() ? "" : failure_of([&] { save_in(folder); });
+  if (folder.empty() || !failure.empty()) save_in("reports");
+  if (failure.empty()) return "";
+  std::string message = "report_gcs_dir cannot be used, so the report stays here: " + failure;
+  if (contains(folder, "://")) return message;
+  notes.warn(message);
+  return "";
 }
 
 // An earlier run's report must not pass for this one's.
@@ -100,9 +117,11 @@ void report_error(const std::exception& error, Report& report, const Path& file)
 }
 
 int show(const Report& report, const Path& file, const Arguments& arguments, Notes& notes) {
-  if (!file.empty()) save_report(report, file);
   print_notes(notes);
+  // A report that cannot be uploaded is at least shown.
+  if (!file.empty() && !is_remote(file)) save_report(report, file);
   print_result(arguments.has("--json") ? render_json(report) : render_text(report));
+  if (is_remote(file)) save_report(report, file);
   return report.failed() ? 1 : 0;
 }
 
@@ -113,24 +132,27 @@ int run_validate(const Arguments& arguments, Notes& notes) {
   Report report{"validate"};
   const Path file = report_path(arguments);
   try {
-    if (triggered) read_trigger(local_path(arguments.text("--trigger")), trigger, notes);
+    if (triggered) read_trigger(user_path(arguments.text("--trigger")), trigger, notes);
     report.run_name = trigger.run_name;
     read_options(arguments, options);
-    if (triggered && options.path.empty()) options.path = local_path(trigger.checkpoint);
+    if (triggered && options.path.empty()) options.path = user_path(trigger.checkpoint);
     validate(options, report, notes);
   } catch (const std::exception& error) {
     report.run_name = trigger.run_name;
     report_error(error, report, file);
-    if (triggered) leave_trigger_report(trigger, report, notes);
+    const std::string failure = triggered ? leave_trigger_report(trigger, report, notes) : "";
+    if (!failure.empty()) notes.warn(failure);
     throw;
   }
-  if (triggered) leave_trigger_report(trigger, report, notes);
-  return show(report, file, arguments, notes);
+  const std::string failure = triggered ? leave_trigger_report(trigger, report, notes) : "";
+  const int status = show(report, file, arguments, notes);
+  if (!failure.empty()) throw EnvironmentError(failure);
+  return status;
 }
 
 int run_diff(const Arguments& arguments, Notes& notes) {
-  const Path first = local_path(arguments.text("A"));
-  const Path second = local_path(arguments.text("B"));
+  const Path first = user_path(arguments.text("A"));
+  const Path second = user_path(arguments.text("B"));
   const Path file = report_path(arguments);
   Report report{"diff", first, second};
   try {

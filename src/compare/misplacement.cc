@@ -14,8 +14,7 @@ constexpr int kProbes = 24;
 class Spill {
  public:
   Spill(const std::vector<Pair>& pairs, const std::set<size_t>& wanted, const Resources& resources)
-      : file_(File::scratch(scratch_folder())),
-        blob_(std::make_shared<Blob>(Blob{file_.open_path(), {}})) {
+      : file_(File::scratch(scratch_folder())), blob_(Blob::of(file_.open_path())) {
     std::vector<Pair> chosen;
     std::vector<Place> places;
     int64_t end = 0;

@@ -69,7 +69,7 @@ void stream_pairs(const std::vector<Pair>& pairs, Tiling tiling, const Resources
   const Schedule schedule = make_schedule(transfer.workload(), resources);
   execute(transfer.workload(), schedule, scratch_folder(), resources.progress,
           [&](TaskContext& context) {
-            const Transfer::Tile tile = transfer.tile(context.task);
+            const Tile tile = transfer.tile(context.task);
             const Pair& pair = pairs[tile.output];
             const Shape& shape = transfer.plan().outputs[tile.output].shape;
             PairedRun run{tile.output, context.worker,

@@ -38,6 +38,7 @@ void declare_from_files(const Release& release, Trainer trainer, Schema& schema)
 
 Release Release::around(const Path& file) {
   Release release;
+  if (contains(file.native(), "://")) return release;
   std::error_code ignored;
   for (Path at = std::filesystem::weakly_canonical(std::filesystem::absolute(file), ignored);
        at.has_relative_path() && release.folder_.empty();) {

@@ -6,6 +6,7 @@
 
 #include "config/builtin.h"
 #include "config/value.h"
+#include "storage/location.h"
 
 namespace tensorferry {
 namespace {
@@ -17,10 +18,14 @@ std::string shown(const std::string& key, const Json& value) {
   return is_secret(key) ? "(hidden)" : spell(value);
 }
 
+// Messages name a local file as the user did.
+Path as_given(const Path& file) { return contains(file.native(), "://") ? user_path(file) : file; }
+
 // MaxText finds its own files by their path in a checkout, wherever it is run from.
 Layer first_file(const ConfigRequest& request, const Release& release) {
   const std::string path = request.file.string();
-  if (is_present(request.file)) return read_layer(request.file);
+  const Path file = as_given(request.file);
+  if (contains(path, "://") || is_present(file)) return read_layer(file);
   std::string name = request.file.filename() == "base.yml" ? "base.yml" : "";
   if (const size_t at = lowercase(path).find("maxtext/configs/"); at != std::string::npos)
     name = path.substr(path.find("configs/", at) + 8);
@@ -34,7 +39,10 @@ Layer base_of(const Layer& layer, bool is_lenient, Release& release) {
   const Json& base = layer.values.at("base_config");
   if (!base.is_string()) fail("{}: base_config must name a file. Remove it.", layer.name);
   const Path folder = layer.path.parent_path();
-  for (const Path& path : {folder / value_text(base), folder / ".." / value_text(base)}) {
+  for (const Path& near : {folder, folder / ".."}) {
+    const Path joined =
+        contains(value_text(base), "://") ? Path(value_text(base)) : near / value_text(base);
+    const Path path = as_given(joined);
     if (!layer.path.empty() && is_file(path)) {
       if (release.folder().empty()) release = Release::around(path);
       return read_layer(path);
@@ -52,7 +60,7 @@ bool is_maxtexts_file(const Layer& layer, const Release& release) {
   return layer.is_maxtexts ||
          (!release.folder().empty() &&
           is_one_of(layer.path.filename().string(), {"base.yml", "sft.yml", "rl.yml", "dpo.yml"}) &&
-          std::filesystem::canonical(layer.path).string().starts_with(release.folder().string()));
+          real_path(layer.path).string().starts_with(release.folder().string()));
 }
 
 void read_chain(const ConfigRequest& request, Sources& sources) {
@@ -67,7 +75,7 @@ void read_chain(const ConfigRequest& request, Sources& sources) {
     Strings ring;
     for (const Layer& earlier : files) {
       const bool is_same = !base.path.empty() && !earlier.path.empty() &&
-                           std::filesystem::equivalent(base.path, earlier.path);
+                           real_path(base.path) == real_path(earlier.path);
       if (is_same || !ring.empty()) ring.push_back(earlier.name);
     }
     if (!ring.empty()) {
@@ -100,7 +108,7 @@ std::optional<Layer> find_model_file(const Sources& sources, const std::string& 
     for (const Path& folder : folders) {
       if (!is_file(folder / place)) continue;
       Layer layer = read_layer(folder / place);
-      layer.is_maxtexts = !own.empty() && std::filesystem::equivalent(folder / ".", own);
+      layer.is_maxtexts = !own.empty() && real_path(folder / ".") == real_path(own);
       return layer;
     }
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "convert/lora_output.h"
 #include "formats/orbax_directory.h"
 #include "storage/staged_output.h"
@@ -34,6 +33,19 @@ ConvertOptions with_weight_dtype(ConvertOptions options) {
   }
   options.dtype = dtype;
   return options;
+}
+
+// Paths are left out: hosts may mount them elsewhere, and what they hold is among the sources.
+std::string describe_form(const ConvertOptions& options) {
+  std::string text = fmt::format("{} {} {}\n", options.compress, options.shard_bytes,
+                                 options.into_existing_folder);
+  for (const Overrides* said : {&options.request.file, &options.request.overrides}) {
+    for (const auto& [key, value] : *said) {
+      if (!key.ends_with("_path") && !key.ends_with("_directory") && !key.ends_with("_token"))
+        text += fmt::format("{}={}\n", key, value);
+    }
+  }
+  return text;
 }
 
 Output plan_output(const ConvertOptions& options, Notes& notes) {
@@ -68,17 +80,17 @@ Conversion::Conversion(ConvertOptions options, Notes& notes)
       options_(with_weight_dtype(std::move(options))),
       output_(plan_output(options_, notes)),
       transfer_(std::move(output_.plan), notes) {
-  check_destination(output_.path, output_.source_paths, true);
-  if (is_folder(output_.path)) refuse_unrelated_folder();
-  check_destination(output_.path, {}, replaces());
-  Resources left = options_.resources;
-  left.memory -= std::max<int64_t>(0, resident_bytes() - resident_at_start_ - kFreeMetadataBytes);
-  schedule_ = make_schedule(transfer_.workload(), left);
+  check_destination(output_.destination.path, output_.destination.sources, true);
+  if (is_folder(output_.destination.path)) refuse_unrelated_folder();
+  check_destination(output_.destination.path, {}, replaces());
+  options_.resources.memory -=
+      std::max<int64_t>(0, resident_bytes() - resident_at_start_ - kFreeMetadataBytes);
+  schedule_ = schedule_for(transfer_, output_.destination.path, options_.resources);
 }
 
 // --force replaces an earlier output. It must not take a training run with it.
 void Conversion::refuse_unrelated_folder() const {
-  const Path& folder = output_.path;
+  const Path& folder = output_.destination.path;
   check_destination(folder, {options_.source}, true);
   for (const std::string& name : list_folder(folder)) {
     if (options_.target == Target::kSafetensors) {
@@ -92,34 +104,22 @@ void Conversion::refuse_unrelated_folder() const {
 }
 
 bool Conversion::replaces() const {
-  return options_.force || (options_.into_existing_folder && is_folder(output_.path) &&
-                            list_folder(output_.path).empty());
+  return options_.force || (options_.into_existing_folder && is_folder(output_.destination.path) &&
+                            list_folder(output_.destination.path).empty());
 }
 
-void Conversion::check_room() const {
-  // What compression will save is not known, so it gets the benefit of the doubt.
-  const int64_t needed = disk_needed() - (options_.compress ? plan().output_bytes() / 4 : 0);
-  if (const int64_t free = free_space(output_.path); free < needed) {
-    throw EnvironmentError(
-        fmt::format("{} needs {} of disk, and {} is free. Make room, or write elsewhere.",
-                    output_.path.string(), format_bytes(needed), format_bytes(free)));
-  }
+void Conversion::begin(Notes& notes) {
+  Destination destination = output_.destination;
+  destination.replace = replaces();
+  destination.share = options_.share;
+  destination.options = describe_form(options_) + output_.target_text;
+  destination.is_compressed = options_.compress;
+  delivery_.emplace(transfer_, std::move(destination), notes);
 }
 
 void Conversion::run(Notes& notes) {
-  check_room();
-  StagedOutput staged(output_.path, replaces());
-  const std::unique_ptr<TensorWriter> writer = output_.open(staged.path(), plan().outputs);
-  execute(transfer_.workload(), schedule_, staged.scratch_folder(), options_.resources.progress,
-          [&](TaskContext& context) {
-            const Transfer::Tile tile = transfer_.tile(context.task);
-            writer->write(tile.output, tile.box, transfer_.compute(context),
-                          context.workspace.spare);
-          });
-  writer->finish();
-  output_.write_companions(staged.path());
-  throw_if_interrupted();
-  staged.commit();
+  if (!delivery_) begin(notes);
+  delivery_->run(options_.resources, notes);
   if (const Strings names = transfer_.overflowed(); !names.empty()) {
     notes.warn(
         fmt::format("values of {} are too large for the new type and became infinite. Use "

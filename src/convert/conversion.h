@@ -14,10 +14,11 @@ class Conversion {
   const Plan& plan() const { return transfer_.plan(); }
   const Schedule& schedule() const { return schedule_; }
   std::optional<DType> dtype() const { return options_.dtype; }
-  int64_t disk_needed() const { return plan().output_bytes() + schedule_.peak_scratch(); }
-  // Refuses a disk that is too full.
-  void check_room() const;
 
+  // Stages the output, or takes over that of an interrupted run.
+  void begin(Notes& notes);
+  const Delivery& delivery() const { return delivery_.value(); }
+  // Begins, if that was not done.
   void run(Notes& notes);
 
  private:
@@ -29,6 +30,7 @@ class Conversion {
   Output output_;
   Transfer transfer_;
   Schedule schedule_;
+  std::optional<Delivery> delivery_;
 };
 
 }  // namespace tensorferry

@@ -23,13 +23,14 @@ Output flat_output(const ConvertOptions& options, Notes& notes) {
   Output output;
   output.source_text = fmt::format("{}, {}", name_of(checkpoint.format), checkpoint.encoding);
   output.target_text = "one safetensors file";
-  output.source_paths = checkpoint.files;
-  output.source_paths.push_back(checkpoint.path);
-  output.path = options.destination;
+  output.destination.sources = checkpoint.files;
+  output.destination.sources.push_back(checkpoint.path);
+  output.destination.path = options.destination;
   output.plan = plan_copy(std::move(checkpoint.tensors), options.dtype);
   choose_tiles(output.plan, Tiling::kOutputOrder);
-  output.open = write_safetensors_file;
-  output.write_companions = [](const Path&) {};
+  output.destination.open = [](StagedOutput& staged, const std::vector<OutputTensor>& tensors) {
+    return write_safetensors_file(staged, tensors);
+  };
   return output;
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/interrupt.h"
 #include "base/json.h"
 #include "convert/source_model.h"
 #include "formats/safetensors_writer.h"
@@ -9,6 +10,7 @@
 #include "models/presets.h"
 #include "models/siglip.h"
 #include "plan/model_plan.h"
+#include "storage/location.h"
 
 namespace tensorferry {
 namespace {
@@ -96,6 +98,27 @@ void note_what_differs(const KnownModel& known, const ConvertOptions& options, N
   }
 }
 
+// The weights are worth having without one, so a tokenizer that is out of reach is a warning.
+ConvertOptions with_hub_tokenizer(ConvertOptions options, const KnownModel& known, Notes& notes) {
+  if (!options.hub_tokenizer || !options.tokenizer.empty()) return options;
+  std::string name = *options.hub_tokenizer;
+  if (const FileSet own = files_to_carry(known, options);
+      name.empty() && own.size() == own.count(kGenerationFile))
+    name = find_preset(known.model.name()).hub;
+  if (name.empty()) return options;
+  try {
+    options.tokenizer = user_path("hf://" + name);
+    files_to_carry(known, options);
+    notes.say(fmt::format("taking the tokenizer from hf://{}.", name));
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    options.tokenizer.clear();
+    notes.warn(fmt::format("no tokenizer is taken from {}: {}", name, error.what()));
+  }
+  return options;
+}
+
 // The tower is named as the original's config.json has it, or else as transformers 5 does.
 void nest_beside_tower(const KnownModel& known, const ConvertOptions& options, Plan& plan,
                        Json& config, Notes& notes) {
@@ -119,15 +142,16 @@ void nest_beside_tower(const KnownModel& known, const ConvertOptions& options, P
 
 }  // namespace
 
-Output hf_output(WeightTree tree, const ConvertOptions& options, Notes& notes) {
-  KnownModel known = checked_source(std::move(tree), options, Side::kHf, notes);
+Output hf_output(WeightTree tree, const ConvertOptions& given, Notes& notes) {
+  KnownModel known = checked_source(std::move(tree), given, Side::kHf, notes);
+  const ConvertOptions options = with_hub_tokenizer(given, known, notes);
   find_vocabulary_padding(known);
   note_what_differs(known, options, notes);
 
   Output output;
   describe_source(known, options, output);
   output.target_text = "Hugging Face";
-  output.path = options.destination;
+  output.destination.path = options.destination;
   const Architecture& architecture = known.model.architecture;
   Model target = known.model;
   target.variant = architecture.family->published_variant();
@@ -140,13 +164,15 @@ Output hf_output(WeightTree tree, const ConvertOptions& options, Notes& notes) {
   if (architecture.vision) nest_beside_tower(known, options, output.plan, config, notes);
   const FileSet files = files_to_carry(known, options);
   if (files.size() == files.count(kGenerationFile)) {
-    notes.say("the export has no tokenizer. To add one, pass --tokenizer DIR.");
+    const std::string& hub = find_preset(known.model.name()).hub;
+    notes.say(fmt::format("the export has no tokenizer. To add one, pass --tokenizer DIR{}.",
+                          hub.empty() ? "" : " or --tokenizer hf://" + hub));
   }
-  output.open = [bytes = options.shard_bytes](const Path& folder,
-                                              const std::vector<OutputTensor>& tensors) {
-    return write_safetensors_folder(folder, tensors, bytes);
+  output.destination.open = [bytes = options.shard_bytes](
+                                StagedOutput& staged, const std::vector<OutputTensor>& tensors) {
+    return write_safetensors_folder(staged, tensors, bytes);
   };
-  output.write_companions = [files, text = format_json(config)](const Path& folder) {
+  output.destination.write_companions = [files, text = format_json(config)](const Path& folder) {
     copy_files(files, folder);
     write_file(folder / kHfConfigFile, text);
   };

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/json.h"
+#include "formats/safetensors_reader.h"
 #include "formats/safetensors_writer.h"
 #include "models/hf_model.h"
 #include "models/lora.h"
@@ -176,9 +177,9 @@ Output peft_output(WeightTree tree, const ConvertOptions& options, Notes& notes)
   Output output;
   output.source_text = fmt::format("MaxText, LoRA factors of rank {}", adapter.rank);
   output.target_text = "PEFT adapter";
-  output.path = options.destination;
-  output.source_paths = tree.checkpoint.files;
-  output.source_paths.push_back(tree.checkpoint.path);
+  output.destination.path = options.destination;
+  output.destination.sources = tree.checkpoint.files;
+  output.destination.sources.push_back(tree.checkpoint.path);
 
   const ModelRequest request = without_lora(options.request);
   const Model model =
@@ -189,10 +190,10 @@ Output peft_output(WeightTree tree, const ConvertOptions& options, Notes& notes)
   const std::string config = format_json(peft_config(adapter, target_modules(model, kernels)));
   output.plan = plan_adapter(adapter, model, kernels, options.dtype);
   choose_tiles(output.plan, Tiling::kOutputOrder);
-  output.open = [](const Path& folder, const std::vector<OutputTensor>& tensors) {
-    return write_safetensors_file(folder / "adapter_model.safetensors", tensors);
+  output.destination.open = [](StagedOutput& staged, const std::vector<OutputTensor>& tensors) {
+    return write_safetensors_file(staged, tensors, kAdapterFile);
   };
-  output.write_companions = [config](const Path& folder) {
+  output.destination.write_companions = [config](const Path& folder) {
     write_file(folder / "adapter_config.json", config);
   };
   return output;

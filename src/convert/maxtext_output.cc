@@ -100,7 +100,8 @@ Output maxtext_output(WeightTree tree, const ConvertOptions& options, Notes& not
   Output output;
   describe_source(known, options, output);
   output.target_text = fmt::format("MaxText, {}", target.form.scanned ? "scanned" : "unscanned");
-  output.path = options.into_existing_folder ? options.destination / kStep : options.destination;
+  output.destination.path =
+      options.into_existing_folder ? options.destination / kStep : options.destination;
   output.maxtext_arguments =
       load_arguments(target, known.is_identified, options.destination / kStep / orbax.item);
   output.plan = plan_model(known.tree, known.model, target, Side::kMaxText, options.dtype);
@@ -117,10 +118,12 @@ Output maxtext_output(WeightTree tree, const ConvertOptions& options, Notes& not
   }
   const Overrides settings =
       known.is_identified ? differences_from_preset(target.settings) : Overrides{};
-  output.open = [step, orbax](const Path& root, const std::vector<OutputTensor>& tensors) {
-    return write_orbax_step(root / step, tensors, orbax);
+  output.destination.open = [step, orbax](StagedOutput& staged,
+                                          const std::vector<OutputTensor>& tensors) {
+    return write_orbax_step(staged, step, tensors, orbax);
   };
-  output.write_companions = [tree = step / orbax.item, settings, files](const Path& root) {
+  output.destination.write_companions = [tree = step / orbax.item, settings,
+                                         files](const Path& root) {
     if (!settings.empty()) write_record(root / tree, settings, files);
   };
   return output;

@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/resources.h"
 #include "models/identify.h"
+#include "storage/staged_output.h"
 
 namespace tensorferry {
 
@@ -28,10 +29,13 @@ struct ConvertOptions {
   std::optional<DType> dtype;
   Resources resources;
   bool force = false;
+  WorkShare share;
 
   // For Hugging Face output.
   int64_t shard_bytes = 5'000'000'000;
   Path tokenizer;  // Also recorded with MaxText output.
+  // Otherwise, the Hub model to try for one. If empty, the preset's, unless one was recorded.
+  std::optional<std::string> hub_tokenizer;
 
   // For MaxText output.
   bool compress = false;

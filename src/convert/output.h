@@ -1,10 +1,7 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-
 #include "convert/options.h"
-#include "plan/plan.h"
+#include "plan/delivery.h"
 
 namespace tensorferry {
 
@@ -14,12 +11,7 @@ struct Output {
   std::string source_text;  // For people.
   std::string target_text;
   std::string maxtext_arguments;  // Empty unless MaxText is to load it.
-  std::vector<Path> source_paths;
-  Path path;  // What is replaced as a whole.
-
-  // Both are given the staged twin of `path`.
-  std::function<std::unique_ptr<TensorWriter>(const Path&, const std::vector<OutputTensor>&)> open;
-  std::function<void(const Path&)> write_companions;
+  Destination destination;
 };
 
 Output flat_output(const ConvertOptions& options, Notes& notes);

@@ -135,11 +135,11 @@ void describe_source(const KnownModel& known, const ConvertOptions& options, Out
         fmt::format("MaxText, {}, {}, {}", known.is_identified ? known.model.name() : family,
                     tree.layout, known.model.form.scanned ? "scanned" : "unscanned");
   }
-  output.source_paths = tree.checkpoint.files;
-  output.source_paths.push_back(tree.checkpoint.path);
-  if (known.config) output.source_paths.push_back(known.files / kHfConfigFile);
+  output.destination.sources = tree.checkpoint.files;
+  output.destination.sources.push_back(tree.checkpoint.path);
+  if (known.config) output.destination.sources.push_back(known.files / kHfConfigFile);
   for (const auto& [name, path] : files_to_carry(known, options))
-    output.source_paths.push_back(path);
+    output.destination.sources.push_back(path);
 }
 
 }  // namespace tensorferry

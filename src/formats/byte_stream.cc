@@ -21,7 +21,8 @@ constexpr int64_t kStepBytes = 256 * kKiB;
 
 class ExtentStream : public ByteStream {
  public:
-  explicit ExtentStream(const Extent& extent) : reader_(extent), length_(extent.length) {}
+  explicit ExtentStream(const Extent& extent)
+      : reader_(extent, /*is_read_through=*/true), length_(extent.length) {}
 
   int64_t read(std::byte* data, int64_t bytes) override {
     throw_if_interrupted();

@@ -12,7 +12,8 @@ namespace {
 
 // A hub cache entry holds its model folder under snapshots/.
 Path follow_hub_cache(const Path& path) {
-  if (!is_file(path / "refs/main") || !is_folder(path / "snapshots")) return path;
+  if (is_remote(path) || !is_file(path / "refs/main") || !is_folder(path / "snapshots"))
+    return path;
   const std::string commit = read_file(path / "refs/main");
   return path_inside(path / "snapshots", commit.substr(0, commit.find_first_of("\r\n")));
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -39,6 +40,22 @@ class PlainCursor : public ChunkDecoder::Cursor {
   ExtentReader reader_;
   int64_t element_size_;
 };
+
+// Gives the first element and the length of each.
+void for_each_run(const Box& part, const Box& cell,
+                  const std::function<void(int64_t, int64_t)>& visit) {
+  const Shape strides = c_strides(cell.size);
+  const int64_t run = run_length(part.size, cell.size);
+  Box run_starts = part;
+  for (size_t axis = 0; axis < part.rank(); ++axis) {
+    if (strides[axis] < run) run_starts.size[axis] = 1;
+  }
+  Shape index = part.start;
+  for (int64_t done = 0, count = part.count(); done < count; done += run) {
+    visit(offset_in(cell, strides, index), run);
+    advance(index, run_starts);
+  }
+}
 
 }  // namespace
 
@@ -91,23 +108,26 @@ void read_chunk_ranges(const ChunkTable& table, int64_t chunk, const Box& part, 
   const int64_t bytes = part.count() * table.element_size;
   if (!table.chunks[chunk]) return fill(table, data, bytes);
 
-  const Box cell = table.full_cell(chunk);
-  const Shape strides = c_strides(cell.size);
-  const int64_t run = run_length(part.size, cell.size);
-  Box run_starts = part;
-  for (size_t axis = 0; axis < part.rank(); ++axis) {
-    if (strides[axis] < run) run_starts.size[axis] = 1;
-  }
   const std::unique_ptr<ChunkDecoder::Cursor> cursor =
       table.decoder ? table.decoder->open()
                     : std::make_unique<PlainCursor>(table.chunks[chunk], table.element_size);
-  const int64_t run_bytes = run * table.element_size;
-  Shape index = part.start;
-  for (int64_t done = 0; done < bytes; done += run_bytes) {
-    cursor->read(offset_in(cell, strides, index), run, data + done);
-    advance(index, run_starts);
-  }
+  std::byte* next = data;
+  for_each_run(part, table.full_cell(chunk), [&](int64_t first, int64_t count) {
+    cursor->read(first, count, next);
+    next += count * table.element_size;
+  });
   to_native(table.encoding, data, bytes);
+}
+
+void add_extents_of(const ChunkTable& table, int64_t chunk, const Box& part,
+                    std::vector<Extent>& extents) {
+  const Extent& stored = table.chunks[chunk];
+  if (!stored) return;
+  if (table.encoding.is_read_whole()) return extents.push_back(stored);
+  for_each_run(part, table.full_cell(chunk), [&](int64_t first, int64_t count) {
+    if (table.decoder) return table.decoder->add_extents(first, count, extents);
+    extents.push_back(stored.part(first * table.element_size, count * table.element_size));
+  });
 }
 
 }  // namespace tensorferry

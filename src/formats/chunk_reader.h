@@ -17,6 +17,8 @@ class ChunkDecoder {
 
   virtual ~ChunkDecoder() = default;
   virtual std::unique_ptr<Cursor> open() const = 0;
+  // Adds what a cursor reads for these elements.
+  virtual void add_extents(int64_t first, int64_t count, std::vector<Extent>& extents) const = 0;
 };
 
 // Decodes one chunk from front to back, in pieces of whole elements. When the last byte has been
@@ -43,5 +45,9 @@ class ChunkReader {
 
 // Reads `part` of an uncompressed chunk by ranges, into C order. No checksum is verified.
 void read_chunk_ranges(const ChunkTable& table, int64_t chunk, const Box& part, std::byte* data);
+
+// Adds the stored bytes that are needed for `part` of a chunk.
+void add_extents_of(const ChunkTable& table, int64_t chunk, const Box& part,
+                    std::vector<Extent>& extents);
 
 }  // namespace tensorferry

@@ -1,5 +1,7 @@
 #include "formats/key_value_store.h"
 
+#include <cerrno>
+
 namespace tensorferry {
 namespace {
 
@@ -9,14 +11,10 @@ class PlainStore : public KeyValueStore {
 
   Extent find(const std::string& key) const override {
     const Path path = path_inside(folder_, key);
-    std::error_code error;
-    const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
-    // A file that is there but cannot be examined must not pass for an omitted chunk.
-    if (error && (error != std::errc::no_such_file_or_directory || is_present(path))) {
-      fail_system("open", path, error.value());
-    }
-    if (error) return {};
-    return {std::make_shared<Blob>(Blob{path, {}}), 0, size};
+    const std::optional<int64_t> size = size_of_file(path);
+    // A link to nothing must not pass for an omitted chunk.
+    if (!size && is_present(path)) fail_system("open", path, ENOENT);
+    return size ? Extent{Blob::of(path), 0, *size} : Extent{};
   }
 
  private:

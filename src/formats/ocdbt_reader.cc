@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/ocdbt_encoding.h"
+#include "storage/read_ahead.h"
 
 namespace tensorferry {
 namespace {
@@ -24,7 +25,7 @@ class FileTable {
     Column base_lengths;
     const Strings paths = decoder.prefixed_strings(decoder.varint(), &base_lengths);
     for (size_t i = 0; i < paths.size(); ++i) {
-      blobs_.push_back(std::make_shared<Blob>(Blob{path_inside(folder, prefix + paths[i]), {}}));
+      blobs_.push_back(Blob::of(path_inside(folder, prefix + paths[i])));
       bases_.push_back(prefix + paths[i].substr(0, base_lengths[i]));
     }
   }
@@ -132,10 +133,15 @@ class OcdbtStore : public KeyValueStore {
       add_values(decoder, table, node, keys, wanted);
     } else {
       const NodeColumns children(decoder, count);
+      std::vector<NodeReference> nodes;
+      std::vector<Extent> extents;
       for (size_t i = 0; i < count; ++i) {
         const std::string prefix = node.key_prefix + keys[i].substr(0, common[i]);
-        add_node(children.reference(i, table, prefix, node.height - 1), folder, wanted);
+        nodes.push_back(children.reference(i, table, prefix, node.height - 1));
+        extents.push_back(nodes.back().extent);
       }
+      const Prefetch fetched(std::move(extents));
+      for (const NodeReference& child : nodes) add_node(child, folder, wanted);
     }
     decoder.require(decoder.remaining() == 0, "a node has bytes to spare");
   }

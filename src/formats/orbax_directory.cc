@@ -37,7 +37,7 @@ void require_finished(const Path& folder) {
 Strings trees_in(const Path& folder) {
   Strings names = list_folder(folder);
   std::erase_if(names, [&](const std::string& name) {
-    return name.starts_with("ocdbt.") || !is_orbax_tree(folder / name);
+    return name.starts_with("ocdbt.") || name.starts_with('.') || !is_orbax_tree(folder / name);
   });
   return names;
 }
@@ -55,30 +55,33 @@ Path choose_item(const Path& step, Notes& notes) {
   fail("{} holds {}. Give the path of the one with the weights.", step.string(), list_some(items));
 }
 
-// Oldest first.
-std::vector<Path> steps_in(const Path& root) {
+bool is_step(const Path& folder) {
+  return is_folder(folder) && (is_orbax_tree(folder) || is_file(folder / kStepMetadataFile) ||
+                               !trees_in(folder).empty());
+}
+
+// Nothing if there are no steps. Older ones are not looked into, since a run may have thousands.
+std::optional<Path> latest_finished(const Path& root, Notes& notes) {
   std::vector<Path> steps;
   for (const std::string& name : list_folder(root)) {
-    const Path step = root / name;
-    if (!step_number(step) || !is_folder(step)) continue;
-    if (is_orbax_tree(step) || is_file(step / kStepMetadataFile) || !trees_in(step).empty()) {
-      steps.push_back(step);
-    }
+    if (step_number(name)) steps.push_back(root / name);
   }
   std::stable_sort(steps.begin(), steps.end(),
                    [](const Path& a, const Path& b) { return step_number(a) < step_number(b); });
-  return steps;
-}
-
-Path latest_finished(const Path& root, std::vector<Path> steps, Notes& notes) {
-  for (; !steps.empty() && is_unfinished(steps.back()); steps.pop_back()) {
-    notes.say(
-        fmt::format("passing over {}, which did not finish.", steps.back().filename().string()));
+  bool has_steps = false;
+  for (; !steps.empty(); steps.pop_back()) {
+    const Path& step = steps.back();
+    if (!is_step(step)) continue;
+    has_steps = true;
+    if (!is_unfinished(step)) {
+      notes.say(fmt::format("using step {}, the latest finished one in {}.", *step_number(step),
+                            root.string()));
+      return step;
+    }
+    notes.say(fmt::format("passing over {}, which did not finish.", step.filename().string()));
   }
-  if (steps.empty()) fail("{} has no finished step. Wait for a save to complete.", root.string());
-  notes.say(fmt::format("using step {}, the latest finished one in {}.", *step_number(steps.back()),
-                        root.string()));
-  return steps.back();
+  if (has_steps) fail("{} has no finished step. Wait for a save to complete.", root.string());
+  return std::nullopt;
 }
 
 }  // namespace
@@ -96,9 +99,8 @@ std::optional<TreeLocation> locate_orbax_tree(const Path& folder, Notes& notes) 
     return TreeLocation{folder, own ? own : step_number(folder.parent_path())};
   }
   if (!is_file(folder / kStepMetadataFile)) {
-    if (const std::vector<Path> steps = steps_in(folder); !steps.empty()) {
-      return locate_orbax_tree(latest_finished(folder, steps, notes), notes);
-    }
+    if (const std::optional<Path> step = latest_finished(folder, notes))
+      return locate_orbax_tree(*step, notes);
     if (is_folder(folder / "checkpoints")) return locate_orbax_tree(folder / "checkpoints", notes);
     if (trees_in(folder).empty()) return std::nullopt;
   }

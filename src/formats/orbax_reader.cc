@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/json.h"
+#include "base/threads.h"
 #include "formats/ocdbt_encoding.h"
 #include "formats/ocdbt_reader.h"
 #include "formats/orbax_aggregate.h"
@@ -98,6 +99,7 @@ Checkpoint open_orbax_tree(const Path& tree, const TensorFilter& wanted) {
   Checkpoint checkpoint;
   checkpoint.format = Format::kOrbax;
   checkpoint.path = tree;
+  expect_listing(tree);
 
   const Path metadata_file = tree / kTreeMetadataFile;
   const bool has_aggregate = is_file(tree / kAggregateFile);
@@ -125,7 +127,11 @@ Checkpoint open_orbax_tree(const Path& tree, const TensorFilter& wanted) {
                         member(metadata, "store_array_data_equal_to_fill_value") == true};
   checkpoint.encoding =
       fmt::format("{}, zarr{}", is_ocdbt ? "OCDBT" : "plain", store.zarr3 ? 3 : 2);
-  for (const Leaf& leaf : leaves) checkpoint.tensors.push_back(open_leaf(leaf, store, aggregate));
+  checkpoint.tensors.resize(leaves.size());
+  // Without OCDBT, each leaf's metadata is a file of its own.
+  parallel_for(is_remote(tree) ? kParallelRequests : 1, std::ssize(leaves), [&](int64_t i, int) {
+    checkpoint.tensors[i] = open_leaf(leaves[i], store, aggregate);
+  });
   return checkpoint;
 }
 

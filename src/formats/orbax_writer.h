@@ -14,8 +14,8 @@ struct OrbaxOptions {
 };
 
 // Writes one step: OCDBT and zarr3, with a checksum on every chunk. A tensor's tree path is its
-// name split at each ".".
-std::unique_ptr<TensorWriter> write_orbax_step(const Path& step,
+// name split at each ".". `step` is relative to the output.
+std::unique_ptr<TensorWriter> write_orbax_step(StagedOutput& staged, const Path& step,
                                                const std::vector<OutputTensor>& tensors,
                                                const OrbaxOptions& options);
 

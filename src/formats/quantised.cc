@@ -185,6 +185,19 @@ class QuantisedStorage : public TensorStorage,
     return std::make_unique<Fp8Cursor>(parts_, dtype_);
   }
 
+  void add_extents(int64_t first, int64_t count, std::vector<Extent>& extents) const override {
+    const Extent codes = extent_of(parts_.codes);
+    const Extent scales = extent_of(parts_.scales);
+    if (!parts_.is_mxfp4()) {
+      extents.insert(extents.end(), {codes.part(first, count), scales});
+      return;
+    }
+    const int64_t group = first / kMxfp4Group;
+    const int64_t groups = ceil_div(first + count, kMxfp4Group) - group;
+    extents.push_back(codes.part(group * kGroupBytes, groups * kGroupBytes));
+    extents.push_back(scales.part(group, groups));
+  }
+
  private:
   Quantised parts_;
   DType dtype_;

@@ -23,8 +23,7 @@ class BoxReader {
   void read(int threads) const {
     const std::vector<int64_t> chunks = table_.grid.cells_touching(box_);
     std::vector<Buffer> spares(threads);
-    const Encoding& encoding = table_.encoding;
-    if (encoding.compression != Compression::kNone || encoding.crc || encoding.inner_crc) {
+    if (table_.encoding.is_read_whole()) {
       return parallel_for(threads, std::ssize(chunks),
                           [&](int64_t i, int thread) { decode(chunks[i], spares[thread]); });
     }

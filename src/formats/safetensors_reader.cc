@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "base/threads.h"
+#include "formats/safetensors_header.h"
 
 namespace tensorferry {
 namespace {
@@ -70,6 +71,7 @@ void require_exact_cover(std::vector<Shape> ranges, int64_t data_bytes, const Pa
 }
 
 std::vector<Tensor> read_tensors(const Path& path) {
+  const std::shared_ptr<const Blob> blob = Blob::of(path);
   const File file = File::open(path);
   const std::string text = read_header(file, path);
   const Json header = parse_json_object(text, "the header of " + path.string());
@@ -78,7 +80,8 @@ std::vector<Tensor> read_tensors(const Path& path) {
     refuse_repeated_names(text, path);
   }
   const int64_t data_start = kLengthBytes + std::ssize(text);
-  const Extent data{std::make_shared<Blob>(Blob{path, {}}), data_start, file.size() - data_start};
+  const Extent data{blob, data_start, file.size() - data_start};
+  const std::vector<uint32_t> digests = read_digests(text, header);
 
   std::vector<Tensor> tensors;
   std::vector<Shape> ranges;
@@ -96,7 +99,9 @@ std::vector<Tensor> read_tensors(const Path& path) {
       fail_damaged("{} has shape {}, which does not fit its byte range {}", owner,
                    format_shape(info.shape), format_shape(range));
     }
-    tensors.push_back(plain_tensor(info, data.part(std::min(range[0], data.length), bytes)));
+    Extent extent = data.part(std::min(range[0], data.length), bytes);
+    if (!digests.empty()) extent.digest = digests[tensors.size()];
+    tensors.push_back(plain_tensor(info, std::move(extent)));
     ranges.push_back(range);
   }
   require_exact_cover(std::move(ranges), data.length, path);
@@ -142,7 +147,9 @@ void add_indexed_files(const Path& index_path, Checkpoint& checkpoint) {
     listed.push_back(&names);
   }
   std::vector<std::vector<Tensor>> held(listed.size());
-  parallel_for(std::min(available_cores(), kMostReaders), std::ssize(held), [&](int64_t i, int) {
+  const int readers =
+      is_remote(index_path) ? kParallelRequests : std::min(available_cores(), kMostReaders);
+  parallel_for(readers, std::ssize(held), [&](int64_t i, int) {
     held[i] = read_listed(checkpoint.files[i], *listed[i], index["weight_map"]);
   });
   for (std::vector<Tensor>& tensors : held) {
@@ -159,11 +166,17 @@ Strings safetensors_in(const Path& folder) {
   return names;
 }
 
+// As in model-00001-of-00004.safetensors.
+bool is_one_of_several(const std::string& name) {
+  const size_t at = name.rfind("-of-0");
+  return at != std::string::npos && std::atoll(name.c_str() + at + 4) > 1;
+}
+
 Path choose_weights(const Path& folder) {
   if (is_present(folder / kSafetensorsFile)) return folder / kSafetensorsFile;
   if (is_present(folder / kSafetensorsIndex)) return folder / kSafetensorsIndex;
   const Strings names = safetensors_in(folder);
-  if (names.size() == 1) return folder / names[0];
+  if (names.size() == 1 && !is_one_of_several(names[0])) return folder / names[0];
   fail("{} has {} but no {}. Download the index too, or name one file.", folder.string(),
        list_some(names), kSafetensorsIndex);
 }

@@ -5,6 +5,7 @@
 namespace tensorferry {
 
 inline constexpr const char* kSafetensorsFile = "model.safetensors";
+inline constexpr const char* kAdapterFile = "adapter_model.safetensors";
 inline constexpr const char* kSafetensorsIndex = "model.safetensors.index.json";
 
 bool has_safetensors(const Path& folder);

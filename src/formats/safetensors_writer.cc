@@ -4,8 +4,10 @@
 #include <numeric>
 
 #include "base/json.h"
+#include "formats/safetensors_header.h"
 #include "formats/safetensors_reader.h"
-#include "storage/output_files.h"
+#include "kernels/crc32c.h"
+#include "storage/staged_output.h"
 
 namespace tensorferry {
 namespace {
@@ -14,57 +16,83 @@ using Members = std::vector<size_t>;
 
 class SafetensorsWriter : public TensorWriter {
  public:
-  explicit SafetensorsWriter(const std::vector<OutputTensor>& tensors)
-      : tensors_(tensors), places_(tensors.size()) {}
+  SafetensorsWriter(StagedOutput& staged, const std::vector<OutputTensor>& tensors)
+      : staged_(staged), tensors_(tensors), places_(tensors.size()) {}
 
-  void add_file(const Path& path, Members members) {
+  void add_file(const std::string& name, Members members) {
     // Wide types first keeps every tensor aligned.
     std::stable_sort(members.begin(), members.end(), [&](size_t a, size_t b) {
       return size_of(tensors_[a].dtype) > size_of(tensors_[b].dtype);
     });
-    Json header = {{"__metadata__", {{"format", "pt"}}}};
-    int64_t end = 0;
-    for (const size_t index : members) {
-      const OutputTensor& tensor = tensors_[index];
-      header[tensor.name] = {{"dtype", safetensors_name_of(tensor.dtype)},
-                             {"shape", tensor.shape},
-                             {"data_offsets", {end, end + tensor.bytes()}}};
-      places_[index].offset = end;
-      end += tensor.bytes();
+    std::vector<const TensorInfo*> held;
+    for (const size_t index : members) held.push_back(&tensors_[index]);
+    SafetensorsHeader header(held);
+    for (size_t i = 0; i < members.size(); ++i)
+      places_[members[i]] = {files_.size(), header.offset_of(i)};
+    staged_.declare(name, header.offset_of(members.size()));
+    files_.push_back({name, std::move(members), std::move(header)});
+  }
+
+  void write(const Tile& tile, const std::byte* data, Buffer& /*spare*/) override {
+    const Shape& shape = tensors_[tile.output].shape;
+    const int64_t element_size = size_of(tensors_[tile.output].dtype);
+    const Place& place = places_[tile.output];
+    const int64_t start = offset_in(Box::whole(shape), c_strides(shape), tile.box.start);
+    staged_.write(tile.number, files_[place.file].name, place.offset + start * element_size,
+                  {Span(data, tile.box.count() * element_size)});
+  }
+
+  void finish() override {
+    const std::vector<uint32_t> all = digests();
+    for (const Shard& file : files_) {
+      std::vector<uint32_t> own;
+      for (const size_t index : file.members) own.push_back(all[index]);
+      staged_.write_head(file.name, file.header.format(own));
     }
-    std::string text = header.dump();
-    text.append(-text.size() % 8, ' ');
-    const int64_t length = std::ssize(text);
-    const int64_t data_start = int64_t{sizeof length} + length;
-
-    const File& file = files_.create(path);
-    file.allocate(data_start + end);
-    file.write(0, &length, sizeof length);
-    file.write(sizeof length, text.data(), length);
-    for (const size_t index : members) places_[index] = {&file, data_start + places_[index].offset};
+    if (files_.size() > 1) write_index();
   }
-
-  void write(size_t tensor, const Box& box, const std::byte* data, Buffer& /*spare*/) override {
-    const Shape& shape = tensors_[tensor].shape;
-    const int64_t element_size = size_of(tensors_[tensor].dtype);
-    const Place& place = places_[tensor];
-    const int64_t offset =
-        place.offset + offset_in(Box::whole(shape), c_strides(shape), box.start) * element_size;
-    place.file->write(offset, data, box.count() * element_size);
-    files_.written(*place.file, offset, box.count() * element_size);
-  }
-
-  void finish() override { files_.flush(); }
 
  private:
+  struct Shard {
+    std::string name;
+    Members members;
+    SafetensorsHeader header;
+  };
   struct Place {
-    const File* file = nullptr;
+    size_t file = 0;
     int64_t offset = 0;
   };
 
-  std::vector<OutputTensor> tensors_;
+  std::vector<uint32_t> digests() const {
+    std::vector<uint32_t> all;
+    size_t number = 0;
+    for (const OutputTensor& tensor : tensors_) {
+      uint32_t crc = 0;
+      for (int64_t left = Grid(tensor.shape, tensor.tile).size(); left > 0; --left) {
+        const Piece& piece = staged_.piece(number++).value();
+        crc = crc32c_shift(crc, piece.size()) ^ piece.crc;
+      }
+      all.push_back(crc);
+    }
+    return all;
+  }
+
+  void write_index() const {
+    Json weight_map;
+    int64_t total_bytes = 0;
+    for (size_t index = 0; index < tensors_.size(); ++index) {
+      weight_map[tensors_[index].name] = files_[places_[index].file].name;
+      total_bytes += tensors_[index].bytes();
+    }
+    write_file(
+        staged_.path() / kSafetensorsIndex,
+        format_json({{"metadata", {{"total_size", total_bytes}}}, {"weight_map", weight_map}}));
+  }
+
+  StagedOutput& staged_;
+  const std::vector<OutputTensor>& tensors_;
   std::vector<Place> places_;
-  OutputFiles files_;
+  std::vector<Shard> files_;
 };
 
 std::vector<Members> cut_into_shards(const std::vector<OutputTensor>& tensors,
@@ -84,35 +112,26 @@ std::vector<Members> cut_into_shards(const std::vector<OutputTensor>& tensors,
 
 }  // namespace
 
-std::unique_ptr<TensorWriter> write_safetensors_file(const Path& file,
-                                                     const std::vector<OutputTensor>& tensors) {
+std::unique_ptr<TensorWriter> write_safetensors_file(StagedOutput& staged,
+                                                     const std::vector<OutputTensor>& tensors,
+                                                     const std::string& file) {
   Members all(tensors.size());
   std::iota(all.begin(), all.end(), 0);
-  auto writer = std::make_unique<SafetensorsWriter>(tensors);
+  auto writer = std::make_unique<SafetensorsWriter>(staged, tensors);
   writer->add_file(file, all);
   return writer;
 }
 
-std::unique_ptr<TensorWriter> write_safetensors_folder(const Path& folder,
+std::unique_ptr<TensorWriter> write_safetensors_folder(StagedOutput& staged,
                                                        const std::vector<OutputTensor>& tensors,
                                                        int64_t shard_bytes) {
   const std::vector<Members> shards = cut_into_shards(tensors, shard_bytes);
-  if (shards.size() == 1) return write_safetensors_file(folder / kSafetensorsFile, tensors);
-
-  auto writer = std::make_unique<SafetensorsWriter>(tensors);
-  Json weight_map;
-  int64_t total_bytes = 0;
+  if (shards.size() == 1) return write_safetensors_file(staged, tensors, kSafetensorsFile);
+  auto writer = std::make_unique<SafetensorsWriter>(staged, tensors);
   for (size_t shard = 0; shard < shards.size(); ++shard) {
-    const std::string name =
-        fmt::format("model-{:05}-of-{:05}.safetensors", shard + 1, shards.size());
-    writer->add_file(folder / name, shards[shard]);
-    for (const size_t index : shards[shard]) {
-      weight_map[tensors[index].name] = name;
-      total_bytes += tensors[index].bytes();
-    }
+    writer->add_file(fmt::format("model-{:05}-of-{:05}.safetensors", shard + 1, shards.size()),
+                     shards[shard]);
   }
-  write_file(folder / kSafetensorsIndex, format_json({{"metadata", {{"total_size", total_bytes}}},
-                                                      {"weight_map", weight_map}}));
   return writer;
 }
 

@@ -8,12 +8,13 @@
 // Each tile must be one run of its tensor in C order.
 namespace tensorferry {
 
-std::unique_ptr<TensorWriter> write_safetensors_file(const Path& file,
-                                                     const std::vector<OutputTensor>& tensors);
+std::unique_ptr<TensorWriter> write_safetensors_file(StagedOutput& staged,
+                                                     const std::vector<OutputTensor>& tensors,
+                                                     const std::string& file = "");
 
 // model.safetensors, or shards of at most `shard_bytes` and their index. A larger tensor gets a
 // shard to itself.
-std::unique_ptr<TensorWriter> write_safetensors_folder(const Path& folder,
+std::unique_ptr<TensorWriter> write_safetensors_folder(StagedOutput& staged,
                                                        const std::vector<OutputTensor>& tensors,
                                                        int64_t shard_bytes);
 

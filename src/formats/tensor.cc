@@ -1,5 +1,8 @@
 #include "formats/tensor.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <numeric>
 
 namespace tensorferry {
@@ -29,6 +32,19 @@ class PlainStorage : public TensorStorage {
 };
 
 }  // namespace
+
+bool ChunkTable::is_remote() const {
+  return std::any_of(chunks.begin(), chunks.end(), [](const Extent& at) { return at.is_remote(); });
+}
+
+std::optional<uint32_t> ChunkTable::digest() const {
+  const bool is_plain = chunks.size() == 1 && !decoder && chunks[0].length == chunk_bytes();
+  return is_plain ? chunks[0].digest : std::nullopt;
+}
+
+std::string ChunkTable::digest_problem() const {
+  return fmt::format("{} in {} fails its CRC-32C checksum", name, chunks.at(0).blob->path.string());
+}
 
 Shape ChunkTable::to_stored(const Shape& by_axis) const {
   Shape stored(order.size());

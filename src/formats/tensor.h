@@ -23,6 +23,9 @@ struct Encoding {
   Compression compression = Compression::kNone;
   bool has_own_checksum = false;  // The compressor checks what it decodes.
   bool crc = false;
+
+  // Whether a part of a chunk cannot be decoded, or not be checked, alone.
+  bool is_read_whole() const { return compression != Compression::kNone || crc || inner_crc; }
 };
 
 class ChunkDecoder;
@@ -41,6 +44,11 @@ struct ChunkTable {
   std::shared_ptr<const ChunkDecoder> decoder;  // For elements that are not stored one by one.
   std::shared_ptr<const Overlay> overlay;       // What a feed does to them once they are read.
 
+  bool is_remote() const;
+  // The CRC-32C of all its elements in stored order, where the file has one.
+  std::optional<uint32_t> digest() const;
+  // For people, when the elements do not give it.
+  std::string digest_problem() const;
   int64_t chunk_bytes() const { return element_count(grid.cell()) * element_size; }
   Box full_cell(int64_t chunk) const { return {grid.box(chunk).start, grid.cell()}; }
   Shape to_stored(const Shape& by_axis) const;
@@ -55,6 +63,8 @@ class TensorStorage {
   // From metadata and file sizes alone. Throws DamageError for a chunk that is promised but gone.
   virtual void require_present(Notes& notes) const = 0;
   virtual ChunkTable chunks() const = 0;
+  // Whether `chunks` has to ask a server.
+  virtual bool has_remote_index() const { return false; }
   // Where values are computed and then rounded to the tensor's type: the same before that rounding,
   // as float32.
   virtual std::shared_ptr<const TensorStorage> unrounded() const { return nullptr; }

@@ -8,18 +8,27 @@
 
 namespace tensorferry {
 
+class StagedOutput;
+
 // A tensor to be written, and the tiles it will arrive in.
 struct OutputTensor : TensorInfo {
   Shape tile;
 };
 
-// Takes tiles in any order, from any thread. Tensors are numbered as they were given.
+// Tiles are numbered in C order, tensor after tensor. Each is one piece of a staged output.
+struct Tile {
+  size_t number = 0;
+  size_t output = 0;
+  Box box;
+};
+
+// Takes tiles in any order, from any thread.
 class TensorWriter {
  public:
   virtual ~TensorWriter() = default;
-  // `data` holds `box` in C order. `spare` is the caller's working memory, of about a tile.
-  virtual void write(size_t tensor, const Box& box, const std::byte* data, Buffer& spare) = 0;
-  // Writes what is left and flushes everything.
+  // `data` holds the tile in C order. `spare` is the caller's working memory, of about a tile.
+  virtual void write(const Tile& tile, const std::byte* data, Buffer& spare) = 0;
+  // Writes the metadata, once the output is settled. Other runs may have written the tiles.
   virtual void finish() = 0;
 };
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "formats/zarr_metadata.h"
 #include "kernels/crc32c.h"
+#include "storage/read_ahead.h"
 
 namespace tensorferry {
 namespace {
@@ -34,8 +35,15 @@ class ZarrStorage : public TensorStorage {
                      array_.fill};
     table.grid = Grid(table.to_stored(array_.shape), table.to_stored(array_.chunk));
     table.chunks.resize(table.grid.size());
+    std::vector<Extent> values;
+    std::vector<Extent> indexes;
     for (int64_t cell = 0; cell < cells_.size(); ++cell) {
-      const Extent value = find_cell(cell);
+      values.push_back(find_cell(cell));
+      if (has_remote_index() && values.back()) indexes.push_back(index_of(values.back()));
+    }
+    const Prefetch fetched(std::move(indexes));
+    for (int64_t cell = 0; cell < cells_.size(); ++cell) {
+      const Extent& value = values[cell];
       if (!value) continue;
       if (array_.sharding) {
         add_shard(cell, value, table);
@@ -45,6 +53,8 @@ class ZarrStorage : public TensorStorage {
     }
     return table;
   }
+
+  bool has_remote_index() const override { return array_.sharding && is_remote(store_.folder); }
 
  private:
   void note_absent(int64_t cell) const {
@@ -79,14 +89,23 @@ class ZarrStorage : public TensorStorage {
                  shard.blob->path.string());
   }
 
-  // Offsets and lengths, in turn.
-  std::vector<uint64_t> read_index(const Extent& shard, int64_t entries) const {
-    const int64_t entry_bytes = entries * 2 * int64_t{sizeof(uint64_t)};
-    const int64_t bytes = entry_bytes + (array_.sharding->index_has_crc ? kCrcBytes : 0);
+  int64_t index_entries() const { return Grid(array_.cell, array_.chunk).size(); }
+
+  Extent index_of(const Extent& shard) const {
+    constexpr int64_t kEntryBytes = 2 * sizeof(uint64_t);
+    if (index_entries() > shard.length / kEntryBytes) fail_index(shard);
+    const int64_t bytes =
+        index_entries() * kEntryBytes + (array_.sharding->index_has_crc ? kCrcBytes : 0);
     if (bytes > shard.length) fail_index(shard);
-    std::vector<uint64_t> index(2 * entries + 1, 0);
-    ExtentReader(shard).read(array_.sharding->index_at_start ? 0 : shard.length - bytes,
-                             index.data(), bytes);
+    return shard.part(array_.sharding->index_at_start ? 0 : shard.length - bytes, bytes);
+  }
+
+  // Offsets and lengths, in turn.
+  std::vector<uint64_t> read_index(const Extent& shard) const {
+    const Extent stored = index_of(shard);
+    std::vector<uint64_t> index(2 * index_entries() + 1, 0);
+    ExtentReader(stored).read(0, index.data(), stored.length);
+    const int64_t entry_bytes = stored.length - kCrcBytes;
     if (array_.sharding->index_has_crc && index.back() != crc32c(index.data(), entry_bytes)) {
       fail_index(shard);
     }
@@ -95,7 +114,7 @@ class ZarrStorage : public TensorStorage {
 
   void add_shard(int64_t cell, const Extent& shard, ChunkTable& table) const {
     const Shape per_shard = Grid(array_.cell, array_.chunk).counts();
-    const std::vector<uint64_t> index = read_index(shard, element_count(per_shard));
+    const std::vector<uint64_t> index = read_index(shard);
     const auto size = static_cast<uint64_t>(shard.length);
     for (const int64_t number : table.grid.cells_touching(table.to_stored(cells_.box(cell)))) {
       const Shape position = table.from_stored(table.grid.position(number));

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "formats/safetensors_writer.h"
+#include "formats/safetensors_header.h"
+#include "kernels/crc32c.h"
 #include "models/family.h"
+#include "storage/output_files.h"
 
 namespace tensorferry {
 
@@ -136,20 +138,28 @@ Coverage write_logits(const KnownModel& known, const Tokens& tokens, const Path&
   evaluation.feed(tokens);
   const Value hidden = evaluation.model().hidden_states();
   const int64_t vocabulary = evaluation.model().vocabulary();
-  const auto writer = write_safetensors_file(
-      file, {{{"logits", DType::kFloat32, {1, hidden.tokens(), vocabulary}}, {}}});
-  Buffer unused;
+  const TensorInfo tensor{"logits", DType::kFloat32, {1, hidden.tokens(), vocabulary}};
+  const SafetensorsHeader header({&tensor});
+  OutputFiles files;
+  const File& output = files.adopt(File::create(file));
+  output.allocate(header.offset_of(1));
+  uint32_t digest = 0;
   evaluation.for_each_logits(
       hidden, vocabulary,
       [&](int64_t first, const Value& logits) {
         const int64_t width = logits.width();
         for (int64_t token = 0; token < logits.tokens(); ++token) {
-          const auto* row = reinterpret_cast<const std::byte*>(logits.data() + token * width);
-          writer->write(0, {{0, token, first}, {1, 1, width}}, row, unused);
+          const float* row = logits.data() + token * width;
+          const int64_t bytes = width * size_of(tensor.dtype);
+          const int64_t start = (token * vocabulary + first) * size_of(tensor.dtype);
+          output.write(header.offset_of(0) + start, row, bytes);
+          files.written(output, header.offset_of(0) + start, bytes);
+          digest ^= crc32c_shift(crc32c(row, bytes), tensor.bytes() - start - bytes);
         }
       },
       has_room ? wide : ParamStore::kVocabularyRange);
-  writer->finish();
+  output.write(0, header.format({digest}).data(), header.offset_of(0));
+  files.flush();
   return coverage_of(evaluation.backend());
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/python.h"
+#include "storage/local_copy.h"
 
 namespace tensorferry {
 namespace {
@@ -32,8 +33,10 @@ print(json.dumps(whole[len(start):] if whole.startswith(start) else tokenizer.de
 )";
 
 Json call(const Path& tokenizer, const char* action, Json job) {
+  const LocalCopy copy(tokenizer);
   // As bytes, since a path need not be UTF-8.
-  job["file"] = std::vector<uint8_t>(tokenizer.native().begin(), tokenizer.native().end());
+  const std::string file = copy.path();
+  job["file"] = std::vector<uint8_t>(file.begin(), file.end());
   const PythonOutcome outcome = run_python(std::string(kLoad) + action, format_json(job));
   if (outcome.succeeded) return parse_json(outcome.output, "the tokenizer's answer");
   const std::string& why = outcome.last_error_line;

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "formats/orbax_directory.h"
 #include "models/lora.h"
+#include "storage/location.h"
 
 namespace tensorferry {
 namespace {
@@ -171,7 +172,7 @@ Adapter take_adapter(WeightTree& tree, const ModelRequest& request, Notes& notes
   refuse_other_adapters(request);
   Adapter adapter{tree.checkpoint.path};
   if (const std::string path = adapter_path(request); !path.empty()) {
-    WeightTree beside = open_beside(local_path(path), tree, notes);
+    WeightTree beside = open_beside(user_path(path), tree, notes);
     take_factors(tree);
     adapter = {beside.checkpoint.path, take_factors(beside)};
     // So that no output replaces it.

@@ -1,6 +1,7 @@
 #include "models/companion_files.h"
 
 #include "base/units.h"
+#include "storage/local_copy.h"
 
 namespace tensorferry {
 namespace {
@@ -35,14 +36,9 @@ FileSet companion_files(const Path& folder) {
 }
 
 void copy_files(const FileSet& files, const Path& folder) {
-  std::string block(kMiB, '\0');
   for (const auto& [name, path] : files) {
-    const File from = File::open(path);
     const File to = File::create(folder / name);
-    for (int64_t done = 0, size = from.size(); done < size; done += kMiB) {
-      from.read(done, block.data(), std::min(kMiB, size - done));
-      to.write(done, block.data(), std::min(kMiB, size - done));
-    }
+    copy_content(File::open(path), to);
     to.flush();
   }
 }

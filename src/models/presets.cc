@@ -21,6 +21,7 @@ const std::vector<Preset>& published() {
       const YAML::Node& fields = entry.second;
       Preset preset{entry.first.Scalar()};
       if (fields["hf"]) preset.hf = flatten_yaml(fields["hf"], origin);
+      if (fields["hub"]) preset.hub = fields["hub"].Scalar();
       const std::string like = fields["like"] ? fields["like"].Scalar() : "";
       for (const Preset& earlier : all) {
         if (earlier.name == like) preset.hf.insert(earlier.hf.begin(), earlier.hf.end());

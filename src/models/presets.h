@@ -11,7 +11,8 @@ namespace tensorferry {
 struct Preset {
   std::string name;
   Overrides overrides;
-  Overrides hf;  // Members of the published config.json, as JSON text.
+  Overrides hf;     // Members of the published config.json, as JSON text.
+  std::string hub;  // The Hub model that MaxText pairs it with, if any.
 
   // MaxText's defaults, then `file` (a user's .yml), then the preset.
   Settings settings(const Overrides& file = {}) const;

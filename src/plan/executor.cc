@@ -9,6 +9,7 @@
 #include "base/interrupt.h"
 #include "base/threads.h"
 #include "plan/window_feed.h"
+#include "storage/read_ahead.h"
 
 namespace tensorferry {
 namespace {
@@ -30,8 +31,9 @@ class Executor {
     total_work_ = task_bytes_;
     for (size_t source = 0; source < feeds_.size(); ++source) {
       if (schedule.routes[source] == Route::kDirect) feeds_[source] = open_feed(source);
+      const Demand& demand = workload.demands[source];
       if (is_staged(schedule.routes[source]))
-        total_work_ += workload.demands[source].decoded_bytes();
+        total_work_ += std::ssize(demand.needed_chunks()) * demand.table.chunk_bytes();
     }
     for (const Job& job : schedule.jobs) {
       if (job.windows.empty()) continue;
@@ -120,13 +122,15 @@ class Executor {
   }
 
   bool has_room_for(const Job& job) const {
-    return memory_held_ + job.memory <= schedule_.staging_budget;
+    return memory_held_ + job.memory <= schedule_.staging_budget &&
+           (job.scratch == 0 || spills_in_flight_ < schedule_.most_spills);
   }
 
   void start(size_t number) {
     const Job& job = schedule_.jobs[number];
     ++jobs_in_flight_;
     memory_held_ += job.memory;
+    spills_in_flight_ += job.scratch > 0 ? 1 : 0;
     if (job.windows.empty()) {
       queue_chunks(number);
     } else {
@@ -141,7 +145,7 @@ class Executor {
     for (const size_t source : schedule_.jobs[number].sources) {
       feeds_[source] = open_feed(source);
       if (!is_staged(schedule_.routes[source])) continue;
-      for (int64_t chunk = 0; chunk < workload_.demands[source].table.grid.size(); ++chunk) {
+      for (const int64_t chunk : workload_.demands[source].needed_chunks()) {
         chunks_.push_back({number, nullptr, source, chunk});
         ++states_[number].unfinished;
       }
@@ -191,13 +195,28 @@ class Executor {
       }
       lock.lock();
       memory_held_ -= job.memory;
+      spills_in_flight_ -= job.scratch > 0 ? 1 : 0;
       --jobs_in_flight_;
     }
     changed_.notify_all();
   }
 
+  std::vector<Extent> remote_extents(const Task& task) const {
+    std::vector<Extent> extents;
+    if (schedule_.read_ahead_bytes == 0) return extents;
+    for (const Read& read : task.reads) {
+      if (schedule_.routes[read.source] != Route::kDirect) continue;
+      const ChunkTable& table = workload_.demands[read.source].table;
+      const Box& request = workload_.demands[read.source].requests[read.request];
+      for (const int64_t chunk : table.grid.cells_touching(request))
+        add_extents_of(table, chunk, intersect(table.grid.box(chunk), request), extents);
+    }
+    return extents;
+  }
+
   void run_task(size_t job, size_t number, int worker, Workspace& workspace) {
     const Task& task = workload_.tasks[number];
+    const Prefetch fetched(remote_extents(task));
     TaskContext context{number, worker, workspace, [&](size_t index) {
                           const Read& read = task.reads[index];
                           return feed(job, read.source).read(read.request, workspace);
@@ -232,6 +251,7 @@ class Executor {
   std::vector<JobState> states_;
   size_t next_job_ = 0;
   int jobs_in_flight_ = 0;
+  int spills_in_flight_ = 0;
   int64_t memory_held_ = 0;
   std::atomic<bool> failed_ = false;
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/error.h"
+#include "kernels/crc32c.h"
+
 namespace tensorferry {
 namespace {
 
@@ -120,15 +123,45 @@ int64_t Demand::requested_bytes() const {
   return count * table.element_size;
 }
 
+std::vector<int64_t> Demand::needed_chunks() const {
+  std::vector<bool> is_needed(table.chunks.size());
+  for (const Box& request : requests) {
+    for (const int64_t chunk : table.grid.cells_touching(request)) is_needed[chunk] = true;
+  }
+  std::vector<int64_t> chunks;
+  for (int64_t chunk = 0; chunk < std::ssize(is_needed); ++chunk) {
+    if (is_needed[chunk]) chunks.push_back(chunk);
+  }
+  return chunks;
+}
+
+bool Demand::is_partitioned_in_runs() const {
+  std::vector<std::pair<int64_t, int64_t>> runs;
+  for (const Box& request : requests) {
+    if (!is_one_run(request, table.grid.shape())) return false;
+    runs.emplace_back(first_byte(table, request), request.count() * table.element_size);
+  }
+  std::sort(runs.begin(), runs.end());
+  int64_t end = 0;
+  for (const auto& [start, bytes] : runs) {
+    if (start != end) return false;
+    end += bytes;
+  }
+  return end == decoded_bytes();
+}
+
 bool Demand::suits_direct(int64_t shortest_run) const {
   const bool compressed = table.encoding.compression != Compression::kNone;
-  std::vector<bool> decoded(compressed ? table.chunks.size() : 0);
+  // Ranges of a checked chunk are read twice, which costs little only on a disk.
+  const bool is_read_once = compressed || (table.encoding.is_read_whole() && table.is_remote());
+  std::vector<bool> decoded(is_read_once ? table.chunks.size() : 0);
   const Shape& cell = table.grid.cell();
   for (const Box& request : requests) {
     for (const int64_t chunk : table.grid.cells_touching(request)) {
       const Box part = intersect(table.grid.box(chunk), request);
-      if (compressed) {
-        if (part.size != cell || decoded[chunk]) return false;
+      if (is_read_once) {
+        if (part.size != (compressed ? cell : table.grid.box(chunk).size) || decoded[chunk])
+          return false;
         decoded[chunk] = true;
       } else if (!is_one_run(part, cell) &&
                  run_length(part.size, cell) * table.element_size < shortest_run) {
@@ -156,9 +189,21 @@ bool Demand::starts_chunk(size_t request) const {
 
 View Feed::read(size_t request, Workspace& workspace) {
   const View stored = read_stored(request, workspace);
+  if (demand_.checks_digest) add_to_digest(stored);
   const View view{stored.data, table().from_stored(stored.box),
                   table().from_stored(stored.strides)};
   return table().overlay ? table().overlay->apply(view, workspace.overlaid) : view;
+}
+
+void Feed::add_to_digest(const View& stored) {
+  const int64_t bytes = stored.box.count() * table().element_size;
+  const int64_t after = table().chunk_bytes() - first_byte(table(), stored.box) - bytes;
+  const uint32_t share = crc32c_shift(crc32c(stored.data, bytes), after);
+  const std::lock_guard lock(mutex_);
+  digest_ ^= share;
+  digested_bytes_ += bytes;
+  if (digested_bytes_ == table().chunk_bytes() && digest_ != table().digest())
+    throw DamageError(table().digest_problem());
 }
 
 View Feed::assemble(const Box& request, Workspace& workspace, const Fetch& fetch) const {

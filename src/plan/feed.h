@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -44,9 +45,14 @@ enum class Route : uint8_t {
 struct Demand {
   ChunkTable table;
   std::vector<Box> requests;
+  bool checks_digest = false;
 
   int64_t decoded_bytes() const { return table.grid.size() * table.chunk_bytes(); }
   int64_t requested_bytes() const;
+  // The chunks that any request reaches, in rising order.
+  std::vector<int64_t> needed_chunks() const;
+  // Whether each request is one run, and each element is in one request.
+  bool is_partitioned_in_runs() const;
   // Whether ranges would have to be no shorter than `shortest_run` bytes.
   bool suits_direct(int64_t shortest_run) const;
   bool suits_stream() const;
@@ -59,7 +65,8 @@ class Feed {
   using Advance = std::function<void(int64_t bytes)>;
 
   virtual ~Feed() = default;
-  // On the memory and scratch routes, must be done for every chunk, on any threads, before a read.
+  // On the memory and scratch routes, must be done for every needed chunk, on any threads, before a
+  // read.
   virtual void stage(int64_t /*chunk*/, Workspace& /*workspace*/, const Advance& /*advance*/) {}
   // In the tensor's own axes. Valid until the workspace's next read.
   View read(size_t request, Workspace& workspace);
@@ -75,7 +82,12 @@ class Feed {
   View assemble(const Box& request, Workspace& workspace, const Fetch& fetch) const;
 
  private:
+  void add_to_digest(const View& stored);
+
   const Demand& demand_;
+  std::mutex mutex_;
+  uint32_t digest_ = 0;
+  int64_t digested_bytes_ = 0;
 };
 
 std::unique_ptr<Feed> direct_feed(const Demand& demand);

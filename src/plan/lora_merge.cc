@@ -115,6 +115,8 @@ class MergedStorage : public TensorStorage,
     }
   }
 
+  bool has_remote_index() const override { return base_.storage->has_remote_index(); }
+
   ChunkTable chunks() const override {
     ChunkTable table = base_.storage->chunks();
     table.overlay = shared_from_this();

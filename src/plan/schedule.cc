@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "plan/window_feed.h"
+#include "storage/read_ahead.h"
 
 namespace tensorferry {
 namespace {
@@ -15,6 +16,7 @@ constexpr int64_t kCodecBytes = 4 * kMiB;
 // Below these, ranges cost more than staging the tensor in memory, or than a second pass.
 constexpr int64_t kRunBeatingMemory = 32 * kKiB;
 constexpr int64_t kRunBeatingScratch = 4 * kKiB;
+constexpr int64_t kRunWorthARequest = 512 * kKiB;
 // Each slab should give each request this much, or the scratch file is written in crumbs.
 constexpr int64_t kGoodShareBytes = 128 * kKiB;
 constexpr int64_t kLeastSlabBytes = kMiB;
@@ -39,7 +41,7 @@ int64_t largest_request(const Demand& demand) {
   return count * demand.table.element_size;
 }
 
-int64_t workspace_bytes(const Workload& workload) {
+int64_t workspace_bytes(const Workload& workload, bool prefetches) {
   int64_t largest = 0;
   int64_t overlaid = 0;
   for (const Task& task : workload.tasks) largest = std::max(largest, task.bytes);
@@ -50,7 +52,7 @@ int64_t workspace_bytes(const Workload& workload) {
     overlaid =
         std::max(overlaid, demand.table.overlay->working_bytes(bytes / demand.table.element_size));
   }
-  return 3 * largest + overlaid + kCodecBytes;
+  return (prefetches ? 4 : 3) * largest + overlaid + kCodecBytes;
 }
 
 // Groups of tasks that are linked by the sources that cannot be read directly. The tasks that read
@@ -75,6 +77,7 @@ std::vector<Job> group_tasks(const Workload& workload, const std::vector<bool>& 
   Job direct;
   std::vector<size_t> job_of(leader.size(), kNone);
   for (size_t task = 0; task < staged_source.size(); ++task) {
+    if (workload.tasks[task].is_left_out) continue;
     if (staged_source[task] == kNone) {
       direct.runs.push_back({task});
       continue;
@@ -99,6 +102,7 @@ class Router {
       : workload_(workload), schedule_(schedule), allows_windows_(allows_windows) {}
 
   bool reads_directly(const Demand& demand) const {
+    if (demand.table.is_remote()) return demand.suits_direct(kRunWorthARequest);
     return demand.suits_direct(fits(demand, 0) ? kRunBeatingMemory : kRunBeatingScratch);
   }
 
@@ -229,10 +233,32 @@ class Router {
 
 }  // namespace
 
-size_t Workload::add_source(const Tensor& tensor, Notes& notes) {
-  tensor.storage->require_present(notes);
-  demands.push_back({tensor.storage->chunks(), {}});
-  return demands.size() - 1;
+void Workload::add_sources(const std::vector<Tensor>& tensors, Notes& notes) {
+  for (const Tensor& tensor : tensors) tensor.storage->require_present(notes);
+  const size_t first = demands.size();
+  demands.resize(first + tensors.size());
+  const bool waits = std::any_of(tensors.begin(), tensors.end(), [](const Tensor& tensor) {
+    return tensor.storage->has_remote_index();
+  });
+  parallel_for(waits ? kParallelRequests : 1, std::ssize(tensors),
+               [&](int64_t i, int) { demands[first + i].table = tensors[i].storage->chunks(); });
+}
+
+void Workload::keep_only(const std::vector<bool>& is_wanted) {
+  std::vector<std::vector<Box>> kept(demands.size());
+  for (size_t number = 0; number < tasks.size(); ++number) {
+    Task& task = tasks[number];
+    if (!is_wanted[number]) task = {.is_left_out = true};
+    for (Read& read : task.reads) {
+      kept[read.source].push_back(std::move(demands[read.source].requests[read.request]));
+      read.request = kept[read.source].size() - 1;
+    }
+  }
+  for (size_t source = 0; source < demands.size(); ++source) {
+    Demand& demand = demands[source];
+    demand.requests = std::move(kept[source]);
+    demand.checks_digest = demand.table.digest() && demand.is_partitioned_in_runs();
+  }
 }
 
 void Workload::add_read(size_t source, const Box& box) {
@@ -245,19 +271,28 @@ void Workload::add_read(size_t source, const Box& box) {
 int64_t Schedule::peak_memory() const {
   const int64_t largest = sum_of_largest(jobs, &Job::memory, 1);
   const int64_t together = sum_of_largest(jobs, &Job::memory, workers);
-  return workers * workspace_bytes + std::max(largest, std::min(together, staging_budget));
+  return read_ahead_bytes + workers * workspace_bytes +
+         std::max(largest, std::min(together, staging_budget));
 }
 
-int64_t Schedule::peak_scratch() const { return sum_of_largest(jobs, &Job::scratch, workers); }
+int64_t Schedule::peak_scratch() const { return sum_of_largest(jobs, &Job::scratch, most_spills); }
 
 Schedule make_schedule(const Workload& workload, const Resources& resources, bool allows_windows) {
   Schedule schedule;
-  schedule.workspace_bytes = workspace_bytes(workload);
+  const bool reads_remotely =
+      std::any_of(workload.demands.begin(), workload.demands.end(),
+                  [](const Demand& each) { return each.table.is_remote(); });
+  Resources given = resources;
+  given.waits_for_network |= reads_remotely;
+  schedule.workspace_bytes = workspace_bytes(workload, reads_remotely);
+  schedule.read_ahead_bytes = reads_remotely ? read_ahead_bytes(given.memory) : 0;
   // Workspaces get at most half the budget.
   schedule.workers = static_cast<int>(std::clamp<int64_t>(
-      resources.memory / 2 / schedule.workspace_bytes, 1, std::max(resources.threads, 1)));
-  schedule.staging_budget =
-      std::max<int64_t>(0, resources.memory - schedule.workers * schedule.workspace_bytes);
+      given.memory / 2 / schedule.workspace_bytes, 1, std::max(given.workers(), 1)));
+  // A machine that works on a bucket seldom has the disk for more.
+  schedule.most_spills = given.waits_for_network ? 1 : schedule.workers;
+  schedule.staging_budget = std::max<int64_t>(
+      0, given.memory - schedule.read_ahead_bytes - schedule.workers * schedule.workspace_bytes);
   schedule.routes.assign(workload.demands.size(), Route::kDirect);
   schedule.slab_bytes.assign(workload.demands.size(), 0);
 

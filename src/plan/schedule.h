@@ -16,6 +16,7 @@ struct Read {
 struct Task {
   std::vector<Read> reads;
   int64_t bytes = 0;  // What it adds to the progress.
+  bool is_left_out = false;
 };
 
 // Tasks and the boxes they read, to be collected before anything runs.
@@ -23,10 +24,11 @@ struct Workload {
   std::vector<Demand> demands;  // For each source.
   std::vector<Task> tasks;
 
-  // Checks that the tensor is whole, and returns its number as a source.
-  size_t add_source(const Tensor& tensor, Notes& notes);
+  // Checks that the tensors are whole. They are numbered as sources in this order.
+  void add_sources(const std::vector<Tensor>& tensors, Notes& notes);
   // Adds a read to the last task. `box` is in the tensor's own axes.
   void add_read(size_t source, const Box& box);
+  void keep_only(const std::vector<bool>& is_wanted);
 };
 
 // What a job on the window route decodes in turn, and where the runs that read it end.
@@ -49,6 +51,8 @@ struct Job {
 // How a workload will run within a memory budget.
 struct Schedule {
   int workers = 1;
+  int most_spills = 1;  // Jobs in flight that use scratch.
+  int64_t read_ahead_bytes = 0;
   int64_t workspace_bytes = 0;  // For each worker.
   int64_t staging_budget = 0;   // Shared by the jobs in flight.
   std::vector<Route> routes;    // For each source.

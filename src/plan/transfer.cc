@@ -31,8 +31,7 @@ Box source_box(const Move& move, const std::vector<Box>& parts) {
 
 Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Region>& beside)
     : plan_(std::move(plan)), overflowed_(plan_.outputs.size()) {
-  workload_.demands.reserve(plan_.sources.size());
-  for (const Tensor& source : plan_.sources) workload_.add_source(source, notes);
+  workload_.add_sources(plan_.sources, notes);
 
   for (size_t index = 0; index < plan_.outputs.size(); ++index) {
     const OutputTensor& output = plan_.outputs[index];
@@ -58,11 +57,11 @@ Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Region>& beside)
   }
 }
 
-Transfer::Tile Transfer::tile(size_t task) const {
+Tile Transfer::tile(size_t task) const {
   const size_t index =
       std::upper_bound(first_tasks_.begin(), first_tasks_.end(), task) - first_tasks_.begin() - 1;
   const OutputTensor& output = plan_.outputs[index];
-  return {index,
+  return {task, index,
           Grid(output.shape, output.tile).box(static_cast<int64_t>(task - first_tasks_[index]))};
 }
 

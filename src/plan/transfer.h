@@ -10,11 +10,6 @@ namespace tensorferry {
 // A plan cut into tiles: one task for each tile of each output.
 class Transfer {
  public:
-  struct Tile {
-    size_t output = 0;
-    Box box;
-  };
-
   // A part of a source that has an output's shape.
   struct Region {
     size_t source = 0;
@@ -27,6 +22,8 @@ class Transfer {
   const Plan& plan() const { return plan_; }
   const Workload& workload() const { return workload_; }
   Tile tile(size_t task) const;
+  // Leaves the other tasks out, and has sources checked against their digests.
+  void keep_only(const std::vector<bool>& is_wanted) { workload_.keep_only(is_wanted); }
 
   // Computes the task's tile, in C order: at `place`, or else in the workspace.
   const std::byte* compute(TaskContext& context, std::byte* place = nullptr);

@@ -18,9 +18,7 @@ Renderer renderer_for(const Path& file) {
 
 void save_report(const Report& report, const Path& file) {
   if (is_folder(file)) fail("{} is a folder. Name a file for the report.", file.string());
-  StagedOutput staged(file, true);
-  write_file(staged.path(), renderer_for(file)(report));
-  staged.commit();
+  publish_file(file, [&](const Path& staged) { write_file(staged, renderer_for(file)(report)); });
 }
 
 std::string FindingGroup::others() const {

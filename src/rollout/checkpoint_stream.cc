@@ -36,7 +36,7 @@ void CheckpointStream::run() {
   std::exception_ptr error;
   try {
     execute(transfer_.workload(), schedule_, scratch_folder(), {}, [&](TaskContext& context) {
-      const Transfer::Tile tile = transfer_.tile(context.task);
+      const Tile tile = transfer_.tile(context.task);
       const OutputTensor& output = transfer_.plan().outputs[tile.output];
       std::byte* data = begin_tile(tile.output);
       try {

@@ -68,7 +68,7 @@ void LiveRollout::convert(size_t first, std::span<std::byte* const> outputs,
                           return sources.at(read.source)
                               .part(demand.requests[read.request], demand.table.element_size);
                         }};
-    const Transfer::Tile tile = transfer_.tile(task);
+    const Tile tile = transfer_.tile(task);
     std::byte* place =
         outputs[tile.output - first] + tile_offset(plan.outputs[tile.output], tile.box);
     if (!splice_rows(plan, tile, sources, place)) transfer_.compute(context, place);

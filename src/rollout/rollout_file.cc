@@ -3,11 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "formats/safetensors_writer.h"
-#include "plan/transfer.h"
+#include "plan/delivery.h"
 #include "rollout/rollout_plan.h"
-#include "storage/staged_output.h"
 
 namespace tensorferry {
 namespace {
@@ -32,8 +30,8 @@ Plan tiled_within(Plan plan, int64_t memory) {
   return plan;
 }
 
-void write_rollout(Plan plan, const Checkpoint& source, const Path& destination, bool force,
-                   const Resources& resources, Notes& notes) {
+void write_rollout(Plan plan, const Checkpoint& source, const std::string& settings,
+                   const Path& destination, bool force, const Resources& resources, Notes& notes) {
   const bool is_one_file = destination.extension() == ".safetensors";
   std::vector<Path> source_paths = source.files;
   source_paths.push_back(source.path);
@@ -41,28 +39,18 @@ void write_rollout(Plan plan, const Checkpoint& source, const Path& destination,
   refuse_unrelated_folder(destination, is_one_file);
 
   Transfer transfer(tiled_within(std::move(plan), resources.memory), notes);
-  const Schedule schedule = make_schedule(transfer.workload(), resources);
-  const int64_t needed = transfer.plan().output_bytes() + schedule.peak_scratch();
-  if (const int64_t free = free_space(destination); free < needed) {
-    throw EnvironmentError(
-        fmt::format("{} needs {} of disk, and {} is free. Make room, or write elsewhere.",
-                    destination.string(), format_bytes(needed), format_bytes(free)));
-  }
-
-  StagedOutput staged(destination, force);
-  const std::vector<OutputTensor>& outputs = transfer.plan().outputs;
-  const std::unique_ptr<TensorWriter> writer =
-      is_one_file ? write_safetensors_file(staged.path(), outputs)
-                  : write_safetensors_folder(staged.path(), outputs, kFileBytes);
-  execute(transfer.workload(), schedule, staged.scratch_folder(), resources.progress,
-          [&](TaskContext& context) {
-            const Transfer::Tile tile = transfer.tile(context.task);
-            writer->write(tile.output, tile.box, transfer.compute(context),
-                          context.workspace.spare);
-          });
-  writer->finish();
-  throw_if_interrupted();
-  staged.commit();
+  const auto open = [&](StagedOutput& staged, const std::vector<OutputTensor>& outputs) {
+    return is_one_file ? write_safetensors_file(staged, outputs)
+                       : write_safetensors_folder(staged, outputs, kFileBytes);
+  };
+  Delivery(transfer,
+           {.path = destination,
+            .replace = force,
+            .sources = source_paths,
+            .options = settings,
+            .open = open},
+           notes)
+      .run(resources, notes);
   warn_of_overflow(transfer.overflowed(), notes);
 }
 

@@ -80,8 +80,8 @@ void finish_streaming() {}
 
 }  // namespace
 
-bool splice_rows(const Plan& plan, const Transfer::Tile& tile,
-                 const std::map<size_t, View>& sources, std::byte* place) {
+bool splice_rows(const Plan& plan, const Tile& tile, const std::map<size_t, View>& sources,
+                 std::byte* place) {
   const OutputTensor& output = plan.outputs[tile.output];
   if (output.shape.empty() || tile.box.size.back() != output.shape.back()) return false;
   const int64_t size = size_of(output.dtype);

@@ -1,6 +1,7 @@
 #include "storage/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,11 +10,33 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "base/environment.h"
 #include "base/error.h"
+#include "storage/local_folder.h"
 
 namespace tensorferry {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+bool means_absent(const std::error_code& error) {
+  return error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory;
+}
+
+// A failing disk must not pass for an absent file. A forbidden one does, since much is only probed.
+fs::file_status status_of(const Path& path, bool follows_links) {
+  std::error_code error;
+  const fs::file_status status =
+      follows_links ? fs::status(path, error) : fs::symlink_status(path, error);
+  if (error && !means_absent(error) && error != std::errc::permission_denied &&
+      error != std::errc::filename_too_long && error != std::errc::too_many_symbolic_link_levels) {
+    fail_system("examine", path, error.value());
+  }
+  return status;
+}
+
+}  // namespace
 
 void fail_system(std::string_view action, const Path& path, int code) {
   const std::string message = fmt::format("cannot {} {}: {}.", action, path.string(),
@@ -25,6 +48,12 @@ void fail_system(std::string_view action, const Path& path, int code) {
 }
 
 File File::open(const Path& path) {
+  if (is_remote(path)) {
+    File file(-1, path);
+    file.remote_ = find_remote(path);
+    if (!file.remote_) fail_system("open", path, is_folder(path) ? EISDIR : ENOENT);
+    return file;
+  }
   // Without O_NONBLOCK, opening a pipe would wait for ever.
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) fail_system("open", path, errno);
@@ -32,10 +61,23 @@ File File::open(const Path& path) {
 }
 
 File File::create(const Path& path) {
-  std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  if (error) fail_system("create", path.parent_path(), error.value());
+  std::optional<File> file = create_if_absent(path);
+  if (!file) fail_system("create", path, EEXIST);
+  return *std::move(file);
+}
+
+std::optional<File> File::create_if_absent(const Path& path) {
+  create_folders(path.parent_path());
   const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor >= 0) return File(descriptor, path);
+  if (errno != EEXIST) fail_system("create", path, errno);
+  return std::nullopt;
+}
+
+File File::update(const Path& path, bool also_reads) {
+  create_folders(path.parent_path());
+  const int descriptor =
+      ::open(path.c_str(), (also_reads ? O_RDWR : O_WRONLY) | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor < 0) fail_system("create", path, errno);
   return {descriptor, path};
 }
@@ -49,13 +91,22 @@ File File::scratch(const Path& folder) {
 }
 
 File::File(File&& other) noexcept
-    : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
+    : descriptor_(std::exchange(other.descriptor_, -1)),
+      path_(std::move(other.path_)),
+      remote_(std::move(other.remote_)) {}
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
+uint64_t File::inode() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) fail_system("examine", path_, errno);
+  return status.st_ino;
+}
+
 int64_t File::size() const {
+  if (remote_) return remote_->size();
   struct stat status {};
   if (fstat(descriptor_, &status) != 0) fail_system("examine", path_, errno);
   if (!S_ISREG(status.st_mode)) fail("{} is not a regular file. Check the path.", path_.string());
@@ -63,12 +114,16 @@ int64_t File::size() const {
 }
 
 void File::read(int64_t offset, void* data, int64_t bytes) const {
+  const auto fail_truncated = [&] {
+    fail_damaged("{} is truncated: it ends before byte {}", path_.string(), offset + bytes);
+  };
+  if (remote_ && offset + bytes > remote_->size()) fail_truncated();
+  if (remote_) return remote_->read(offset, data, bytes);
   for (int64_t done = 0; done < bytes;) {
     const ssize_t got =
         pread(descriptor_, static_cast<char*>(data) + done, bytes - done, offset + done);
     if (got < 0 && errno != EINTR) fail_system("read", path_, errno);
-    if (got == 0)
-      fail_damaged("{} is truncated: it ends before byte {}", path_.string(), offset + bytes);
+    if (got == 0) fail_truncated();
     done += std::max<ssize_t>(got, 0);
   }
 }
@@ -86,6 +141,7 @@ void File::allocate(int64_t bytes) const {
   if (fallocate(descriptor_, 0, 0, bytes) != 0 && (errno == ENOSPC || errno == EDQUOT)) {
     fail_system("write", path_, errno);
   }
+  if (size() != bytes && ftruncate(descriptor_, bytes) != 0) fail_system("write", path_, errno);
 }
 
 void File::start_flush(int64_t offset, int64_t bytes) const {
@@ -96,6 +152,19 @@ void File::start_flush(int64_t offset, int64_t bytes) const {
 void File::flush() const {
   // Some mounted file systems cannot flush a folder, and say so with EINVAL.
   if (fsync(descriptor_) != 0 && errno != EINVAL) fail_system("flush", path_, errno);
+}
+
+void File::drop_cache(int64_t offset, int64_t bytes) const {
+  // Only whole pages go, so the range is widened past the largest.
+  constexpr int64_t kPage = 2 << 20;
+  posix_fadvise(descriptor_, offset / kPage * kPage, bytes + 2 * kPage, POSIX_FADV_DONTNEED);
+}
+
+File::Lock File::try_lock(bool is_shared) const {
+  if (flock(descriptor_, (is_shared ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0) return Lock::kTaken;
+  if (errno == EWOULDBLOCK) return Lock::kBusy;
+  if (errno != ENOLCK && errno != ENOSYS && errno != EOPNOTSUPP) fail_system("lock", path_, errno);
+  return Lock::kUnsupported;
 }
 
 void refuse_lfs_pointer(std::string_view first_bytes, const Path& path) {
@@ -120,22 +189,58 @@ void write_file(const Path& path, std::string_view content) {
   file.flush();
 }
 
+std::shared_ptr<const RemoteFile> find_remote(const Path& path) {
+  RemoteStore* store = store_of(path.native());
+  return store != nullptr ? store->find(path) : nullptr;
+}
+
+void expect_listing(const Path& folder) {
+  if (RemoteStore* store = store_of(folder.native())) store->list_below(folder);
+}
+
+std::optional<int64_t> size_of_file(const Path& path) {
+  if (is_remote(path)) {
+    const std::shared_ptr<const RemoteFile> file = find_remote(path);
+    return file ? std::optional(file->size()) : std::nullopt;
+  }
+  std::error_code error;
+  const auto size = static_cast<int64_t>(fs::file_size(path, error));
+  if (error && !means_absent(error)) fail_system("open", path, error.value());
+  return error ? std::nullopt : std::optional(size);
+}
+
+std::string file_version(const Path& path) {
+  if (is_remote(path)) {
+    const std::shared_ptr<const RemoteFile> file = find_remote(path);
+    return file ? file->version() : "";
+  }
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) fail_system("examine", path, errno);
+  // A copy can bring its modification time along, but nothing can set the time of change.
+  return fmt::format("{} {}.{} {}.{}", status.st_size, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
 bool is_file(const Path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
+  return is_remote(path) ? find_remote(path) != nullptr
+                         : fs::is_regular_file(status_of(path, true));
 }
 
 bool is_folder(const Path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
+  RemoteStore* store = store_of(path.native());
+  return store != nullptr ? store->is_folder(path) : fs::is_directory(status_of(path, true));
 }
 
 bool is_present(const Path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
+  return is_remote(path) ? is_folder(path) || is_file(path) : fs::exists(status_of(path, false));
 }
 
 Strings list_folder(const Path& folder) {
+  if (RemoteStore* store = store_of(folder.native())) {
+    std::optional<Strings> listed = store->list(folder);
+    if (!listed) fail_system("list", folder, ENOENT);
+    return *std::move(listed);
+  }
   std::error_code error;
   Strings names;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
@@ -144,6 +249,16 @@ Strings list_folder(const Path& folder) {
   if (error) fail_system("list", folder, error.value());
   std::sort(names.begin(), names.end());
   return names;
+}
+
+Strings files_below(const Path& path) {
+  if (!is_folder(path)) return is_file(path) ? Strings{""} : Strings{};
+  Strings files;
+  for (const std::string& name : list_folder(path)) {
+    for (const std::string& inner : files_below(path / name))
+      files.push_back(inner.empty() ? name : fmt::format("{}/{}", name, inner));
+  }
+  return files;
 }
 
 Path path_inside(const Path& folder, std::string_view name) {
@@ -156,22 +271,8 @@ Path path_inside(const Path& folder, std::string_view name) {
 }
 
 Path scratch_folder() {
-  const char* chosen = std::getenv("TMPDIR");
-  if (chosen != nullptr && *chosen != '\0') return chosen;
+  if (const std::string chosen = first_variable({"TMPDIR"}); !chosen.empty()) return chosen;
   return access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-}
-
-Path local_path(const std::string& text) {
-  if (text.empty()) fail("a path is empty. Check the variables in your command.");
-  if (const size_t scheme = text.find("://"); scheme != std::string::npos) {
-    fail("{}:// paths are not supported. Copy the files to a local disk, or mount the bucket.",
-         text.substr(0, scheme));
-  }
-  // `..` after a link does not mean the link's parent, so only the system can resolve it.
-  const Path absolute = fs::absolute(text);
-  const Path path = is_one_of("..", split(text, '/')) ? fs::weakly_canonical(absolute)
-                                                      : absolute.lexically_normal();
-  return path.has_filename() ? path : path.parent_path();
 }
 
 }  // namespace tensorferry

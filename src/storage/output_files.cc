@@ -15,9 +15,7 @@ OutputFiles::~OutputFiles() {
   sender_.join();
 }
 
-const File& OutputFiles::create(const Path& path) {
-  return files_.emplace_back(File::create(path));
-}
+const File& OutputFiles::adopt(File file) { return files_.emplace_back(std::move(file)); }
 
 void OutputFiles::written(const File& file, int64_t offset, int64_t bytes) {
   if (bytes < 64 * kKiB) return;

@@ -17,7 +17,7 @@ class OutputFiles {
   ~OutputFiles();
 
   // Stays valid as long as this object. Not safe to call from two threads at once.
-  const File& create(const Path& path);
+  const File& adopt(File file);
   void written(const File& file, int64_t offset, int64_t bytes);
   void flush();
 

@@ -1,44 +1,59 @@
 #include "storage/staged_output.h"
 
-#include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 
 #include "base/error.h"
+#include "storage/cloud/bucket.h"
+#include "storage/cloud/bucket_files.h"
+#include "storage/cloud/crypto.h"
+#include "storage/local_folder.h"
+#include "storage/location.h"
+#include "storage/staging.h"
 
 namespace tensorferry {
 namespace {
 
 namespace fs = std::filesystem;
 
+constexpr size_t kLongestOwnName = 200;
+
 bool is_within(const Path& inner, const Path& outer) {
   return std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
 }
 
-[[noreturn]] void fail_exists(const Path& destination) {
-  fail("{} already exists. Choose another path, or pass --force to replace it.",
-       destination.string());
-}
-
-void flush_folders(const Path& root) {
-  if (!is_folder(root)) return;
-  for (const std::string& name : list_folder(root)) flush_folders(root / name);
-  File::open(root).flush();
-}
-
-bool rename_with(const Path& from, const Path& to, unsigned flags) {
-  return renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), flags) == 0;
+void require_writable_kind(const Path& destination) {
+  if (!is_remote(destination)) return;
+  if (!destination.string().starts_with(kBucketScheme)) {
+    fail("{} is on the Hub, which tensorferry only reads. Write to a folder, and run `hf upload`.",
+         destination.string());
+  }
+  if (!is_remote(destination.parent_path()))
+    fail("{0} is a whole bucket. Name a folder in it, as in {0}/model.", destination.string());
 }
 
 }  // namespace
 
+std::unique_ptr<StagedOutput> StagedOutput::open(const Staging& staging, Notes& notes) {
+  require_writable_kind(staging.destination);
+  return is_remote(staging.destination) ? stage_in_bucket(staging, notes)
+                                        : stage_locally(staging, notes);
+}
+
+bool StagedOutput::keeps_work() const {
+  return !is_spent_ &&
+         std::any_of(pieces_.begin(), pieces_.end(),
+                     [](const std::optional<Piece>& piece) { return piece.has_value(); });
+}
+
 void check_destination(const Path& destination, const std::vector<Path>& sources, bool force) {
-  const Path real = fs::weakly_canonical(destination);
+  require_writable_kind(destination);
+  const Path real = real_path(destination);
   for (const Path& source : sources) {
-    const Path real_source = fs::weakly_canonical(source);
+    const Path real_source = real_path(source);
     if (is_within(real_source, real) || is_within(real, real_source) ||
         is_within(source, destination)) {
       fail(
@@ -53,11 +68,19 @@ void check_destination(const Path& destination, const std::vector<Path>& sources
         "the destination {} holds the current folder, so it cannot be replaced. Name a new folder.",
         destination.string());
   }
-  if (!force) fail_exists(destination);
+  // After a commit that was cut short, the staged output knows whose files these are.
+  if (!force && !is_file(staging_folder(destination) / kCommitRecord)) fail_exists(destination);
+}
+
+Path staging_folder(const Path& destination) {
+  const std::string name = destination.filename();
+  return destination.parent_path() /
+         (".tensorferry-tmp-" + (name.size() > kLongestOwnName ? sha256(name) : name));
 }
 
 int64_t free_space(const Path& path) {
-  Path folder = fs::weakly_canonical(path).parent_path();
+  if (is_remote(path)) return INT64_MAX;
+  Path folder = real_path(path).parent_path();
   while (!is_present(folder)) folder = folder.parent_path();
   std::error_code error;
   const fs::space_info space = fs::space(folder, error);
@@ -66,48 +89,50 @@ int64_t free_space(const Path& path) {
   return static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
 }
 
-StagedOutput::StagedOutput(Path destination, bool replace)
-    : destination_(std::move(destination)), replace_(replace) {
-  // A link to a folder usually points at a larger disk, so the output goes there.
-  if (is_folder(destination_)) destination_ = fs::canonical(destination_);
-  const Path parent = destination_.parent_path();
-  for (Path folder = parent; !is_present(folder); folder = folder.parent_path()) {
-    created_parents_.push_back(folder);
-  }
-  std::error_code error;
-  fs::create_directories(parent, error);
-  if (error) fail_system("create", parent, error.value());
-  std::string name = parent / ".tensorferry-tmp-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) fail_system("write in", parent, errno);
-  folder_ = name;
+void publish_file(const Path& destination, const std::function<void(const Path&)>& create) {
+  require_writable_kind(destination);
+  const CreatedFolders parents(is_remote(destination) ? scratch_folder()
+                                                      : destination.parent_path());
+  const PrivateFolder folder(parents.path());
+  const Path file = folder.path() / "new";
+  create(file);
+  if (is_remote(destination)) return upload_file(file, destination, staging_folder(destination));
+  if (std::rename(file.c_str(), destination.c_str()) != 0)
+    fail_system("rename the output to", destination, errno);
+  File::open(destination.parent_path()).flush();
 }
 
-StagedOutput::~StagedOutput() {
-  std::error_code ignored;
-  if (!folder_.empty()) fs::remove_all(folder_, ignored);
-  // Only empty folders go, so after a commit these stay.
-  for (const Path& folder : created_parents_) fs::remove(folder, ignored);
+std::string data_file_name(const std::string& stem, int64_t number) {
+  return fmt::format("{}-{:05}", stem, number);
 }
 
-void StagedOutput::commit() {
-  flush_folders(path());
-  const bool exists = is_present(destination_);
-  if (exists && !replace_) fail_exists(destination_);
-  if (!rename_with(path(), destination_, exists ? RENAME_EXCHANGE : RENAME_NOREPLACE)) {
-    if (errno == EEXIST) fail_exists(destination_);
-    // Network file systems lack those flags, and need two steps.
-    const Path old = folder_ / "old";
-    if (exists && !rename_with(destination_, old, 0)) fail_system("replace", destination_, errno);
-    if (!rename_with(path(), destination_, 0)) {
-      const int code = errno;
-      if (exists && !rename_with(old, destination_, 0)) {
-        folder_.clear();
-        fail_system("put back the old output, which is kept at", old, errno);
-      }
-      fail_system("rename the output to", destination_, code);
-    }
-  }
-  File::open(destination_.parent_path()).flush();
+std::string part_name(const WorkShare& share) {
+  return fmt::format("{}-of-{}", share.part, share.parts);
+}
+
+int64_t parts_in(const std::string& name) { return std::atoll(name.c_str() + name.rfind('-') + 1); }
+
+void require_free(const Path& path, int64_t needed, int64_t free) {
+  if (free >= needed) return;
+  throw EnvironmentError(
+      fmt::format("{} needs {} of disk, and {} is free. Make room, or write elsewhere.",
+                  path.string(), format_bytes(needed), format_bytes(free)));
+}
+
+void note_other_plan(const Path& destination, Notes& notes) {
+  notes.say(fmt::format(
+      "starting afresh: the source or the options have changed since the unfinished run at {}.",
+      destination.string()));
+}
+
+void fail_exists(const Path& destination) {
+  fail("{} already exists. Choose another path, or pass --force to replace it.",
+       destination.string());
+}
+
+void fail_busy(const Path& destination) {
+  throw EnvironmentError(fmt::format(
+      "another run is writing {}. Wait for it, or choose another path.", destination.string()));
 }
 
 }  // namespace tensorferry

@@ -5,8 +5,8 @@
 #include "models/blocks.h"
 #include "models/choose_settings.h"
 #include "models/families/families.h"
+#include "plan/delivery.h"
 #include "plan/model_plan.h"
-#include "plan/transfer.h"
 #include "temporary_folder.h"
 
 namespace tensorferry {
@@ -30,14 +30,10 @@ Subject converted(const Subject& source, Side side, const Path& file) {
   choose_tiles(plan, Tiling::kOutputOrder);
   Notes notes;
   Transfer transfer(std::move(plan), notes);
-  const auto writer = write_safetensors_file(file, transfer.plan().outputs);
-  execute(transfer.workload(), make_schedule(transfer.workload(), {}), file.parent_path(), {},
-          [&](TaskContext& context) {
-            const Transfer::Tile tile = transfer.tile(context.task);
-            writer->write(tile.output, tile.box, transfer.compute(context),
-                          context.workspace.spare);
-          });
-  writer->finish();
+  const auto open = [](StagedOutput& staged, const std::vector<OutputTensor>& tensors) {
+    return write_safetensors_file(staged, tensors);
+  };
+  Delivery(transfer, {.path = file, .open = open}, notes).run({}, notes);
   return {{open_weights(file, notes), source.known.model}};
 }
 

@@ -155,7 +155,7 @@ TEST(Transfer, ExpertsGoThroughWindowsWithoutScratch) {
     const Schedule schedule = make_schedule(transfer.workload(), {kGiB, 3, {}});
     windowed += schedule.routes[0] == Route::kWindow ? 1 : 0;
     execute(transfer.workload(), schedule, scratch.path(), {}, [&](TaskContext& context) {
-      const auto [output, box] = transfer.tile(context.task);
+      const auto [number, output, box] = transfer.tile(context.task);
       const auto* values = reinterpret_cast<const int32_t*>(transfer.compute(context));
       for (int64_t i = 0; i < box.count(); ++i) {
         ASSERT_EQ(values[i], firsts[output] + i % 17 * 10 + box.start[0] + i / 17) << trial;

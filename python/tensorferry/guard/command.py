@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import os
 import sys
+import tempfile
 from collections.abc import Sequence
 
-from tensorferry.errors import InputError
+from tensorferry.errors import Error, InputError
 from tensorferry.guard.copies import drift, drift_pairs
 from tensorferry.guard.remat import tags
 from tensorferry.guard.report import Report
@@ -62,17 +64,36 @@ def run(given: argparse.Namespace) -> Report:
     return report
 
 
+def download_urls(given: argparse.Namespace, folder: str) -> dict[str, str]:
+    """Puts local copies in the place of URLs, and returns the URL of each copy."""
+    urls = {}
+    for name in ("folder", "a", "b", "pyproject"):
+        url = getattr(given, name, None) or ""
+        if "://" in url:
+            from tensorferry._core import storage
+
+            copy = os.path.join(folder, name, os.path.basename(url.rstrip("/")))
+            storage.download(url, copy, ".py")
+            setattr(given, name, copy)
+            urls[copy] = url.rstrip("/")
+    return urls
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0 if the guard passes, 1 if not, and 2 for bad usage."""
+    """Returns the exit status: 0 if the guard passes, 1 if not, and 2 or 3 as other commands do."""
     try:
         given = parser().parse_args(argv)
-        report = run(given)
+        with tempfile.TemporaryDirectory(prefix="tensorferry-") as folder:
+            urls = download_urls(given, folder)
+            report = run(given)
     except SystemExit as request:
         return int(request.code or 0)
-    except InputError as error:
+    except Error as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
+        return 2 if isinstance(error, InputError) else 3
     text = json.dumps(report.as_json(), indent=2) if given.json else str(report)
+    for copy, url in urls.items():
+        text = text.replace(copy, json.dumps(url)[1:-1] if given.json else url)
     # Names come from files, and must not drive the terminal.
     print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text))
     return 0 if report.ok else 1

@@ -1,0 +1,135 @@
+#include "plan/delivery.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "formats/ocdbt_encoding.h"
+#include "formats/orbax_directory.h"
+#include "formats/safetensors_reader.h"
+#include "plan/fingerprint.h"
+#include "plan/parts.h"
+
+namespace tensorferry {
+namespace {
+
+using Role = WorkShare::Role;
+
+const Strings& markers() {
+  static const Strings kNames = {ocdbt::kManifestFile, kTreeMetadataFile, kStepMetadataFile,
+                                 kCommitFile,          kAdapterFile,      kSafetensorsFile,
+                                 kSafetensorsIndex};
+  return kNames;
+}
+
+}  // namespace
+
+Schedule schedule_for(const Transfer& transfer, const Path& destination, Resources resources) {
+  resources.waits_for_network = is_remote(destination);
+  return make_schedule(transfer.workload(), resources);
+}
+
+Delivery::Delivery(Transfer& transfer, Destination destination, Notes& notes)
+    : transfer_(transfer),
+      destination_(std::move(destination)),
+      source_versions_(versions_of(destination_.sources)) {
+  const WorkShare& share = destination_.share;
+  const std::vector<Task>& tasks = transfer.workload().tasks;
+  staged_ =
+      StagedOutput::open({destination_.path, destination_.replace,
+                          fingerprint_of(transfer.plan(), destination_.options + source_versions_),
+                          tasks.size(), share, markers()},
+                         notes);
+  if (share.role == Role::kCommit && !staged_->was_committed()) require_all_parts();
+
+  const std::vector<int64_t> owners = split_into_parts(transfer.workload(), share.parts);
+  std::vector<bool> is_wanted(tasks.size());
+  for (size_t task = 0; task < tasks.size(); ++task) {
+    if (owners[task] != share.part) continue;
+    is_wanted[task] = !staged_->was_committed() && !staged_->piece(task);
+    bytes_ += tasks[task].bytes;
+    resumed_bytes_ += is_wanted[task] || share.role == Role::kCommit ? 0 : tasks[task].bytes;
+  }
+  transfer.keep_only(is_wanted);
+  if (resumed_bytes_ > 0) {
+    notes.say(fmt::format("resuming: {} of {} is already written.", format_bytes(resumed_bytes_),
+                          format_bytes(bytes_)));
+  }
+}
+
+void Delivery::require_all_parts() const {
+  const int64_t parts = staged_->known_parts();
+  const std::vector<int64_t> owners =
+      split_into_parts(transfer_.workload(), std::max<int64_t>(parts, 1));
+  std::set<int64_t> missing;
+  for (size_t task = 0; task < owners.size(); ++task) {
+    if (!staged_->piece(task)) missing.insert(owners[task]);
+  }
+  if (missing.empty()) return;
+  if (parts == 0) {
+    fail(
+        "no part of this conversion is staged at {}. Run it with --part I/N first; --commit needs "
+        "the same source, unchanged, and the same options.",
+        destination_.path.string());
+  }
+  Strings names;
+  for (const int64_t part : missing) names.push_back(fmt::format("{}/{}", part, parts));
+  fail("{} cannot be committed: {} not finished ({}{}). Run {} with --part, and commit again.",
+       destination_.path.string(),
+       count_of(missing.size(), "part") + (missing.size() == 1 ? " has" : " have"),
+       list_some(names, 16),
+       missing.contains(0) ? fmt::format("; 0/{0} is also {0}/{0}", parts) : "",
+       missing.size() == 1 ? "it" : "them");
+}
+
+// Remote files are read at one version, but a local one can change under the run.
+void Delivery::require_same_source() const {
+  if (versions_of(destination_.sources) == source_versions_) return;
+  staged_->discard();
+  throw EnvironmentError(
+      fmt::format("the source of {} changed while it was read. Run it again once nothing writes "
+                  "there.",
+                  destination_.path.string()));
+}
+
+void Delivery::write(const Resources& resources) {
+  const Plan& plan = transfer_.plan();
+  const Schedule schedule = schedule_for(transfer_, destination_.path, resources);
+  if (destination_.share.role != Role::kCommit) {
+    // What compression will save is not known, so it gets the benefit of the doubt.
+    const int64_t saved = destination_.is_compressed ? plan.output_bytes() / 4 : 0;
+    staged_->require_room(plan.output_bytes() - saved, schedule.peak_scratch());
+  }
+  const std::unique_ptr<TensorWriter> writer = destination_.open(*staged_, plan.outputs);
+  execute(transfer_.workload(), schedule, staged_->scratch_folder(), resources.progress,
+          [&](TaskContext& context) {
+            writer->write(transfer_.tile(context.task), transfer_.compute(context),
+                          context.workspace.spare);
+          });
+  require_same_source();
+  if (destination_.share.role == Role::kPart) return staged_->leave();
+  staged_->settle();
+  writer->finish();
+  if (destination_.write_companions) destination_.write_companions(staged_->path());
+}
+
+void Delivery::run(const Resources& resources, Notes& notes) {
+  try {
+    if (!staged_->was_committed()) write(resources);
+    throw_if_interrupted();
+    if (destination_.share.role != Role::kPart) staged_->commit();
+  } catch (const DamageError&) {
+    // Tiles may have gone out before the checksum that covers them failed.
+    staged_->discard();
+    throw;
+  } catch (const std::exception&) {
+    if (staged_->keeps_work()) {
+      notes.say(fmt::format("the same command will resume from {}. Remove that to give up.",
+                            staging_folder(destination_.path).string()));
+    }
+    throw;
+  }
+}
+
+}  // namespace tensorferry

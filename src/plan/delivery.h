@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "plan/transfer.h"
+#include "storage/staged_output.h"
+
+namespace tensorferry {
+
+// Where a plan's outputs go, and in what form.
+struct Destination {
+  Path path;  // What is replaced as a whole.
+  bool replace = false;
+  WorkShare share;
+  std::vector<Path> sources;
+  // Whatever shapes the output and does not show in the plan.
+  std::string options;
+  bool is_compressed = false;
+
+  std::function<std::unique_ptr<TensorWriter>(StagedOutput&, const std::vector<OutputTensor>&)>
+      open;
+  // Given the staged twin of `path`.
+  std::function<void(const Path&)> write_companions;
+};
+
+Schedule schedule_for(const Transfer& transfer, const Path& destination, Resources resources);
+
+// Carries a transfer, or a part of it, to its destination. Constructing one takes over what
+// earlier runs of the same plan on the same source have written.
+class Delivery {
+ public:
+  Delivery(Transfer& transfer, Destination destination, Notes& notes);
+
+  // Of this run's share.
+  int64_t bytes() const { return bytes_; }
+  int64_t resumed_bytes() const { return resumed_bytes_; }
+
+  void run(const Resources& resources, Notes& notes);
+
+ private:
+  void require_all_parts() const;
+  void require_same_source() const;
+  void write(const Resources& resources);
+
+  Transfer& transfer_;
+  Destination destination_;
+  std::string source_versions_;
+  std::unique_ptr<StagedOutput> staged_;
+  int64_t bytes_ = 0;
+  int64_t resumed_bytes_ = 0;
+};
+
+}  // namespace tensorferry

@@ -1,0 +1,351 @@
+#include "storage/cloud/http.h"
+
+#include <curl/curl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <random>
+#include <thread>
+
+#include "base/environment.h"
+#include "base/interrupt.h"
+#include "base/json.h"
+#include "base/units.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr int kDefaultAttempts = 8;
+constexpr int kUnknownHostAttempts = 3;
+constexpr double kFirstPause = 0.25;
+constexpr double kLongestPause = 32;
+constexpr int kPollMilliseconds = 50;
+constexpr long kStallSeconds = 60;
+constexpr int64_t kMostBodyBytes = 256 * kMiB;
+constexpr size_t kMostIdleConnections = 64;
+
+// The multi handle owns the sockets, and lets a transfer be left between two polls.
+struct Connection {
+  std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi{curl_multi_init(),
+                                                              curl_multi_cleanup};
+  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy{curl_easy_init(), curl_easy_cleanup};
+};
+
+class ConnectionPool {
+ public:
+  ConnectionPool() { curl_global_init(CURL_GLOBAL_DEFAULT); }
+
+  std::unique_ptr<Connection> take() {
+    const std::lock_guard lock(mutex_);
+    // After a fork these are the parent's sockets, which must be neither used nor shut.
+    auto& idle = idle_[getpid()];
+    auto connection = idle.empty() ? std::make_unique<Connection>() : std::move(idle.back());
+    if (!idle.empty()) idle.pop_back();
+    if (!connection->multi || !connection->easy) throw std::bad_alloc();
+    return connection;
+  }
+
+  void give_back(std::unique_ptr<Connection> connection) {
+    curl_easy_reset(connection->easy.get());
+    const std::lock_guard lock(mutex_);
+    auto& idle = idle_[getpid()];
+    if (idle.size() < kMostIdleConnections) idle.push_back(std::move(connection));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<pid_t, std::vector<std::unique_ptr<Connection>>> idle_;
+};
+
+// Never destroyed, since threads of a Python process may still use it at exit.
+ConnectionPool& pool() {
+  static auto* const connections = new ConnectionPool();
+  return *connections;
+}
+
+// A wheel's libcurl knows only where the system that built it keeps certificates.
+std::string certificate_file() {
+  std::string chosen = first_variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"});
+  for (const char* usual : {"/etc/ssl/certs/ca-certificates.crt",
+                            "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (chosen.empty() && access(usual, R_OK) == 0) chosen = usual;
+  }
+  return chosen;
+}
+
+// One request and its answer.
+class Exchange {
+ public:
+  Exchange(const HttpRequest& request, Connection& connection)
+      : request_(request), multi_(connection.multi.get()), easy_(connection.easy.get()) {
+    set_options();
+    curl_multi_add_handle(multi_, easy_);
+  }
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange() {
+    curl_multi_remove_handle(multi_, easy_);
+    curl_slist_free_all(headers_);
+  }
+
+  HttpResponse run() {
+    const CURLcode code = perform();
+    const bool has_range = wants_range() && is_success();
+    if (has_range && received_ == request_.range.length) return finished();
+    if (code == CURLE_OK && !has_range) return finished();
+    if (response_.failure.empty())
+      response_.failure = code == CURLE_OK ? "the answer ended early" : curl_easy_strerror(code);
+    response_.is_unknown_host = code == CURLE_COULDNT_RESOLVE_HOST;
+    return std::move(response_);
+  }
+
+ private:
+  bool wants_range() const { return request_.range.length > 0; }
+  bool is_success() const { return status() == 200 || status() == 206; }
+
+  int status() const {
+    long code = 0;
+    curl_easy_getinfo(easy_, CURLINFO_RESPONSE_CODE, &code);
+    return static_cast<int>(code);
+  }
+
+  HttpResponse finished() {
+    response_.status = status();
+    const char* location = nullptr;
+    curl_easy_getinfo(easy_, CURLINFO_REDIRECT_URL, &location);
+    if (location != nullptr) response_.redirect = location;
+    return std::move(response_);
+  }
+
+  CURLcode perform() {
+    for (int running = 1; curl_multi_perform(multi_, &running) == CURLM_OK && running > 0;) {
+      throw_if_interrupted();
+      curl_multi_poll(multi_, nullptr, 0, kPollMilliseconds, nullptr);
+    }
+    int left = 0;
+    const CURLMsg* message = curl_multi_info_read(multi_, &left);
+    return message != nullptr ? message->data.result : CURLE_FAILED_INIT;
+  }
+
+  void set_options() {
+    curl_easy_setopt(easy_, CURLOPT_URL, request_.url.c_str());
+    curl_easy_setopt(easy_, CURLOPT_USERAGENT, "tensorferry/" TENSORFERRY_VERSION);
+    curl_easy_setopt(easy_, CURLOPT_NOSIGNAL, 1L);
+    // Ranges go faster over many connections than multiplexed over one.
+    curl_easy_setopt(easy_, CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
+    curl_easy_setopt(easy_, CURLOPT_BUFFERSIZE, long{256 * kKiB});
+    curl_easy_setopt(easy_, CURLOPT_UPLOAD_BUFFERSIZE, long{256 * kKiB});
+    curl_easy_setopt(easy_, CURLOPT_CONNECTTIMEOUT, request_.is_link_local ? 2L : 20L);
+    curl_easy_setopt(easy_, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(easy_, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+    curl_easy_setopt(easy_, CURLOPT_HEADERFUNCTION, &Exchange::on_header);
+    curl_easy_setopt(easy_, CURLOPT_HEADERDATA, this);
+    curl_easy_setopt(easy_, CURLOPT_WRITEFUNCTION, &Exchange::on_data);
+    curl_easy_setopt(easy_, CURLOPT_WRITEDATA, this);
+    if (request_.is_link_local) curl_easy_setopt(easy_, CURLOPT_NOPROXY, "*");
+    if (const std::string file = certificate_file(); !file.empty())
+      curl_easy_setopt(easy_, CURLOPT_CAINFO, file.c_str());
+    if (request_.method == "POST") {
+      set_body();
+    } else if (request_.method != "GET") {
+      curl_easy_setopt(easy_, CURLOPT_CUSTOMREQUEST, request_.method.c_str());
+    }
+    Strings headers = request_.headers;
+    headers.emplace_back("Expect:");  // Or each upload costs a round trip more.
+    if (const ByteRange& range = request_.range; wants_range()) {
+      headers.push_back(
+          fmt::format("Range: bytes={}-{}", range.offset, range.offset + range.length - 1));
+    }
+    for (const std::string& line : headers) headers_ = curl_slist_append(headers_, line.c_str());
+    curl_easy_setopt(easy_, CURLOPT_HTTPHEADER, headers_);
+  }
+
+  void set_body() {
+    curl_off_t bytes = 0;
+    for (const std::string_view part : request_.body) bytes += std::ssize(part);
+    curl_easy_setopt(easy_, CURLOPT_POST, 1L);
+    curl_easy_setopt(easy_, CURLOPT_POSTFIELDSIZE_LARGE, bytes);
+    curl_easy_setopt(easy_, CURLOPT_READFUNCTION, &Exchange::on_read);
+    curl_easy_setopt(easy_, CURLOPT_READDATA, this);
+    curl_easy_setopt(easy_, CURLOPT_SEEKFUNCTION, &Exchange::on_seek);
+    curl_easy_setopt(easy_, CURLOPT_SEEKDATA, this);
+  }
+
+  static int on_seek(void* self, curl_off_t offset, int /*origin*/) {
+    static_cast<Exchange*>(self)->sent_ = offset;
+    return CURL_SEEKFUNC_OK;
+  }
+
+  static size_t on_read(char* data, size_t /*one*/, size_t room, void* self) {
+    Exchange& exchange = *static_cast<Exchange*>(self);
+    size_t skipped = exchange.sent_;
+    for (const std::string_view part : exchange.request_.body) {
+      if (skipped < part.size()) {
+        const size_t bytes = part.copy(data, room, skipped);
+        exchange.sent_ += bytes;
+        return bytes;
+      }
+      skipped -= part.size();
+    }
+    return 0;
+  }
+
+  static size_t on_header(char* data, size_t /*one*/, size_t bytes, void* self) {
+    const std::string_view line(data, bytes);
+    if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+      static_cast<Exchange*>(self)->response_.headers[lowercase(line.substr(0, colon))] =
+          trimmed(line.substr(colon + 1));
+    }
+    return bytes;
+  }
+
+  static size_t on_data(char* data, size_t /*one*/, size_t bytes, void* self) {
+    return static_cast<Exchange*>(self)->take({data, bytes}) ? bytes : 0;
+  }
+
+  // False to end the transfer.
+  bool take(std::string_view data) {
+    if (!wants_range() || !is_success()) {
+      response_.body += data;
+      return std::ssize(response_.body) <= kMostBodyBytes;
+    }
+    const ByteRange& range = request_.range;
+    if (!has_started_) {
+      has_started_ = true;
+      // A server that knows no ranges sends everything.
+      unwanted_ = status() == 200 ? range.offset : 0;
+      if (status() == 206 &&
+          !response_.header("content-range").starts_with(fmt::format("bytes {}-", range.offset))) {
+        response_.failure = "the server sent another range than was asked for";
+        return false;
+      }
+    }
+    const int64_t skipped = std::min<int64_t>(unwanted_, std::ssize(data));
+    const int64_t taken = std::min(std::ssize(data) - skipped, range.length - received_);
+    std::memcpy(static_cast<char*>(range.target) + received_, data.data() + skipped, taken);
+    unwanted_ -= skipped;
+    received_ += taken;
+    return skipped + taken == std::ssize(data);
+  }
+
+  const HttpRequest& request_;
+  CURLM* multi_;
+  CURL* easy_;
+  curl_slist* headers_ = nullptr;
+  HttpResponse response_;
+  size_t sent_ = 0;
+  bool has_started_ = false;
+  int64_t unwanted_ = 0;
+  int64_t received_ = 0;
+};
+
+double pause_after(int attempt, const HttpResponse& response) {
+  thread_local std::minstd_rand random(std::random_device{}());
+  const double backoff = std::min(kLongestPause, kFirstPause * (1 << std::min(attempt - 1, 20)));
+  const double asked = std::atof(response.header("retry-after").c_str());
+  return std::max(backoff * std::uniform_real_distribution(0.5, 1.0)(random),
+                  std::min(asked, 2 * kLongestPause));
+}
+
+}  // namespace
+
+std::string HttpResponse::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
+
+std::string HttpResponse::summary() const {
+  if (status == 0) return failure;
+  const Json answer = Json::parse(body.substr(0, 16 * kKiB), nullptr, /*allow_exceptions=*/false);
+  const Json& error = member(answer, "error");
+  for (const Json* words :
+       {&member(answer, "error_description"), &member(error, "message"), &error}) {
+    if (!words->is_string()) continue;
+    const std::string text = words->get<std::string>().substr(0, 400);
+    return fmt::format("HTTP {}: {}", status, text.substr(0, text.find_last_not_of(". \n") + 1));
+  }
+  return fmt::format("HTTP {}", status);
+}
+
+HttpResponse send_once(const HttpRequest& request) {
+  throw_if_interrupted();
+  // libcurl also speaks file:// and more, which a redirect must not reach.
+  if (!origin_of(request.url).starts_with("http"))
+    throw EnvironmentError(fmt::format("cannot {}: its address is not http(s).", request.action));
+  std::unique_ptr<Connection> connection = pool().take();
+  HttpResponse response = Exchange(request, *connection).run();
+  pool().give_back(std::move(connection));
+  return response;
+}
+
+HttpResponse send(const HttpRequest& request) {
+  for (int attempt = 1;; ++attempt) {
+    HttpResponse response = send_once(request);
+    const int status = response.status;
+    if (status != 0 && status != 408 && status != 429 && status < 500) return response;
+    if (attempt >= most_attempts() ||
+        (response.is_unknown_host && attempt >= kUnknownHostAttempts)) {
+      throw EnvironmentError(fmt::format(
+          "cannot {}: {} from {}, after {}. Check the network, and run it again.", request.action,
+          response.summary(), origin_of(request.url), count_of(attempt, "attempt")));
+    }
+    sleep_unless_interrupted(pause_after(attempt, response));
+  }
+}
+
+int most_attempts() {
+  const std::string text = first_variable({"TENSORFERRY_HTTP_ATTEMPTS"});
+  if (text.empty()) return kDefaultAttempts;
+  if (!is_digits(text) || text.size() > 6 || std::stoi(text) == 0)
+    fail("TENSORFERRY_HTTP_ATTEMPTS must be a whole number above 0, not '{}'.", text);
+  return std::stoi(text);
+}
+
+void sleep_unless_interrupted(double seconds) {
+  using Clock = std::chrono::steady_clock;
+  for (const auto end = Clock::now() + std::chrono::duration<double>(seconds);
+       Clock::now() < end;) {
+    throw_if_interrupted();
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+std::string url_encode(std::string_view text) {
+  const std::string ended(text);
+  const std::unique_ptr<char, decltype(&curl_free)> escaped(
+      curl_easy_escape(nullptr, ended.c_str(), static_cast<int>(ended.size())), curl_free);
+  if (!escaped) throw std::bad_alloc();
+  return escaped.get();
+}
+
+std::string url_decode(std::string_view text) {
+  const std::unique_ptr<char, decltype(&curl_free)> plain(
+      curl_easy_unescape(nullptr, std::string(text).c_str(), 0, nullptr), curl_free);
+  if (!plain) throw std::bad_alloc();
+  return plain.get();
+}
+
+std::string origin_of(const std::string& url) {
+  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(curl_url(), curl_url_cleanup);
+  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return "";
+  const auto part = [&](CURLUPart which) {
+    char* text = nullptr;
+    curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
+    const std::unique_ptr<char, decltype(&curl_free)> owner(text, curl_free);
+    return lowercase(text == nullptr ? "" : text);
+  };
+  return fmt::format("{}://{}:{}", part(CURLUPART_SCHEME), part(CURLUPART_HOST),
+                     part(CURLUPART_PORT));
+}
+
+std::string bearer_header(const std::string& token, std::string_view source) {
+  if (std::any_of(token.begin(), token.end(), [](char c) { return c <= ' ' || c > '~'; }))
+    fail("the token from {} has characters that no token has. Copy it again.", source);
+  return "Authorization: Bearer " + token;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+// Models on the Hugging Face Hub, as hf://org/name[@revision][/file].
+namespace tensorferry {
+
+constexpr std::string_view kHubScheme = "hf://";
+
+// Whether the text has the form org/name[@revision].
+bool is_hub_name(std::string_view text);
+// The URL in its one spelling; under HF_HUB_OFFLINE, its place in the local cache.
+std::string resolve_hub_url(const std::string& url);
+
+}  // namespace tensorferry

@@ -1,0 +1,27 @@
+#include "storage/local_copy.h"
+
+#include <algorithm>
+
+#include "base/units.h"
+
+namespace tensorferry {
+
+void copy_content(const File& from, const File& to) {
+  const int64_t size = from.size();
+  std::string block(std::min(size, 16 * kMiB), '\0');
+  for (int64_t done = 0; done < size; done += std::ssize(block)) {
+    const int64_t bytes = std::min(std::ssize(block), size - done);
+    from.read(done, block.data(), bytes);
+    to.write(done, block.data(), bytes);
+  }
+}
+
+LocalCopy::LocalCopy(Path file) : path_(std::move(file)) {
+  const File original = File::open(path_);
+  original.size();  // Refuses what is no regular file.
+  if (!is_remote(path_)) return;
+  path_ = folder_.emplace(scratch_folder()).path() / path_.filename();
+  copy_content(original, File::create(path_));
+}
+
+}  // namespace tensorferry

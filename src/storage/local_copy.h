@@ -1,0 +1,21 @@
+#pragma once
+
+#include "storage/local_folder.h"
+
+namespace tensorferry {
+
+void copy_content(const File& from, const File& to);
+
+// A file for a reader that knows only local paths. A local one is not copied.
+class LocalCopy {
+ public:
+  explicit LocalCopy(Path file);
+
+  const Path& path() const { return path_; }
+
+ private:
+  std::optional<PrivateFolder> folder_;
+  Path path_;
+};
+
+}  // namespace tensorferry

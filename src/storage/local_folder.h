@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "storage/file.h"
+
+namespace tensorferry {
+
+// Creates a folder and its parents. Those that it made go with it, if they are empty by then.
+class CreatedFolders {
+ public:
+  explicit CreatedFolders(Path folder);
+  CreatedFolders(const CreatedFolders&) = delete;
+  CreatedFolders& operator=(const CreatedFolders&) = delete;
+  ~CreatedFolders();
+
+  const Path& path() const { return folder_; }
+
+ private:
+  Path folder_;
+  std::vector<Path> created_;  // Innermost first.
+};
+
+// A folder with a new name, which goes with this object.
+class PrivateFolder {
+ public:
+  explicit PrivateFolder(const Path& parent);
+  PrivateFolder(const PrivateFolder&) = delete;
+  PrivateFolder& operator=(const PrivateFolder&) = delete;
+  ~PrivateFolder();
+
+  const Path& path() const { return folder_; }
+
+ private:
+  Path folder_;
+};
+
+void create_folders(const Path& folder);
+// Fails if anything stays.
+void remove_tree(const Path& path);
+// Makes the names in it, and in the folders below, survive a power cut.
+void flush_folders(const Path& root);
+
+}  // namespace tensorferry

@@ -1,0 +1,327 @@
+// Output on a file system. The staging folder holds:
+//   lock                       shared by parts, and exclusive for whoever commits
+//   committing                 the fingerprint, and the inode of what is being renamed
+//   FINGERPRINT/new            the output
+//   FINGERPRINT/journal-I-of-N what each run wrote, and done-I-of-N once a part has flushed it
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "base/threads.h"
+#include "storage/journal.h"
+#include "storage/local_folder.h"
+#include "storage/location.h"
+#include "storage/output_files.h"
+#include "storage/staging.h"
+
+namespace tensorferry {
+namespace {
+
+using Role = WorkShare::Role;
+
+constexpr const char* kLockFile = "lock";
+constexpr const char* kTrash = "trash";
+constexpr std::string_view kJournal = "journal-";
+constexpr std::string_view kDone = "done-";
+constexpr int kMostLockAttempts = 20;
+
+bool rename_with(const Path& from, const Path& to, unsigned flags) {
+  return renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), flags) == 0;
+}
+
+// All zeros for a path that is absent.
+struct stat status_of(const Path& path) {
+  struct stat status {};
+  if (lstat(path.c_str(), &status) != 0 && errno != ENOENT) fail_system("examine", path, errno);
+  return status;
+}
+
+Staging with_real_destination(Staging staging) {
+  // A link to a folder usually points at a larger disk, so the output goes there.
+  if (is_folder(staging.destination)) staging.destination = real_path(staging.destination);
+  return staging;
+}
+
+class LocalOutput : public StagedOutput {
+ public:
+  explicit LocalOutput(const Staging& staging)
+      : StagedOutput(with_real_destination(staging)),
+        parents_(destination().parent_path()),
+        root_(staging_folder(destination())),
+        own_(root_ / staging.fingerprint) {}
+
+  ~LocalOutput() override {
+    // Other parts may be using it all.
+    if (!lock_ || role() == Role::kPart) return;
+    try {
+      if (is_spent_ || (role() == Role::kWhole && is_loaded_ && !keeps_work())) {
+        clear(/*spares_own=*/false);
+        remove_tree(root_ / kCommitRecord);
+      }
+      if (list_folder(root_).size() == 1) remove_tree(root_);
+    } catch (const std::exception&) {
+      // The next run at this destination clears up.
+    }
+  }
+
+  void begin(Notes& notes) {
+    take_lock(notes);
+    recover_from_commit();
+    if (was_committed_) return;
+    if (is_present(destination()) && !staging_.replace) fail_exists(destination());
+    if (role() == Role::kWhole && clear(/*spares_own=*/true)) note_other_plan(destination(), notes);
+    if (role() != Role::kCommit) {
+      journal_.emplace(journal_file());
+      if (!journal_->try_lock()) fail_busy(destination());
+      remove_tree(done_file());
+    }
+    if (is_folder(own_)) load_pieces();
+    is_loaded_ = true;
+  }
+
+  void require_room(int64_t output_bytes, int64_t scratch_bytes) const override {
+    constexpr int64_t kBlockBytes = 512;
+    const int64_t free = free_space(destination());
+    for (const std::string& name : files_below(path()))
+      output_bytes -= status_of(file_path(name)).st_blocks * kBlockBytes;
+    require_free(destination(), std::max<int64_t>(output_bytes, 0) + scratch_bytes, free);
+  }
+
+  Path scratch_folder() const override { return own_; }
+  Path path() const override { return own_ / "new"; }
+
+  void declare(const std::string& file, int64_t bytes) override {
+    declared_[file] = &files_.adopt(File::update(file_path(file)));
+    declared_[file]->allocate(bytes);
+  }
+
+  void write(size_t piece, const std::string& file, int64_t offset, const Spans& spans) override {
+    store(*declared_.at(file), Piece::of(piece, file, offset, spans), spans);
+  }
+
+  void append(size_t piece, const std::string& stem, const Spans& spans) override {
+    Lane lane = take_lane(stem);
+    store(*lane.file, Piece::of(piece, lane.name, lane.end, spans), spans);
+    lane.end += pieces_[piece]->size();
+    const std::lock_guard lock(mutex_);
+    if (lane.end < kDataFileBytes) idle_lanes_.push_back(std::move(lane));
+  }
+
+  void leave() override {
+    flush_pieces();
+    flush_folders(own_);
+    // Not the journal, which may also list pieces that were found damaged and written elsewhere.
+    const Path list = done_file().string() + ".new";
+    remove_tree(list);
+    std::string text;
+    for (const std::optional<Piece>& piece : pieces_) text += piece ? piece->format() + "\n" : "";
+    write_file(list, text);
+    if (!rename_with(list, done_file(), 0)) fail_system("create", done_file(), errno);
+    File::open(own_).flush();
+  }
+
+  // Whatever else lies in the output is from a run that was cut short.
+  void settle() override {
+    std::set<std::string> used;
+    for (const std::optional<Piece>& piece : pieces_) used.insert(piece.value().file);
+    for (const std::string& name : files_below(path())) {
+      if (!used.contains(name) && !declared_.contains(name)) remove_tree(file_path(name));
+    }
+  }
+
+  void write_head(const std::string& file, std::string_view bytes) override {
+    declared_.at(file)->write(0, bytes.data(), std::ssize(bytes));
+  }
+
+  void commit() override {
+    if (!was_committed_) {
+      flush_pieces();
+      flush_folders(path());
+      remove_tree(root_ / kCommitRecord);
+      write_file(root_ / kCommitRecord, commit_record(path()));
+      File::open(root_).flush();
+      take_place();
+    }
+    File::open(destination().parent_path()).flush();
+    is_spent_ = true;
+  }
+
+  void discard() override {
+    is_spent_ = role() != Role::kCommit;
+    if (role() == Role::kPart) remove_tree(journal_file());
+  }
+
+ private:
+  // A data file and its end. Each writer at work has one to itself, since the kernel lets only
+  // one thread write to a file at a time.
+  struct Lane {
+    const File* file = nullptr;
+    std::string name;
+    int64_t end = 0;
+  };
+
+  const Path& destination() const { return staging_.destination; }
+  Role role() const { return staging_.share.role; }
+  Path file_path(const std::string& name) const {
+    return name.empty() ? path() : path_inside(path(), name);
+  }
+  Path journal_file() const { return own_ / (std::string(kJournal) + part_name(staging_.share)); }
+  Path done_file() const { return own_ / (std::string(kDone) + part_name(staging_.share)); }
+
+  void take_lock(Notes& notes) {
+    for (int attempt = 0; attempt < kMostLockAttempts; ++attempt) {
+      File file = File::update(root_ / kLockFile, /*also_reads=*/true);
+      const File::Lock outcome = file.try_lock(role() == Role::kPart);
+      if (outcome == File::Lock::kBusy) break;
+      // The run that held it may just have removed it.
+      if (file.inode() != status_of(root_ / kLockFile).st_ino) continue;
+      if (outcome == File::Lock::kUnsupported)
+        notes.warn("this file system has no locks, so start no other run at this destination.");
+      lock_.emplace(std::move(file));
+      return;
+    }
+    fail_busy(destination());
+  }
+
+  std::string commit_record(const Path& output) const {
+    return fmt::format("{} {}\n", staging_.fingerprint, status_of(output).st_ino);
+  }
+
+  // An exchange leaves the old output where the new one was, and it must not pass for it.
+  void recover_from_commit() {
+    if (!is_file(root_ / kCommitRecord)) return;
+    const std::string record = read_file(root_ / kCommitRecord);
+    const bool is_unrenamed = record == commit_record(path()) || record.empty();
+    was_committed_ = !is_unrenamed && record == commit_record(destination());
+    if (was_committed_) return;
+    if (role() == Role::kPart && is_unrenamed) return;
+    if (role() == Role::kPart) {
+      fail("a commit at {} was cut short. Run the command with --commit to clear it up.",
+           destination().string());
+    }
+    if (!is_unrenamed) throw_away(root_ / split(record, ' ').at(0).substr(0, 64));
+    remove_tree(root_ / kCommitRecord);
+  }
+
+  // Renamed first, so that journals never outlive the bytes they list.
+  void throw_away(const Path& folder) const {
+    if (!is_present(folder) || real_path(folder).parent_path() != real_path(root_)) return;
+    remove_tree(root_ / kTrash);
+    if (!rename_with(folder, root_ / kTrash, 0)) fail_system("remove", folder, errno);
+    remove_tree(root_ / kTrash);
+  }
+
+  // Returns whether there was anything.
+  bool clear(bool spares_own) const {
+    remove_tree(root_ / kTrash);
+    bool found = false;
+    for (const std::string& name : list_folder(root_)) {
+      if (!is_folder(root_ / name) || (spares_own && root_ / name == own_)) continue;
+      throw_away(root_ / name);
+      found = true;
+    }
+    return found;
+  }
+
+  // Only what a part has flushed is believed unread.
+  void load_pieces() {
+    std::vector<Piece> listed;
+    for (const std::string& name : list_folder(own_)) {
+      if (name.starts_with(kJournal)) known_parts_ = std::max(known_parts_, parts_in(name));
+      const bool counts = role() == Role::kCommit  ? name.starts_with(kDone) && !contains(name, ".")
+                          : role() == Role::kWhole ? name.starts_with(kJournal)
+                                                   : own_ / name == journal_file();
+      if (!counts) continue;
+      const std::vector<Piece> pieces = read_journal(own_ / name);
+      listed.insert(listed.end(), pieces.begin(), pieces.end());
+    }
+    parallel_for(available_cores(), std::ssize(listed), [&](int64_t i, int) {
+      const Piece& piece = listed[i];
+      if (piece.number >= pieces_.size() ||
+          !is_stored(piece, file_path(piece.file), role() != Role::kCommit))
+        return;
+      const std::lock_guard lock(mutex_);
+      pieces_[piece.number] = piece;
+      inherited_.insert(piece.file);
+    });
+  }
+
+  // Names are claimed by creating them, which holds between hosts too.
+  Lane take_lane(const std::string& stem) {
+    const std::lock_guard lock(mutex_);
+    while (idle_lanes_.empty()) {
+      const std::string name = data_file_name(stem, next_lane_++);
+      if (std::optional<File> file = File::create_if_absent(file_path(name)))
+        return {&files_.adopt(*std::move(file)), name};
+    }
+    Lane lane = std::move(idle_lanes_.back());
+    idle_lanes_.pop_back();
+    return lane;
+  }
+
+  void store(const File& file, Piece piece, const Spans& spans) {
+    int64_t end = piece.offset;
+    for (const Span& span : spans) {
+      file.write(end, span.bytes.data(), std::ssize(span.bytes));
+      end += std::ssize(span.bytes);
+    }
+    files_.written(file, piece.offset, end - piece.offset);
+    journal_.value().add(piece);
+    const size_t number = piece.number;
+    pieces_[number] = std::move(piece);
+  }
+
+  void flush_pieces() {
+    files_.flush();
+    for (const std::string& name : inherited_) File::open(file_path(name)).flush();
+  }
+
+  void take_place() const {
+    const bool exists = is_present(destination());
+    if (exists && !staging_.replace) fail_exists(destination());
+    if (rename_with(path(), destination(), exists ? RENAME_EXCHANGE : RENAME_NOREPLACE)) return;
+    if (errno == EEXIST) fail_exists(destination());
+    if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP)
+      fail_system("rename the output to", destination(), errno);
+    // Network file systems lack those flags, and need two steps.
+    const Path old = own_ / "old";
+    if (exists) remove_tree(old);
+    if (exists && !rename_with(destination(), old, 0)) fail_system("replace", destination(), errno);
+    if (rename_with(path(), destination(), 0)) return;
+    const int code = errno;
+    if (exists && !rename_with(old, destination(), 0))
+      fail_system("put back the old output, which is kept at", old, errno);
+    fail_system("rename the output to", destination(), code);
+  }
+
+  CreatedFolders parents_;
+  Path root_;
+  Path own_;
+  std::optional<File> lock_;
+  std::optional<Journal> journal_;
+  bool is_loaded_ = false;
+
+  OutputFiles files_;
+  std::map<std::string, const File*> declared_;
+  std::set<std::string> inherited_;  // Files with pieces of earlier runs.
+  std::mutex mutex_;
+  std::vector<Lane> idle_lanes_;
+  int64_t next_lane_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<StagedOutput> stage_locally(const Staging& staging, Notes& notes) {
+  auto output = std::make_unique<LocalOutput>(staging);
+  output->begin(notes);
+  return output;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,72 @@
+#include "storage/location.h"
+
+#include "base/error.h"
+#include "storage/cloud/bucket.h"
+#include "storage/cloud/google_credentials.h"
+#include "storage/cloud/hub.h"
+
+namespace tensorferry {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string plain_url(const std::string& url) {
+  const size_t start = url.find("://") + 3;
+  Strings parts;
+  for (const std::string& part : split(std::string_view(url).substr(start), '/')) {
+    if (part == ".." && parts.size() > 1) {
+      parts.pop_back();
+    } else if (!is_one_of(part, {"", ".", ".."})) {
+      parts.push_back(part);
+    }
+  }
+  return url.substr(0, start) + join(parts, "/");
+}
+
+Path remote_path(const std::string& scheme, const std::string& rest) {
+  std::string url = plain_url(scheme + rest);
+  if (scheme == kBucketScheme) {
+    if (url == scheme || rest.starts_with('/'))
+      fail("{}{} names no bucket. Write gs://bucket/folder.", scheme, rest);
+    forget_credentials();
+  } else if (scheme == kHubScheme) {
+    url = resolve_hub_url(url);
+  } else {
+    fail("{} paths are not supported. Use a local path, gs://bucket/folder or hf://org/name.",
+         scheme);
+  }
+  if (RemoteStore* store = store_of(url)) store->forget(url);
+  return url;
+}
+
+}  // namespace
+
+RemoteStore* store_of(const std::string& path) {
+  if (path.starts_with(kBucketScheme)) return &bucket_store();
+  return path.starts_with(kHubScheme) ? &hub_store() : nullptr;
+}
+
+Path user_path(const std::string& text) {
+  if (text.empty()) fail("a path is empty. Check the variables in your command.");
+  if (const size_t end = text.find("://"); end != std::string::npos)
+    return remote_path(lowercase(text.substr(0, end + 3)), text.substr(end + 3));
+  // `..` after a link does not mean the link's parent, so only the system can resolve it.
+  const Path absolute = fs::absolute(text);
+  const Path path = is_one_of("..", split(text, '/')) ? fs::weakly_canonical(absolute)
+                                                      : absolute.lexically_normal();
+  return path.has_filename() ? path : path.parent_path();
+}
+
+Path model_path(const std::string& text) {
+  return user_path(is_hub_name(text) && !is_present(text) ? std::string(kHubScheme) + text : text);
+}
+
+Path real_path(const Path& path) {
+  if (is_remote(path)) return plain_url(path);
+  std::error_code error;
+  const Path real = fs::weakly_canonical(fs::absolute(path), error);
+  if (error) fail_system("examine", path, error.value());
+  return real;
+}
+
+}  // namespace tensorferry
