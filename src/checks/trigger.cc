@@ -83,6 +83,10 @@ class Reader {
       if (*end != '\0' || !(*options.forward.max_kl > 0))
         refuse("max_kl_div", "must be a number above 0.");
     }
+    for (const Json* token : {&member(document_, "hf_token"),
+                              &member(member(document_, "maxtext_overrides"), "hf_access_token")}) {
+      if (token->is_string() && given_hub_token().empty()) given_hub_token() = *token;
+    }
     const std::string reference = text("hf_model_path", false);
     if (contains(reference, "://") || is_hub_name(reference) || is_present(reference) ||
         reference.starts_with('/') || reference.starts_with('.')) {

@@ -5,13 +5,16 @@
 
 #include "base/error.h"
 #include "config/value.h"
+#include "storage/cloud/hub.h"
 
 namespace tensorferry {
 namespace {
 
 constexpr const char* kSettings = "KEY=VALUE";
 
+// MaxText's hf_access_token is first put where only the Hub's client sees it.
 void hide_secrets(Strings& words) {
+  given_hub_token().clear();
   bool follows_token_flag = false;
   bool follows_prompt_flag = false;
   for (std::string& word : words) {
@@ -24,6 +27,9 @@ void hide_secrets(Strings& words) {
     if (follows_token_flag) {
       word = "(hidden)";
     } else if (names_token && equals != std::string::npos) {
+      const std::string value = word.substr(equals + 1);
+      if (key == "hf_access_token" && !is_one_of(lowercase(value), {"none", "null", "''", "\"\""}))
+        given_hub_token() = value;
       word = key + "=(hidden)";
     }
     follows_token_flag = names_token && (word.starts_with('-') || contains(word, "hf_")) &&

@@ -1,5 +1,8 @@
 #include "cli/program.h"
 
+#include <sys/time.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <exception>
 
@@ -20,11 +23,17 @@ constexpr int kSignalBase = 128;
 
 volatile std::sig_atomic_t caught_signal = 0;
 
-// The first signal unwinds and cleans up; a second one ends the process at once.
+void on_deadline(int /*number*/) { _exit(kSignalBase + caught_signal); }
+
+// The first signal unwinds. A second one ends the process at once, and so does a deadline, for a
+// step that cannot be left, such as a flush. Staged output is safe from either.
 void on_signal(int number) {
+  constexpr itimerval kDeadline{.it_value = {.tv_usec = 700'000}};
   caught_signal = number;
   request_interrupt();
   std::signal(number, SIG_DFL);
+  std::signal(SIGALRM, on_deadline);
+  setitimer(ITIMER_REAL, &kDeadline, nullptr);
 }
 
 // Listed for the help alone: `run_program` hands its words to Python unparsed.

@@ -120,6 +120,13 @@ void Conversion::begin(Notes& notes) {
 void Conversion::run(Notes& notes) {
   if (!delivery_) begin(notes);
   delivery_->run(options_.resources, notes);
+  const bool has_seen_all =
+      delivery_->resumed_bytes() == 0 && options_.share.role != WorkShare::Role::kCommit;
+  if (options_.dtype == DType::kFloat16 && !has_seen_all) {
+    notes.warn(
+        "what earlier runs wrote may have values too large for float16. Run `tensorferry validate` "
+        "on the result.");
+  }
   if (const Strings names = transfer_.overflowed(); !names.empty()) {
     notes.warn(
         fmt::format("values of {} are too large for the new type and became infinite. Use "

@@ -108,7 +108,12 @@ ConvertOptions with_hub_tokenizer(ConvertOptions options, const KnownModel& know
   if (name.empty()) return options;
   try {
     options.tokenizer = user_path("hf://" + name);
-    files_to_carry(known, options);
+    // A gated model lists its files to anyone.
+    for (const auto& [own_name, path] : files_to_carry(known, options)) {
+      const File file = File::open(path);
+      char first = 0;
+      file.read(0, &first, std::min<int64_t>(file.size(), 1));
+    }
     notes.say(fmt::format("taking the tokenizer from hf://{}.", name));
   } catch (const Interrupted&) {
     throw;

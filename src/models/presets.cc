@@ -37,7 +37,9 @@ Preset read_preset(const std::string& name) {
   Preset preset{name, builtin_file(model_file_name(name)).value_or(Overrides{})};
   preset.overrides.try_emplace("decoder_block", Settings().spelling("decoder_block"));
   for (const Preset& model : published()) {
-    if (model.name == name) preset.hf = model.hf;
+    if (model.name != name) continue;
+    preset.hf = model.hf;
+    preset.hub = model.hub;
   }
   return preset;
 }

@@ -61,6 +61,16 @@ Path model_path(const std::string& text) {
   return user_path(is_hub_name(text) && !is_present(text) ? std::string(kHubScheme) + text : text);
 }
 
+void require_writable_kind(const Path& destination) {
+  if (!is_remote(destination)) return;
+  if (!destination.string().starts_with(kBucketScheme)) {
+    fail("{} is on the Hub, which tensorferry only reads. Write to a folder, and run `hf upload`.",
+         destination.string());
+  }
+  if (!is_remote(destination.parent_path()))
+    fail("{0} is a whole bucket. Name a folder in it, as in {0}/model.", destination.string());
+}
+
 Path real_path(const Path& path) {
   if (is_remote(path)) return plain_url(path);
   std::error_code error;

@@ -12,6 +12,9 @@ Path user_path(const std::string& text);
 // The same, but org/name stands for that model on the Hub unless a local path has the name.
 Path model_path(const std::string& text);
 
+// Refuses the Hub, and a whole bucket.
+void require_writable_kind(const Path& destination);
+
 // Resolves `.` and `..` in a URL, and links too in a local path.
 Path real_path(const Path& path);
 

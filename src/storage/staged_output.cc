@@ -25,16 +25,6 @@ bool is_within(const Path& inner, const Path& outer) {
   return std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
 }
 
-void require_writable_kind(const Path& destination) {
-  if (!is_remote(destination)) return;
-  if (!destination.string().starts_with(kBucketScheme)) {
-    fail("{} is on the Hub, which tensorferry only reads. Write to a folder, and run `hf upload`.",
-         destination.string());
-  }
-  if (!is_remote(destination.parent_path()))
-    fail("{0} is a whole bucket. Name a folder in it, as in {0}/model.", destination.string());
-}
-
 }  // namespace
 
 std::unique_ptr<StagedOutput> StagedOutput::open(const Staging& staging, Notes& notes) {

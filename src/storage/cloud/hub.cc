@@ -74,7 +74,8 @@ std::string endpoint() {
                         : chosen.substr(0, chosen.find_last_not_of('/') + 1);
 }
 
-std::string token() {
+std::string find_token() {
+  if (!given_hub_token().empty()) return trimmed(given_hub_token());
   const std::string given = trimmed(first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}));
   const std::string chosen = first_variable({"HF_TOKEN_PATH"});
   const Path file = chosen.empty() ? hub_home() / "token" : Path(chosen);
@@ -82,13 +83,12 @@ std::string token() {
 }
 
 // Follows redirects, and leaves the last URL in the request.
-HttpResponse get(HttpRequest& request) {
+HttpResponse get(HttpRequest& request, const std::string& token) {
   for (int hop = 0; hop < kMostRedirects; ++hop) {
     request.headers.clear();
-    if (const std::string secret = token();
-        !secret.empty() && origin_of(request.url) == origin_of(endpoint())) {
-      request.headers.push_back(bearer_header(secret, "HF_TOKEN or `hf auth login`"));
-    }
+    if (!token.empty() && origin_of(request.url) == origin_of(endpoint()))
+      request.headers.push_back(
+          bearer_header(token, "HF_TOKEN, hf_access_token or `hf auth login`"));
     HttpResponse response = send(request);
     if (response.status / 100 != 3 || response.redirect.empty()) return response;
     request.url = response.redirect;
@@ -97,7 +97,8 @@ HttpResponse get(HttpRequest& request) {
       fmt::format("cannot {}: the redirects do not end. Check HF_ENDPOINT.", request.action));
 }
 
-void require_granted(const HttpResponse& response, const std::string& url) {
+void require_granted(const HttpResponse& response, const std::string& url,
+                     const std::string& token) {
   if (response.status == 200 || response.status == 206) return;
   // Without a token, the Hub does not tell a private model from one that does not exist.
   if (response.status == 404 || response.header("x-error-code") == "RepoNotFound") {
@@ -109,15 +110,17 @@ void require_granted(const HttpResponse& response, const std::string& url) {
   const bool is_refusal = response.status == 401 || response.status == 403;
   throw EnvironmentError(fmt::format(
       "cannot read {} ({}).{}", url, response.summary(),
-      !is_refusal       ? ""
-      : token().empty() ? " If it is gated or private, accept its terms and set HF_TOKEN."
-                        : " Accept its terms on the Hub, or set HF_TOKEN to one that has access."));
+      !is_refusal     ? ""
+      : token.empty() ? " If it is gated or private, accept its terms and set HF_TOKEN."
+                      : " Accept its terms on the Hub, or set HF_TOKEN to one that has access."));
 }
 
 class HubFile : public RemoteFile {
  public:
-  HubFile(const HubAddress& model, std::string commit, const std::string& name, int64_t size)
+  HubFile(const HubAddress& model, std::string token, std::string commit, const std::string& name,
+          int64_t size)
       : label_(model.root() + "/" + name),
+        token_(std::move(token)),
         commit_(std::move(commit)),
         address_(fmt::format("{}/{}/resolve/{}/{}", endpoint(), model.repository, commit_,
                              replace_all(url_encode(name), "%2F", "/"))),
@@ -147,7 +150,7 @@ class HubFile : public RemoteFile {
 
   void read(int64_t offset, void* data, int64_t bytes) const override {
     if (!cached_.empty()) return File::open(cached_).read(offset, data, bytes);
-    if (bytes > 0) require_granted(fetch({offset, bytes, data}), label_);
+    if (bytes > 0) require_granted(fetch({offset, bytes, data}), label_, token_);
   }
 
  private:
@@ -157,18 +160,19 @@ class HubFile : public RemoteFile {
     HttpRequest request{.action = "read " + label_, .url = location_, .range = range};
     lock.unlock();
     const bool is_remembered = request.url != address_;
-    HttpResponse response = get(request);
+    HttpResponse response = get(request, token_);
     if (!response.ok() && is_remembered) {
       request.url = address_;
-      response = get(request);
+      response = get(request, token_);
     }
-    if (response.status != 416) require_granted(response, label_);
+    if (response.status != 416) require_granted(response, label_, token_);
     lock.lock();
     location_ = request.url;
     return response;
   }
 
   std::string label_;
+  std::string token_;
   std::string commit_;
   std::string address_;
   Path cached_;
@@ -219,11 +223,12 @@ class HubStore : public RemoteStore {
 
   // All are then read at one commit, even if the branch moves.
   static Files fetch_files(const HubAddress& address) {
+    const std::string token = find_token();
     HttpRequest request{"look up " + address.root(),
                         fmt::format("{}/api/models/{}/revision/{}?blobs=true", endpoint(),
                                     address.repository, url_encode(address.revision))};
-    const HttpResponse response = get(request);
-    require_granted(response, address.root());
+    const HttpResponse response = get(request, token);
+    require_granted(response, address.root(), token);
     const std::string origin = "the Hub's description of " + address.root();
     const Json model = parse_json_object(response.body, origin);
     return reading_json(origin, [&] {
@@ -233,7 +238,7 @@ class HubStore : public RemoteStore {
       for (const Json& entry : model.at("siblings")) {
         const std::string name = entry.at("rfilename");
         const Json& size = member(entry, "size");
-        files[name] = std::make_shared<HubFile>(address, commit, name,
+        files[name] = std::make_shared<HubFile>(address, token, commit, name,
                                                 size.is_null() ? -1 : size.get<int64_t>());
       }
       return files;
@@ -256,6 +261,11 @@ Path offline_snapshot(const HubAddress& address) {
 }
 
 }  // namespace
+
+std::string& given_hub_token() {
+  thread_local std::string token;
+  return token;
+}
 
 bool is_hub_name(std::string_view text) {
   const Strings parts = split(text.substr(0, text.find('@')), '/');

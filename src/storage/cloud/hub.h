@@ -8,6 +8,9 @@ namespace tensorferry {
 
 constexpr std::string_view kHubScheme = "hf://";
 
+// Beats HF_TOKEN for the models that this thread goes on to open, unless it is empty.
+std::string& given_hub_token();
+
 // Whether the text has the form org/name[@revision].
 bool is_hub_name(std::string_view text);
 // The URL in its one spelling; under HF_HUB_OFFLINE, its place in the local cache.
