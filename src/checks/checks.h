@@ -2,6 +2,8 @@
 
 #include "base/resources.h"
 #include "checks/subject.h"
+#include "checks/survey.h"
+#include "compare/tally.h"
 #include "forward/real_backend.h"
 
 // Each check returns its findings. Only bad input and a failing machine throw.
@@ -13,12 +15,19 @@ CheckResult check_shapes(const Subject& subject, const Subject* reference,
 
 CheckResult check_trace(const Subject& subject, std::optional<int64_t> devices);
 
-CheckResult check_values(const Subject& subject, const Resources& resources);
+CheckResult check_values(const Subject& subject, const Survey& found);
 
 CheckResult check_config(const Subject& subject, const Subject& reference);
 
+// By the number of the pair. Those that are exactly equal are left out.
+using Tallies = std::map<size_t, Tally>;
+
+// Given the tallies of all portions, it reads only what it needs to explain a difference.
 CheckResult check_compare(const Subject& subject, const Subject& reference,
-                          const Resources& resources);
+                          const Resources& resources, const Tallies* known = nullptr);
+// Nothing if the data is damaged.
+std::optional<Tallies> tally_portion(const Subject& subject, const Subject& reference,
+                                     const Resources& resources, Portion portion);
 
 struct ForwardOptions {
   Tokens tokens;  // By default, 512 drawn from the vocabulary.

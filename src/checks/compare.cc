@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <numeric>
+
 #include "base/error.h"
 #include "checks/checks.h"
 #include "checks/pairing.h"
@@ -82,12 +85,36 @@ Finding describe(const Pair& pair, const Tally& tally, const Diagnosis& diagnosi
   return finding;
 }
 
+// Tiles follow the Hugging Face side, whose rows are contiguous.
+Tiling tiling_for(const Subject& subject) {
+  return subject.tree().side == Side::kHf ? Tiling::kOutputOrder : Tiling::kSourceOrder;
+}
+
+// The numbers of the pairs, in the order in which stacked tensors hold them.
+std::vector<size_t> in_stored_order(const std::vector<Pair>& pairs) {
+  const auto place = [&](size_t number) {
+    const Pair& pair = pairs[number];
+    const bool is_larger =
+        element_count(pair.subject.tensor->shape) >= element_count(pair.reference.tensor->shape);
+    const Pair::End& end = is_larger ? pair.subject : pair.reference;
+    return std::tie(end.tensor->name, end.placement.origin);
+  };
+  std::vector<size_t> order(pairs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return place(a) < place(b); });
+  return order;
+}
+
 void compare_pairs(const Subject& subject, const Subject& reference, const std::vector<Pair>& pairs,
-                   const Resources& resources, CheckResult& result) {
-  // Tiles follow the Hugging Face side, whose rows are contiguous.
-  const Tiling tiling =
-      subject.tree().side == Side::kHf ? Tiling::kOutputOrder : Tiling::kSourceOrder;
-  const std::vector<Tally> tallies = tally_pairs(pairs, tiling, resources);
+                   const Resources& resources, const Tallies* known, CheckResult& result) {
+  const Tiling tiling = tiling_for(subject);
+  std::vector<Tally> tallies(pairs.size());
+  if (known == nullptr) {
+    tallies = tally_pairs(pairs, tiling, resources);
+  } else {
+    for (const auto& [number, tally] : *known) tallies.at(number) = tally;
+  }
   const Architecture& architecture =
       (subject.tree().side == Side::kHf ? subject : reference).architecture();
   std::map<size_t, Diagnosis> diagnoses = diagnose(pairs, tallies, architecture, tiling, resources);
@@ -136,15 +163,37 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
 
 }  // namespace
 
+std::optional<Tallies> tally_portion(const Subject& subject, const Subject& reference,
+                                     const Resources& resources, Portion portion) {
+  CheckResult unused;
+  std::deque<Tensor> twins;
+  const std::vector<Pair> pairs = with_single_rounding(pair_up(subject, reference, unused), twins);
+  const std::vector<size_t> numbers =
+      portion.of(in_stored_order(pairs), [&](size_t number) { return pairs[number].count(); });
+  std::vector<Pair> own;
+  own.reserve(numbers.size());
+  for (const size_t number : numbers) own.push_back(pairs[number]);
+  try {
+    const std::vector<Tally> tallies = tally_pairs(own, tiling_for(subject), resources);
+    Tallies found;
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (tallies[i].differing + tallies[i].equal_once_rounded > 0) found[numbers[i]] = tallies[i];
+    }
+    return found;
+  } catch (const DamageError&) {
+    return std::nullopt;
+  }
+}
+
 CheckResult check_compare(const Subject& subject, const Subject& reference,
-                          const Resources& resources) {
+                          const Resources& resources, const Tallies* known) {
   CheckResult result;
   std::deque<Tensor> twins;
   const std::vector<Pair> pairs = with_single_rounding(pair_up(subject, reference, result), twins);
   if (pairs.empty() && !result.failed())
     return CheckResult::skip("there are no elements to compare");
   try {
-    compare_pairs(subject, reference, pairs, resources, result);
+    compare_pairs(subject, reference, pairs, resources, known, result);
   } catch (const DamageError& error) {
     result.summary = "stopped at damaged data";
     result.error("damaged", error.problem(), "Copy the checkpoint again, or use an earlier step.");

@@ -137,7 +137,20 @@ void read_tables(std::map<const Tensor*, Source>& sources, Survey& found) {
 
 }  // namespace
 
-Survey survey(const Subject& subject, const Resources& resources) {
+void Unit::merge(const Unit& other) {
+  stats.merge(other.stats);
+  in_zero_chunks += other.in_zero_chunks;
+  first_zero_chunk_row = std::min(first_zero_chunk_row, other.first_zero_chunk_row);
+  last_filled_chunk_row = std::max(last_filled_chunk_row, other.last_filled_chunk_row);
+}
+
+Survey blank_survey(const Subject& subject) {
+  Survey found;
+  lay_out_units(subject, found.units);
+  return found;
+}
+
+Survey survey(const Subject& subject, const Resources& resources, Portion portion) {
   Survey found;
   std::map<const Tensor*, Source> sources = lay_out_units(subject, found.units);
   std::vector<std::pair<const Source*, int64_t>> chunks;
@@ -155,9 +168,12 @@ Survey survey(const Subject& subject, const Resources& resources) {
     for (int64_t chunk = 0; chunk < source.table.grid.size(); ++chunk)
       chunks.emplace_back(&source, chunk);
   }
+  // The largest first, and in an order that is the same on every host.
   std::stable_sort(chunks.begin(), chunks.end(), [](const auto& a, const auto& b) {
-    return a.first->table.chunk_bytes() > b.first->table.chunk_bytes();
+    return std::pair(-a.first->table.chunk_bytes(), a.first->first_unit) <
+           std::pair(-b.first->table.chunk_bytes(), b.first->first_unit);
   });
+  chunks = portion.of(chunks, [](const auto& chunk) { return chunk.first->table.chunk_bytes(); });
 
   std::vector<Buffer> buffers(
       std::clamp<int64_t>(resources.memory / kThreadBytes, 1, given.workers()));

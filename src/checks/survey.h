@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/resources.h"
+#include "checks/portion.h"
 #include "checks/subject.h"
 #include "kernels/statistics.h"
 
@@ -19,6 +20,9 @@ struct Unit {
   // Along the tensor's longest axis, which for an embedding is the vocabulary.
   int64_t first_zero_chunk_row = INT64_MAX;
   int64_t last_filled_chunk_row = -1;
+
+  // Adds what was found in other chunks.
+  void merge(const Unit& other);
 };
 
 struct Survey {
@@ -31,6 +35,8 @@ struct Survey {
 };
 
 // Decodes every chunk once, in pieces that stay in cache.
-Survey survey(const Subject& subject, const Resources& resources);
+Survey survey(const Subject& subject, const Resources& resources, Portion portion = {});
+// The units, with nothing read.
+Survey blank_survey(const Subject& subject);
 
 }  // namespace tensorferry

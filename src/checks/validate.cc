@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <chrono>
 
-#include "base/error.h"
+#include "base/json.h"
 #include "checks/adapters.h"
 #include "checks/causes.h"
+#include "checks/measurements.h"
 #include "models/family.h"
+#include "plan/fingerprint.h"
+#include "storage/cloud/crypto.h"
 
 namespace tensorferry {
 namespace {
@@ -105,20 +108,21 @@ Sides open_sides(const ValidateOptions& options, const ModelRequest& request, No
   return sides;
 }
 
-CheckResult run_check(const std::string& name, const Sides& sides, const ValidateOptions& options) {
+CheckResult run_check(const std::string& name, const Sides& sides, const ValidateOptions& options,
+                      Measurements& measured) {
   const Subject& subject = sides.subject;
   const Subject* reference = sides.reference ? &*sides.reference : nullptr;
   if (options.path.empty() && name != "trace") return CheckResult::skip("no checkpoint was given");
-  if (name == "values") return check_values(subject, options.resources);
+  if (name == "values") return measured.values(subject, options.resources);
   const bool stands_alone =
       name == "forward" && (options.forward.decode || !options.forward.golden_logits.empty());
   if (reference == nullptr && !stands_alone && !is_one_of(name, {"shapes", "trace"})) {
     return CheckResult::skip("it needs --reference");
   }
   if (is_one_of(name, {"compare", "forward"}) && sides.adapters.merge()) {
-    return run_check(name, sides.merged(), options);
+    return run_check(name, sides.merged(), options, measured);
   }
-  if (name == "compare") return check_compare(subject, *reference, options.resources);
+  if (name == "compare") return measured.compare(subject, *reference, options.resources);
   if (subject.basis == Basis::kNone) {
     return CheckResult::skip(subject.tree().side == Side::kHf
                                  ? "there is no config.json beside the weights"
@@ -147,6 +151,35 @@ CheckResult timed(const std::string& name, const Sides& sides,
   }
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
+}
+
+CheckResult perform(const std::string& name, Sides& sides, const ValidateOptions& options,
+                    Measurements& measured) {
+  if (name == "forward" && !options.forward_overrides.empty()) {
+    ModelRequest request = options.request;
+    for (const auto& [key, value] : options.forward_overrides) request.overrides[key] = value;
+    Notes said_before;
+    sides = open_sides(options, request, said_before);
+  }
+  return timed(name, sides, [&] { return run_check(name, sides, options, measured); });
+}
+
+// Of all that the results depend on.
+std::string fingerprint(const Sides& sides, const ValidateOptions& options) {
+  const ForwardOptions& forward = options.forward;
+  std::vector<Path> paths = {forward.golden_logits};
+  for (const Subject* side : {&sides.subject, sides.reference ? &*sides.reference : nullptr}) {
+    if (side == nullptr) continue;
+    const Checkpoint& checkpoint = side->tree().checkpoint;
+    paths.push_back(checkpoint.path);
+    paths.insert(paths.end(), checkpoint.files.begin(), checkpoint.files.end());
+  }
+  std::erase(paths, Path());
+  return sha256(format_json(
+      Json::array({TENSORFERRY_VERSION, Strings(paths.begin(), paths.end()), versions_of(paths),
+                   options.request.overrides, options.request.file, options.forward_overrides,
+                   options.devices.value_or(0), forward.tokens, forward.max_kl.value_or(0),
+                   forward.prompts, forward.decode, forward.new_tokens, forward.text_prompts})));
 }
 
 void refuse_empty_pass(Report& report) {
@@ -203,17 +236,27 @@ void validate(const ValidateOptions& options, Report& report, Notes& notes) {
     const bool is_named = subject.tree().side == Side::kMaxText && subject.basis == Basis::kStated;
     report.model = is_named ? subject.expected_name : subject.architecture().family->names().title;
   }
+  Measurements measured(options.measured.empty() ? "" : fingerprint(sides, options));
+  if (!options.measured.empty()) measured.read(options.measured);
   for (const std::string& name : check_names()) {
     if (!is_one_of(name, chosen)) continue;
-    if (name == "forward" && !options.forward_overrides.empty()) {
-      ModelRequest request = options.request;
-      for (const auto& [key, value] : options.forward_overrides) request.overrides[key] = value;
-      Notes said_before;
-      sides = open_sides(options, request, said_before);
-    }
-    report.checks.push_back(timed(name, sides, [&] { return run_check(name, sides, options); }));
+    std::optional<CheckResult> known = measured.result_of(name);
+    report.checks.push_back(known ? *std::move(known) : perform(name, sides, options, measured));
   }
   refuse_empty_pass(report);
+}
+
+std::string measure(const ValidateOptions& options, Portion portion, Notes& notes) {
+  const Strings chosen = chosen_checks(options);
+  Sides sides = open_sides(options, options.request, notes);
+  Measurements measured(fingerprint(sides, options), portion);
+  int64_t turn = 0;
+  for (const std::string& name : check_names()) {
+    if (!is_one_of(name, chosen)) continue;
+    if (is_one_of(name, {"values", "compare"}) || turn++ % portion.parts == portion.part)
+      measured.keep(perform(name, sides, options, measured));
+  }
+  return measured.text();
 }
 
 Report diff(const Path& first, const Path& second, const ModelRequest& request,

@@ -14,12 +14,16 @@ struct ValidateOptions {
   ForwardOptions forward;
   // Settings that hold only for the forward check.
   Overrides forward_overrides;
+  Path measured;  // A file of what `measure` gave for the parts.
 };
 
 const Strings& check_names();
 
 // Fills `report` check by check, so that it is of use even if bad input then throws.
 void validate(const ValidateOptions& options, Report& report, Notes& notes);
+
+// One machine's share of the work, as text.
+std::string measure(const ValidateOptions& options, Portion portion, Notes& notes);
 
 // The compare check alone, for any two checkpoints. Those that are no models are matched by name.
 Report diff(const Path& first, const Path& second, const ModelRequest& request,

@@ -187,8 +187,7 @@ std::vector<Cell> heat_map(const std::vector<Unit>& units) {
 
 }  // namespace
 
-CheckResult check_values(const Subject& subject, const Resources& resources) {
-  const Survey found = survey(subject, resources);
+CheckResult check_values(const Subject& subject, const Survey& found) {
   Judge judge(subject);
   CheckResult& result = judge.result();
   std::map<std::string, std::string> damaged;

@@ -22,26 +22,6 @@ size_t choose(const Arguments& arguments, const std::string& name, const Strings
   return found - choices.begin();
 }
 
-// N/N is 0/N, so that parts may be counted from 0, as job arrays do, or from 1.
-WorkShare share_from(const Arguments& arguments) {
-  constexpr size_t kMostDigits = 6;
-  if (arguments.has("--commit") && arguments.has("--part"))
-    fail("--commit follows the parts, as a run of its own. Give one of the two.");
-  if (arguments.has("--commit")) return {WorkShare::Role::kCommit};
-  if (!arguments.has("--part")) return {};
-  const Strings numbers = split(arguments.text("--part"), '/');
-  const auto is_count = [](const std::string& text) {
-    return is_digits(text) && text.size() <= kMostDigits;
-  };
-  if (numbers.size() != 2 || !is_count(numbers[0]) || !is_count(numbers[1]) ||
-      std::stoll(numbers[1]) == 0 || std::stoll(numbers[0]) > std::stoll(numbers[1])) {
-    fail("--part must be I/N, as in 3/8, with I from 0 to N-1 or from 1 to N, not '{}'.",
-         arguments.text("--part"));
-  }
-  const int64_t parts = std::stoll(numbers[1]);
-  return {WorkShare::Role::kPart, std::stoll(numbers[0]) % parts, parts};
-}
-
 std::string format_room(const Conversion& conversion, const ConvertOptions& options) {
   const Path& path = conversion.output().destination.path;
   const std::string output =
@@ -120,6 +100,26 @@ int convert(const Arguments& arguments, Notes& notes) {
 }
 
 }  // namespace
+
+// N/N is 0/N, so that parts may be counted from 0, as job arrays do, or from 1.
+WorkShare share_from(const Arguments& arguments) {
+  constexpr size_t kMostDigits = 6;
+  if (arguments.has("--commit") && arguments.has("--part"))
+    fail("--commit follows the parts, as a run of its own. Give it or --part.");
+  if (arguments.has("--commit")) return {WorkShare::Role::kCommit};
+  if (!arguments.has("--part")) return {};
+  const Strings numbers = split(arguments.text("--part"), '/');
+  const auto is_count = [](const std::string& text) {
+    return is_digits(text) && text.size() <= kMostDigits;
+  };
+  if (numbers.size() != 2 || !is_count(numbers[0]) || !is_count(numbers[1]) ||
+      std::stoll(numbers[1]) == 0 || std::stoll(numbers[0]) > std::stoll(numbers[1])) {
+    fail("--part must be I/N, as in 3/8, with I from 0 to N-1 or from 1 to N, not '{}'.",
+         arguments.text("--part"));
+  }
+  const int64_t parts = std::stoll(numbers[1]);
+  return {WorkShare::Role::kPart, std::stoll(numbers[0]) % parts, parts};
+}
 
 std::vector<Option> with_conversion_options(std::vector<Option> own) {
   own.insert(

@@ -48,6 +48,7 @@ int run_logits(const Arguments& arguments, Notes& notes) {
   const Tokens tokens = tokens_of(arguments);
   if (!arguments.has("--output")) fail("--output is missing. Name the safetensors file to write.");
   const Path file = user_path(arguments.text("--output"));
+  require_writable_kind(file);
   const KnownModel known = open_runnable(arguments, notes);
   if (is_folder(file)) fail("--output {} is a folder. Name a file.", file.string());
   std::vector<Path> sources = known.tree.checkpoint.files;

@@ -5,6 +5,7 @@
 #include "checks/trigger.h"
 #include "cli/command.h"
 #include "cli/console.h"
+#include "cli/convert_command.h"
 #include "forward/evaluation.h"
 #include "models/companion_files.h"
 #include "report/render.h"
@@ -28,6 +29,7 @@ void read_options(Arguments arguments, ValidateOptions& options) {
   request.overrides.merge(options.request.overrides);
   options.request = request;
   options.resources = arguments.resources();
+  if (arguments.has("--merge")) options.measured = user_path(arguments.text("--merge"));
   if (arguments.has("--devices")) options.devices = arguments.count("--devices", 1);
   if (arguments.has("--checks"))
     options.checks = split(replace_all(lowercase(arguments.text("--checks")), " ", ""), ',');
@@ -56,6 +58,7 @@ void read_options(Arguments arguments, ValidateOptions& options) {
 Path report_path(const Arguments& arguments) {
   if (!arguments.has("--report")) return {};
   Path file = user_path(arguments.text("--report"));
+  require_writable_kind(file);
   renderer_for(file);
   for (const char* input : {"PATH", "A", "B", "--reference", "--trigger"}) {
     if (arguments.text(input).empty() ||
@@ -125,18 +128,35 @@ int show(const Report& report, const Path& file, const Arguments& arguments, Not
   return report.failed() ? 1 : 0;
 }
 
+void read_request(const Arguments& arguments, Trigger& trigger, Notes& notes) {
+  const bool triggered = arguments.has("--trigger");
+  if (triggered) read_trigger(user_path(arguments.text("--trigger")), trigger, notes);
+  read_options(arguments, trigger.options);
+  if (triggered && trigger.options.path.empty())
+    trigger.options.path = user_path(trigger.checkpoint);
+}
+
+// Verdicts and reports are left to the run that merges.
+int run_part(const Arguments& arguments, Notes& notes) {
+  if (arguments.has("--merge"))
+    fail("--merge follows the parts, as a run of its own. Give it or --part.");
+  const WorkShare share = share_from(arguments);
+  Trigger trigger;
+  read_request(arguments, trigger, notes);
+  print_result(measure(trigger.options, {share.part, share.parts}, notes));
+  return 0;
+}
+
 int run_validate(const Arguments& arguments, Notes& notes) {
+  if (arguments.has("--part")) return run_part(arguments, notes);
   const bool triggered = arguments.has("--trigger");
   Trigger trigger;
-  ValidateOptions& options = trigger.options;
   Report report{"validate"};
   const Path file = report_path(arguments);
   try {
-    if (triggered) read_trigger(user_path(arguments.text("--trigger")), trigger, notes);
+    read_request(arguments, trigger, notes);
     report.run_name = trigger.run_name;
-    read_options(arguments, options);
-    if (triggered && options.path.empty()) options.path = user_path(trigger.checkpoint);
-    validate(options, report, notes);
+    validate(trigger.options, report, notes);
   } catch (const std::exception& error) {
     report.run_name = trigger.run_name;
     report_error(error, report, file);
@@ -185,6 +205,8 @@ Command validate_command() {
            {"--golden-logits", "FILE", "Compare the logits with MaxText's golden .jsonl"},
            {"--decode", "", "Show both sides' greedy continuations"},
            {"--max-tokens", "N", "The length of those (default 16)"},
+           {"--part", "I/N", "Do one machine's share, and print what it measured"},
+           {"--merge", "FILE", "Make the report from what the parts printed"},
            json_option(),
            report_option(),
            memory_option(),

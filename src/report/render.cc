@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/json.h"
+#include "storage/location.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {
@@ -17,6 +18,7 @@ Renderer renderer_for(const Path& file) {
 }
 
 void save_report(const Report& report, const Path& file) {
+  require_writable_kind(file);
   if (is_folder(file)) fail("{} is a folder. Name a file for the report.", file.string());
   publish_file(file, [&](const Path& staged) { write_file(staged, renderer_for(file)(report)); });
 }
