@@ -40,7 +40,8 @@ ROUTED = {
 
 def tensorferry(*words: object) -> subprocess.CompletedProcess[str]:
     command = [str(word) for word in (PROGRAM, *words)]
-    return subprocess.run(command, capture_output=True, text=True)
+    env = os.environ | {"HF_HUB_OFFLINE": "1"}
+    return subprocess.run(command, capture_output=True, text=True, env=env)
 
 
 def convert(*words: object) -> str:

@@ -201,13 +201,15 @@ def test_errors_warnings_and_notes(fixtures, out, caplog, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_error_in_progress_stops_the_work_and_leaves_nothing(tmp_path, out):
+def test_error_in_progress_stops_the_work_and_the_next_call_resumes(tmp_path, out):
     with pytest.raises(ZeroDivisionError):
         tensorferry.convert(EXAMPLE, out, progress=lambda *_: 1 / 0)
-    assert list(tmp_path.iterdir()) == []
+    assert not out.exists()
+    assert tensorferry.convert(EXAMPLE, out).resumed_bytes > 0
+    assert list(tmp_path.iterdir()) == [out]
 
 
-def test_ctrl_c_stops_one_call_and_cleans_up(tmp_path):
+def test_ctrl_c_stops_one_call(tmp_path):
     source = write_sparse_safetensors(tmp_path / "in", {str(i): [64] for i in range(400)})
     calls, may_go_on = [], threading.Event()
 
@@ -225,7 +227,7 @@ def test_ctrl_c_stops_one_call_and_cleans_up(tmp_path):
         finally:
             may_go_on.set()
     assert len(calls) < 400 and other.result().written
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "other"]
+    assert not (tmp_path / "x").exists()
 
 
 @pytest.fixture

@@ -97,12 +97,13 @@ def test_failure_is_reported_where_the_trigger_says(golden, tmp_path):
     assert "scan_layers=false" in report["error_message"]
 
 
-def test_bad_path_still_leaves_a_report(golden, tmp_path):
+def test_bad_path_still_leaves_a_report(golden, bucket, tmp_path):
     trigger = write_trigger(
         tmp_path / "t.json", golden("llama"), report_gcs_dir="gs://bucket/reports"
     )
     run("validate", tmp_path / "nowhere", "--trigger", trigger, status=2, cwd=tmp_path)
-    assert "does not exist" in only_report(tmp_path / "reports")["error_message"]
+    report = only_report(bucket.download("reports", tmp_path / "uploaded"))
+    assert "does not exist" in report["error_message"]
 
 
 @pytest.mark.parametrize(

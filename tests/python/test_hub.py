@@ -1,0 +1,242 @@
+"""hf:// paths and Hub names, against a mock Hub that redirects weights to a second host."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from cloud_support import comparable, tensors_of
+from servers import Reply, error, files_in, write_files
+from support import (
+    as_words,
+    assert_same,
+    copy_of,
+    edited_hf,
+    load_hf,
+    logits,
+    report_of,
+    restore,
+    run,
+    validate,
+)
+
+NAME = "Qwen/Qwen3-0.6B"
+MODEL = f"hf://{NAME}"
+TOKEN = "hf_" + "s3cret" * 6
+TOKENIZER = {"tokenizer.model": b"\0\1\2", "additional_chat_templates/tools.jinja": b"{{ x }}"}
+
+
+@pytest.fixture
+def qwen(golden, hub, tmp_path):
+    """The golden Qwen3, published with a tokenizer."""
+    model = golden("qwen3")
+    model.published = write_files(copy_of(model.hf, tmp_path / "published"), TOKENIZER)
+    model.sha = hub.publish(NAME, model.published)
+    return model
+
+
+def has_tokenizer(folder):
+    return TOKENIZER.items() <= files_in(folder).items()
+
+
+def test_conversion_streams_ranges_of_one_commit(qwen, hub, tmp_path, out):
+    run("convert", MODEL, out)
+    assert_same(restore(out / "0/items"), restore(qwen / "scanned"))
+    assert hub.cdn.requests
+    assert all(request.range for request in hub.cdn.requests)
+    assert all(qwen.sha in r.path for r in hub.requests if "/resolve/" in r.path)
+    assert not Path(os.environ["HF_HOME"]).exists()
+    run("convert", out, tmp_path / "back")
+    assert has_tokenizer(tmp_path / "back")
+
+
+def test_commands_that_read(qwen, bucket, tmp_path):
+    def outcomes(hf):
+        return (
+            json.loads(run("inspect", hf, "--json").stdout)["tensors"],
+            comparable(validate(qwen / "scanned", "--reference", hf, "--tokens=1,2", *qwen.words)),
+            comparable(report_of("diff", hf, qwen.hf)),
+            logits(hf, [1, 2], tmp_path / "logits").tobytes(),
+            run("generate", hf, "--tokens=1,2", "--max-tokens=2").stdout,
+            tensors_of(f"{hf}/model.safetensors"),
+        )
+
+    assert outcomes(MODEL) == outcomes(qwen.published)
+    run("convert", MODEL, "gs://bucket/out", "--to=hf")
+    assert has_tokenizer(bucket.download("out", tmp_path / "copy"))
+
+
+@pytest.mark.parametrize("revision", ["v1.0", "refs/pr/7", "sha"])
+def test_revision(qwen, hub, tiny, revision, tmp_path):
+    run("convert", tiny, tmp_path / "shards", "--to=hf", "--shard-size=4KB")
+    sha = hub.publish(NAME, tmp_path / "shards", revision)
+    assert tensors_of(f"{MODEL}@{sha if revision == 'sha' else revision}") == tensors_of(tiny)
+    assert tensors_of(MODEL) == tensors_of(qwen.hf)
+
+
+@pytest.mark.parametrize("place", ["variable", "file"])
+def test_token_goes_to_the_hub_and_to_no_other_host(qwen, hub, place, monkeypatch, out):
+    hub.token = TOKEN
+    assert "HF_TOKEN" in run("convert", MODEL, out, status=3).stderr
+    if place == "variable":
+        monkeypatch.setenv("HF_TOKEN", TOKEN)
+    else:
+        write_files(Path(os.environ["HF_HOME"]), {"token": f"{TOKEN}\n".encode()})
+    done = run("convert", MODEL, out)
+    assert hub.cdn.requests
+    assert not any(TOKEN in f"{r.target}{r.headers}" for r in hub.cdn.requests)
+    assert TOKEN not in done.stdout + done.stderr
+    assert not any(TOKEN.encode() in data for data in files_in(out).values())
+
+
+def test_expired_link_to_the_weights_is_renewed(qwen, hub, out):
+    hub.cdn.hook = lambda _: error(403) if len(hub.cdn.requests) == 2 else None
+    run("convert", MODEL, out, "--to=hf", "--threads=1")
+    assert tensors_of(out) == tensors_of(qwen.hf)
+
+
+def test_busy_hub_is_retried_and_a_loop_is_left(qwen, hub, monkeypatch):
+    for server in (hub, hub.cdn):
+        server.hook = lambda _, server=server: error(429) if len(server.requests) == 1 else None
+    run("inspect", MODEL)
+    monkeypatch.setenv("TENSORFERRY_HTTP_ATTEMPTS", "1")
+    hub.cdn.hook = lambda request: Reply(302, headers={"Location": request.target})
+    assert "model.safetensors" in run("inspect", MODEL, status=3).stderr
+
+
+def fill_cache(cache, model, names):
+    """As huggingface_hub lays it out."""
+    root = write_files(cache / "models--Qwen--Qwen3-0.6B", {"refs/main": model.sha.encode()})
+    (root / "snapshots" / model.sha).mkdir(parents=True)
+    for number, name in enumerate(names):
+        write_files(root, {f"blobs/{number}": (model.published / name).read_bytes()})
+        (root / "snapshots" / model.sha / name).symlink_to(f"../../blobs/{number}")
+
+
+@pytest.mark.parametrize("variable", ["HF_HOME", "HF_HUB_CACHE"])
+def test_cached_files_are_not_fetched(qwen, hub, variable, tmp_path, monkeypatch, out):
+    monkeypatch.setenv(variable, str(tmp_path / "cache"))
+    cache = tmp_path / ("cache/hub" if variable == "HF_HOME" else "cache")
+    fill_cache(cache, qwen, ["model.safetensors"])
+    run("convert", MODEL, out, "--to=hf")
+    assert (tensors_of(out), has_tokenizer(out)) == (tensors_of(qwen.hf), True)
+    assert not hub.cdn.requests
+
+
+def test_stale_cache_is_used_only_offline(qwen, hub, tiny, monkeypatch, tmp_path):
+    fill_cache(Path(os.environ["HF_HOME"], "hub"), qwen, ["model.safetensors", "config.json"])
+    hub.publish(NAME, tiny)
+    run("diff", MODEL, tiny)
+    hub.requests.clear()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    run("diff", MODEL, qwen.hf)
+    assert "HF_HUB_OFFLINE" in run("inspect", "hf://Qwen/Other", status=3).stderr
+    assert not hub.requests
+
+
+@pytest.mark.parametrize(
+    ("words", "naming"),
+    [
+        (["inspect", "hf://Qwen/Nothing"], "Qwen/Nothing"),
+        (["inspect", f"{MODEL}@nothing"], "nothing"),
+        (["inspect", f"{MODEL}/nothing"], "nothing"),
+        (["inspect", "hf://"], "hf://"),
+        (["convert", MODEL, "hf://me/mine"], "hf upload"),
+        (["logits", MODEL, "--tokens=1", "--output=hf://me/mine/logits"], "hf upload"),
+        (["config", "check", "--report=hf://me/mine/report.json"], "hf upload"),
+        (["validate", MODEL, "--report=hf://me/mine/report.json"], "hf upload"),
+    ],
+)
+def test_bad_paths(qwen, hub, words, naming):
+    assert naming in run(*words, status=2).stderr
+    assert {request.method for request in hub.requests} <= {"GET"}
+
+
+@pytest.mark.parametrize("words", [[], [f"--hf_model_path={NAME}"], ["--revision=old"]], ids=str)
+def test_to_maxtext_fetches_the_presets_model(qwen, hub, tiny, words, out):
+    if "--revision=old" in words:
+        hub.publish(NAME, qwen.published, "old")
+        hub.publish(NAME, tiny)
+    run("to_maxtext", "model_name=qwen3-0.6b", f"base_output_directory={out}", *words)
+    assert_same(restore(out / "0/items"), restore(qwen / "scanned"))
+
+
+def test_maxtexts_token_setting_opens_a_gated_model(qwen, hub, out):
+    hub.token = TOKEN
+    words = ["model_name=qwen3-0.6b", f"base_output_directory={out}", f"hf_access_token={TOKEN}"]
+    done = run("to_maxtext", *words)
+    assert TOKEN not in done.stdout + done.stderr
+
+
+def export(qwen, out, *words):
+    paths = [f"load_parameters_path={qwen / 'scanned'}", f"base_output_directory={out}"]
+    return run("to_huggingface", "model_name=qwen3-0.6b", *paths, *as_words(qwen.overrides), *words)
+
+
+def test_export_fetches_the_tokenizer_and_no_weights(qwen, hub, tmp_path):
+    export(qwen, tmp_path / "preset")
+    hub.publish("me/mine", qwen.published)
+    del hub.commits[NAME, "main"]
+    export(qwen, tmp_path / "named", "--hf_model_path=me/mine")
+    run("convert", qwen / "scanned", tmp_path / "flag", *qwen.words, "--tokenizer=me/mine")
+    assert all(has_tokenizer(tmp_path / name) for name in ("preset", "named", "flag"))
+    assert not hub.cdn.requests
+
+
+@pytest.mark.parametrize("failing", ["/api/models/", "/tokenizer.model"])
+def test_tokenizer_that_cannot_be_fetched_is_a_warning(qwen, hub, failing, out):
+    hub.hook = lambda request: error(403) if failing in request.path else None
+    done = export(qwen, out)
+    assert "warning" in done.stderr
+    assert NAME in done.stderr
+    assert_same(load_hf(out), load_hf(qwen.hf))
+
+
+def test_trigger_may_name_hub_models(qwen, hub, tmp_path):
+    def triggered(status, **fields):
+        document = {
+            "run_name": "nightly",
+            "maxtext_model_name": qwen.name,
+            "checkpoint_gcs_path": str(qwen / "scanned"),
+            "maxtext_overrides": qwen.overrides | {"tokenizer_path": "me/words"},
+        }
+        (tmp_path / "t.json").write_text(json.dumps(document | fields))
+        return run("validate", "--trigger=t.json", "--json", status=status, cwd=tmp_path)
+
+    done = triggered(0, hf_model_path=NAME)
+    assert {check["status"] for check in json.loads(done.stdout)["checks"]} == {"SUCCESS"}
+    assert len(json.loads(done.stdout)["checks"]) == 6
+
+    norm = load_hf(qwen.hf)["model.norm.weight"]
+    hub.publish("me/other", edited_hf(qwen.hf, tmp_path / "other", {"model.norm.weight": -norm}))
+    assert "model.norm.weight" in triggered(1, hf_model_path="me/other").stdout
+
+    assert "no-tokenizer" in triggered(0, prompts=["a b"]).stdout
+    assert any("me/words" in request.path for request in hub.requests)
+
+    hub.token = TOKEN
+    done = triggered(0, hf_model_path=NAME, hf_token=TOKEN)
+    assert len(json.loads(done.stdout)["checks"]) == 6
+    assert TOKEN not in done.stdout + done.stderr
+
+
+def test_token_may_be_given_as_maxtext_takes_it(qwen, hub, tmp_path):
+    hub.token = TOKEN
+    words = ["to_maxtext", f"model_name={qwen.name}", f"base_output_directory={tmp_path / 'out'}"]
+    run(*words, status=3)
+    imported = run(*words, f"hf_access_token={TOKEN}")
+
+    trigger = {
+        "run_name": "nightly",
+        "maxtext_model_name": qwen.name,
+        "checkpoint_gcs_path": str(tmp_path / "out"),
+        "maxtext_overrides": qwen.overrides,
+        "hf_model_path": NAME,
+        "hf_token": TOKEN,
+    }
+    (tmp_path / "t.json").write_text(json.dumps(trigger))
+    compared = run("validate", "--trigger=t.json", "--checks=compare", cwd=tmp_path)
+
+    assert not any(TOKEN in done.stdout + done.stderr for done in (imported, compared))
+    for folder in ("out", "reports"):
+        assert not any(TOKEN.encode() in data for data in files_in(tmp_path / folder).values())
