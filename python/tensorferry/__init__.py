@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tensorferry import arrays as arrays
     from tensorferry import jax as jax
     from tensorferry import mxfp8 as mxfp8
+    from tensorferry import ray as ray
     from tensorferry import rollout as rollout
     from tensorferry import sync as sync
     from tensorferry.checkpoint import Checkpoint, Tensor, open

@@ -11,7 +11,9 @@ given too. These are shared:
     progress    Called with the bytes done and their total, from worker threads, one call at a
                 time. If it raises, the work stops and the error is passed on.
 
-Each releases the GIL. On Ctrl-C it removes what it had staged and raises KeyboardInterrupt.
+A path may be `gs://bucket/path` or, for reading, `hf://org/name[@revision]`.
+
+Each releases the GIL. Ctrl-C raises KeyboardInterrupt, and a conversion called again resumes.
 """
 
 import os
@@ -93,6 +95,8 @@ def convert(
     tree: Literal["linen", "nnx-sft", "nnx-rl"] | None = None,
     dry_run: bool = False,
     force: bool = False,
+    part: str | None = None,
+    commit: bool = False,
     overrides: Overrides | None = None,
     config: Path | None = None,
     memory: int | str | None = None,
@@ -107,12 +111,14 @@ def convert(
         dst: The folder to create; a file for `to="safetensors"`. It appears whole or not at all.
         to: By default, the other side.
         dtype: Casts floats to float32, bfloat16 or float16. By default each keeps its type.
-        tokenizer: A folder to take tokenizer and generation files from.
+        tokenizer: A folder or Hub name to take tokenizer and generation files from.
         shard_size: The largest Hugging Face file. By default, "5GB".
         compress: Writes Orbax chunks as zstd.
         tree: The kind of Orbax tree; Tunix reads the NNX ones.
         dry_run: Only plans.
         force: Replaces `dst` if it exists.
+        part: As "3/8", stages only that share of the work. Any machine can run any part.
+        commit: Makes `dst` from the staged parts. Give the other options as the parts had them.
     """
     return Conversion(run_json("convert", [src, dst], _options(locals(), "src", "dst")))
 

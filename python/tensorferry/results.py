@@ -76,13 +76,15 @@ class Inspection(_Record):
 class Conversion(_Record):
     """What `convert` wrote, or in a dry run would write.
 
-    `maxtext_arguments` are the settings with which MaxText loads the result, as one line.
+    `written` is false for a dry run and for a part. `resumed_bytes` were already staged by earlier
+    runs. `maxtext_arguments` are the settings with which MaxText loads the result, as one line.
     """
 
     destination: str
     written: bool
     tensors: dict[str, dict[str, Any]]
     bytes: int
+    resumed_bytes: int
     scratch_bytes: int
     memory_bytes: int
     maxtext_arguments: str | None

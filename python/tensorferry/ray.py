@@ -1,0 +1,176 @@
+"""`convert` and `validate` on a Ray cluster.
+
+Every node needs this package, and must see the same files at the same paths: use a bucket, the Hub
+or a shared file system. Call `ray.init` first to choose the cluster. Beside the options of the
+functions that they mirror, both take:
+
+    parts       How many tasks share the work. By default, as many as the cluster runs at once.
+    threads     The CPUs of each task. By default, all those of the smallest node.
+    retries     How often a task runs again after its worker, disk or network failed.
+    ray_options Further options of each task, such as `resources` or `runtime_env`.
+
+`memory` is that of each task.
+"""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tensorferry import _shares, commands
+from tensorferry._command import Path
+from tensorferry.errors import Error, InputError, MachineError, TensorferryWarning, _pass_on
+from tensorferry.results import Conversion, Report
+
+__all__ = ["convert", "validate"]
+
+_Call = tuple[Callable[..., Any], tuple[Any, ...]]
+_DIVISIBLE = ("values", "compare")
+
+
+def convert(
+    src: Path,
+    dst: Path,
+    *,
+    parts: int | None = None,
+    threads: int | None = None,
+    retries: int = 3,
+    ray_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Conversion:
+    """As `tensorferry.convert`, in parts. A part whose worker dies resumes on another."""
+    _refuse(options, "part", "commit", "progress")
+    cluster = _Cluster(parts, threads, retries, ray_options)
+    paths = _absolute(src), _absolute(dst)
+    options = options | {"threads": cluster.threads}
+
+    def call(**flags: Any) -> _Call:
+        return _convert, (*paths, options | flags)
+
+    if options.get("dry_run"):
+        return cluster.run([call()])[0]
+    done = cluster.run([call(part=part) for part in cluster.parts])
+    (result,) = cluster.run([call(commit=True)])
+    result["resumed_bytes"] = sum(part.resumed_bytes for part in done)
+    return result
+
+
+def validate(
+    path: Path | None = None,
+    *,
+    checks: str | Iterable[str] | None = None,
+    parts: int | None = None,
+    threads: int | None = None,
+    retries: int = 3,
+    ray_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Report:
+    """As `tensorferry.validate`. Each check is a task; `values` and `compare` are `parts` each.
+
+    The report is put together and written by a last task.
+    """
+    _refuse(options, "part", "merge", "progress")
+    cluster = _Cluster(parts, threads, retries, ray_options)
+    path = None if path is None else _absolute(path)
+    listed = checks if isinstance(checks, str | None) else ",".join(checks)
+    options = options | {"threads": cluster.threads, "checks": listed}
+    if options.get("report"):
+        options["report"] = _absolute(options["report"])
+    # A check that the defaults leave out lacks its inputs, so its task ends at once.
+    chosen = [name for name in _shares.CHECKS if listed is None or name in listed.lower()]
+    # The forward pass is the longest task, so it starts first.
+    tasks = [(c, p) for c in chosen[::-1] for p in (cluster.parts if c in _DIVISIBLE else ["1/1"])]
+    shares = cluster.run([(_shares.measure, (path, *task, options)) for task in tasks])
+    found = [(check, share) for (check, _), share in zip(tasks, shares, strict=True)]
+    refused = {check for check, share in found if share is None}
+    kept = [share for check, share in found if check not in refused]
+    return cluster.run([(_shares.merge, (path, kept, options))])[0]
+
+
+class _Cluster:
+    def __init__(
+        self,
+        parts: int | None,
+        threads: int | None,
+        retries: int,
+        ray_options: Mapping[str, Any] | None,
+    ) -> None:
+        for name, value in (("parts", parts), ("threads", threads)):
+            if value is not None and (not isinstance(value, int) or value < 1):
+                raise InputError(f"{name} must be a whole number above 0, not {value!r}.")
+        try:
+            import ray
+        except ModuleNotFoundError as error:
+            raise ImportError("This needs Ray: pip install 'tensorferry[ray]'") from error
+        if not ray.is_initialized():
+            ray.init()
+        nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+        self.threads = threads or min((cpus for cpus in nodes if cpus), default=1)
+        count = parts or max(1, sum(cpus // self.threads for cpus in nodes))
+        self.parts = [f"{index}/{count}" for index in range(count)]
+        self._said: set[str] = set()
+        self._task = ray.remote(_as_the_caller).options(
+            **{
+                "num_cpus": self.threads,
+                "max_retries": retries,
+                "retry_exceptions": [MachineError],
+                "scheduling_strategy": "SPREAD",
+                **(ray_options or {}),
+            }
+        )
+
+    def run(self, calls: list[_Call]) -> list[Any]:
+        """The results, in order. The first failure stops the other tasks."""
+        import ray
+        from ray import exceptions
+
+        tasks = [self._task.remote(os.getcwd(), *call) for call in calls]
+        try:
+            outcomes = ray.get(tasks)
+        except BaseException as error:
+            for task in tasks:
+                ray.cancel(task)
+            # Until they have let go of their parts, the same call could not resume them.
+            ray.wait(tasks, num_returns=len(tasks), timeout=10)
+            if isinstance(error, exceptions.RayTaskError) and isinstance(error.cause, Error):
+                raise error.cause from None
+            if isinstance(error, exceptions.WorkerCrashedError | exceptions.NodeDiedError):
+                raise MachineError(f"A task ran out of retries. Call again. {error}") from error
+            raise
+        for text in (text for _, said in outcomes for text in said):
+            if text not in self._said:
+                self._said.add(text)
+                _pass_on(text, is_warning=True)
+        return [result for result, _ in outcomes]
+
+
+def _as_the_caller(
+    folder: str, function: Callable[..., Any], arguments: tuple[Any, ...]
+) -> tuple[Any, list[str]]:
+    """Runs in the caller's folder, if this node has it, and keeps the warnings for the caller."""
+    with (
+        contextlib.chdir(folder if os.path.isdir(folder) else "."),
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        warnings.simplefilter("always", TensorferryWarning)
+        result = function(*arguments)
+    return result, [str(w.message) for w in caught if w.category is TensorferryWarning]
+
+
+def _convert(src: str, dst: str, options: dict[str, Any]) -> Conversion:
+    return commands.convert(src, dst, **options)
+
+
+def _refuse(options: Mapping[str, Any], *names: str) -> None:
+    for name in names:
+        if options.get(name):
+            raise InputError(f"{name} does not apply on a cluster. Leave it out.")
+
+
+def _absolute(path: Path) -> str:
+    """A node that lacks the caller's folder must not use another in its place."""
+    text = os.fsdecode(path)
+    if not text or "://" in text:
+        return text
+    return os.path.join(os.getcwd(), os.path.expanduser(text))
