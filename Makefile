@@ -49,6 +49,7 @@ faults: venv
 interop: venv
 	@scripts/peer-env.sh maxtext
 	@scripts/peer-env.sh transformers4
+	@scripts/peer-env.sh airflow
 	@scripts/build-wheel.sh build/peers/maxtext/bin/python build/peer-wheel
 	$(PYTHON) -m pytest tests/interop
 

@@ -9,7 +9,7 @@ die() {
   exit 2
 }
 
-[[ $# -eq 1 ]] || die "usage: scripts/peer-env.sh maxtext|transformers4"
+[[ $# -eq 1 ]] || die "usage: scripts/peer-env.sh maxtext|transformers4|airflow"
 name=$1
 requirements=requirements/$name.txt
 env=build/peers/$name

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from bench.race import Race
-from bench.suites import config, convert, forward, large, moe, rollout, scale, sync, validate
+from bench.suites import cloud, config, convert, forward, large, moe, rollout, scale, sync, validate
 from bench.workspace import Workspace
 
 SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
@@ -16,4 +16,5 @@ SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
     "scale": scale.races,
     "rollout": rollout.races,
     "sync": sync.races,
+    "cloud": cloud.races,
 }

@@ -1,10 +1,32 @@
 """The peers, and the tiny models that several test files share."""
 
+import zipfile
 from pathlib import Path
 
 import pytest
-from interop_support import Peer
+from interop_support import ROOT, Peer
 from tiny_models import MODELS, TOKENS
+
+from tests.python.servers import google_cloud
+
+
+@pytest.fixture(scope="session", autouse=True)
+def bucket(tmp_path_factory):
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        google_cloud(patch, tmp_path_factory.mktemp("home")) as (bucket, _),
+    ):
+        yield bucket
+
+
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    """A folder from which the peers import tensorferry."""
+    folder = tmp_path_factory.mktemp("package")
+    wheels = list((ROOT / "build/peer-wheel").glob("*.whl"))
+    assert len(wheels) == 1, "`make interop` builds the wheel for the peers"
+    zipfile.ZipFile(wheels[0]).extractall(folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

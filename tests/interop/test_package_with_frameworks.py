@@ -3,24 +3,19 @@
 import os
 import re
 import subprocess
-import zipfile
 
 import pytest
 from interop_support import ROOT
 
 
 @pytest.fixture(scope="module")
-def run_with_package(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("package")
-    wheels = list((ROOT / "build/peer-wheel").glob("*.whl"))
-    assert len(wheels) == 1, "`make interop` builds the wheel for the peer"
-    zipfile.ZipFile(wheels[0]).extractall(folder)
-    env = os.environ | {"PYTHONPATH": str(folder), "JAX_PLATFORMS": "cpu"}
+def run_with_package(package):
+    env = os.environ | {"PYTHONPATH": str(package), "JAX_PLATFORMS": "cpu"}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def run(*words):
         command = [ROOT / "build/peers/maxtext/bin/python", *words]
-        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=package, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
         return done.stdout
 

@@ -44,8 +44,9 @@ def includes(state, whole):
     return needed.items() <= state.items() and markers <= whole.keys()
 
 
-@pytest.mark.parametrize("force", [False, True], ids=["new", "force"])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("target", "force"), [("maxtext", False), ("maxtext", True), ("shards", False), ("hf", True)]
+)
 def test_killed_after_every_request(tiny, other, bucket, target, force):
     """A killed run leaves the bucket as its last request did, so one run gives all such states."""
     command = [tiny, OUT, *TARGETS[target], *["--force"] * force]

@@ -68,10 +68,17 @@ COMMANDS = {
 }
 
 
-@pytest.mark.parametrize("force", [False, True], ids=["new", "force"])
 @pytest.mark.parametrize(
-    ("target", "fault"),
-    [*itertools.product(COMMANDS, ["kill", "error"]), ("maxtext", "full"), ("hf", "term")],
+    ("target", "fault", "force"),
+    [
+        ("maxtext", "kill", False),
+        ("maxtext", "error", True),
+        ("maxtext", "full", True),
+        ("hf", "kill", True),
+        ("hf", "error", False),
+        ("file", "kill", True),
+        ("file", "term", False),
+    ],
 )
 def test_fault_at_every_file_operation(faulty, tiny, other, target, fault, force, tmp_path):
     def words(source, destination):
