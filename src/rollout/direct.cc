@@ -3,12 +3,26 @@
 #include <set>
 
 #include "base/error.h"
+#include "models/lora.h"
 #include "rollout/layouts.h"
 
 namespace tensorferry {
 namespace {
 
-ShardStack stack_for(const LayoutContext& context, const Weight& weight, const Weight& flat) {
+// The KV heads that the columns of a LoRA factor stand for. 0 for any other tensor.
+int64_t kv_heads_of_factor(const Weight& factor, const std::vector<Weight>& weights) {
+  if (!factor.maxtext.name.ends_with(kLoraB)) return 0;
+  for (const Weight& kernel : weights) {
+    if (kernel.maxtext.name + kLoraB != factor.maxtext.name) continue;
+    for (const Dim& dim : kernel.dims) {
+      if (dim.logical == "kv_heads") return dim.size;
+    }
+  }
+  return 0;
+}
+
+ShardStack stack_for(const LayoutContext& context, const Weight& weight, const Weight& flat,
+                     int64_t factor_heads) {
   const Architecture& a = context.source.model.architecture;
   ShardStack stack{
       flat.maxtext.name, 0, {{context.layer_of(weight, flat)}}, context.options.shards};
@@ -24,6 +38,14 @@ ShardStack stack_for(const LayoutContext& context, const Weight& weight, const W
   // Some families normalise all the keys of a token together.
   if (flat.role == "key_norm" && a.qk_norm_spans_heads && shape[0] % a.kv_heads == 0) {
     member = {member.draft, a.kv_heads, "KV heads", true};
+  }
+  if (factor_heads > 0 && !a.latent) {
+    if (shape[1] != flat.maxtext.shape[1]) {
+      fail("{} has {} columns, which are not {} KV heads. State base_num_kv_heads and head_dim.",
+           flat.maxtext.name, shape[1], factor_heads);
+    }
+    stack.axis = 1;
+    member = {member.draft, factor_heads, "KV heads", true};
   }
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const bool is_kv = flat.dims[axis].logical == "kv_heads" && !a.latent;
@@ -48,7 +70,7 @@ std::vector<ShardStack> direct_layout(const LayoutContext& context) {
         !done.insert(flat[i].maxtext.name).second) {
       continue;
     }
-    stacks.push_back(stack_for(context, weights[i], flat[i]));
+    stacks.push_back(stack_for(context, weights[i], flat[i], kv_heads_of_factor(flat[i], flat)));
   }
   return stacks;
 }

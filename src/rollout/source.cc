@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "models/adapter.h"
 #include "models/blocks.h"
 #include "models/family.h"
 #include "models/observe.h"
@@ -56,6 +57,20 @@ void settle_extras(WeightTree& tree, const ModelRequest& request, Notes& notes) 
   }
 }
 
+// A rollout only moves data. A sampler that got the base alone would run the untrained model.
+void refuse_unmerged_lora(const WeightTree& tree, const RolloutOptions& options) {
+  refuse_other_adapters(options.request);
+  const char* remedy = "Merge them first with `tensorferry convert SRC MERGED --to maxtext";
+  if (const std::string path = adapter_path(options.request); !path.empty()) {
+    fail("a rollout cannot add the LoRA factors in {0}. {1} lora.lora_restore_path={0}`.", path,
+         remedy);
+  }
+  if (options.sampler != Sampler::kDirect && has_lora_factors(tree)) {
+    fail("{} has LoRA factors, which only the direct target has a place for. {}`.",
+         tree.checkpoint.path.string(), remedy);
+  }
+}
+
 Mismatches mismatches(const WeightTree& tree, const Model& model) {
   const Blueprint expected = expected_in(tree, weights_of(model));
   Mismatches found = find_mismatches(expected, tree);
@@ -79,6 +94,23 @@ Settings with_depth(const WeightTree& tree, const Stacking& stacking, const Sett
       .with({{kCycleKey, format_setting(stacking.slots())}});
 }
 
+// Blocks of unlike layers, or leftover layers alone, show their depth only in a whole model.
+Settings with_depth_of_blocks(const WeightTree& tree, const Settings& settings) {
+  const auto is_in_block = [](const auto& entry) {
+    return contains(entry.first, ".scanned_blocks.") || contains(entry.first, ".layers_remainder.");
+  };
+  if (tree.find(kMaxTextEmbedding) == nullptr ||
+      std::none_of(tree.tensors.begin(), tree.tensors.end(), is_in_block)) {
+    return settings;
+  }
+  const Overrides sizes = observe_sizes(tree, settings);
+  if (!sizes.contains(kDepthKey)) return settings;
+  Settings observed = settings.with({{kDepthKey, sizes.at(kDepthKey)}});
+  const Strings missing = mismatches(tree, model_in(tree, observed)).missing;
+  const auto is_of_a_layer = [](const std::string& name) { return contains(name, "layer"); };
+  return std::any_of(missing.begin(), missing.end(), is_of_a_layer) ? settings : observed;
+}
+
 Model with_sizes(const WeightTree& tree, const Settings& settings, const Overrides& stated,
                  Notes& notes) {
   Overrides sizes = observe_sizes(tree, settings);
@@ -89,7 +121,7 @@ Model with_sizes(const WeightTree& tree, const Settings& settings, const Overrid
   sizes.erase("gdn_num_key_heads");
   std::erase_if(sizes, [&](const auto& entry) {
     return stated.contains(entry.first) ||
-           is_one_of(entry.first, {"base_num_decoder_layers", "first_num_dense_layers", kCycleKey});
+           is_one_of(entry.first, {kDepthKey, "first_num_dense_layers", kCycleKey});
   });
   Model model = model_from_settings(settings.with(sizes));
   if (!sizes.empty()) {
@@ -112,6 +144,7 @@ void observe_model(RolloutSource& source, const Settings& named, const ModelRequ
   settings = settings.with(observe_layout(tree));
   settings = with_depth(tree, stacking, settings, request.overrides.contains(kCycleKey));
   try {
+    if (!request.overrides.contains(kDepthKey)) settings = with_depth_of_blocks(tree, settings);
     source.model = with_sizes(tree, settings, request.overrides, notes);
   } catch (const InputError&) {
     // Unscanning needs the names alone, so the sizes need not make a model.
@@ -138,7 +171,7 @@ void require_same_stacking(const RolloutSource& source) {
           "{} stacks {} on its scan axis, but a depth of {} needs {} there. Check "
           "base_num_decoder_layers, param_scan_axis and {}.",
           tensor->name, count_of(tensor->shape[axis], "layer"),
-          source.model.settings.text("base_num_decoder_layers"), expected[axis], kCycleKey);
+          source.model.settings.text(kDepthKey), expected[axis], kCycleKey);
     }
   }
 }
@@ -200,6 +233,7 @@ RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& optio
   ModelRequest request = about_source(options.request);
   const bool is_stored = !checkpoint.encoding.empty();
   RolloutSource source{maxtext_tree(std::move(checkpoint))};
+  refuse_unmerged_lora(source.tree, options);
   settle_extras(source.tree, request, notes);
   source.aliases.split_nested_cycles(source.tree, request);
   const Certainty certainty =

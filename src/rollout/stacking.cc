@@ -10,7 +10,6 @@
 namespace tensorferry {
 namespace {
 
-constexpr const char* kDepthKey = "base_num_decoder_layers";
 constexpr const char* kDenseKey = "first_num_dense_layers";
 constexpr const char* kAxisKey = "param_scan_axis";
 constexpr const char* kRemainder = "layers_remainder";

@@ -6,6 +6,7 @@
 
 namespace tensorferry {
 
+inline constexpr const char* kDepthKey = "base_num_decoder_layers";
 inline constexpr const char* kCycleKey = "inhomogeneous_layer_cycle_interval";
 
 // How a tree stacks its layers, from names and shapes. The tree may be any part of a model.

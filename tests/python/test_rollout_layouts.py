@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import safetensors.numpy
+import tensorferry
 from rollout_support import MOE, QUIET, fused_experts, moe_tree, native_from_hf, roll
 from support import BF16, DENSE, assert_same, load_hf, nest, restore, run, save_orbax
 from tensorferry import rollout
@@ -191,3 +192,46 @@ def test_a_full_size_plan_lists_maxtexts_unscanned_shapes(blueprints, name):
         overrides={"padded_base_moe_mlp_dim": width},
     )
     assert {key: spec.shape for key, spec in plan.tensors.items()} == unscanned
+
+
+def shapes_of(model, **settings):
+    built = tensorferry.blueprint(model, overrides=settings)
+    return {name.replace("-", ".").removeprefix("params."): built[name] for name in built}
+
+
+@pytest.mark.parametrize(
+    ("model", "depth"),
+    [("gemma3-4b", 4), ("gemma4-31b", 12), ("gemma4-31b", 14), ("deepseek4-tiny", 7)],
+)
+def test_the_depth_of_blocks_and_leftover_layers_is_detected(model, depth):
+    scanned, unscanned = (
+        shapes_of(model, base_num_decoder_layers=depth, scan_layers=scan) for scan in (True, False)
+    )
+    source = {name: (shape, "float32") for name, shape in scanned.items()}
+    plan = rollout.Plan(source, model=model, target="direct", shards=1)
+    assert sorted(plan.tensors) == sorted(unscanned)
+
+
+def test_leftover_layers_of_a_part_follow_the_presets_cycles():
+    part = {"decoder.layers_remainder.layers_1.pre_ffw_norm.scale": np.ones(3)}
+    found = roll(part, model="gemma3-4b", target="direct", shards=1)
+    assert list(found) == ["decoder.layers_31.pre_ffw_norm.scale"]
+
+
+def test_lora_factors_go_with_their_kernels_or_are_refused():
+    key, random = "self_attention.key.kernel", np.random.default_rng(0)
+    tree = moe_tree() | {
+        f"decoder.layers.{key}_lora_a": random.random((3, 2, 5), np.float32),
+        f"decoder.layers.{key}_lora_b": random.random((5, 2, 4), np.float32),
+    }
+    a, b = (tree[f"decoder.layers.{key}_lora_{factor}"][:, 1] for factor in "ab")
+    found = roll(tree, model=MOE, target="direct", shards=4)
+    update = found[f"decoder.layers_1.{key}_lora_a"] @ found[f"decoder.layers_1.{key}_lora_b"]
+    np.testing.assert_allclose(update.reshape(3, 4, 2), (a @ b).reshape(3, 2, 2).repeat(2, 1), 1e-6)
+
+    for target in ("native", "hf"):
+        with pytest.raises(tensorferry.InputError, match="has LoRA factors.*Merge them"):
+            roll(tree, model=MOE, target=target, shards=2)
+    for setting in ("lora.lora_restore_path", "lora_input_adapters_path"):
+        with pytest.raises(tensorferry.InputError, match="Merge"):
+            roll(moe_tree(), model=MOE, target="direct", shards=2, overrides={setting: "run"})
