@@ -61,7 +61,7 @@ void take_custom_mesh(Config& config) {
   config.derive("logical_axis_rules_for_eval",
                 eval.values.value("logical_axis_rules", config["logical_axis_rules"]));
   const Strings context = first_rule(config, "activation_length");
-  if (!context.empty()) config.derive("context_sharding", context[0]);
+  if (!mesh.name.empty() && !context.empty()) config.derive("context_sharding", context[0]);
 }
 
 // Returns the product, in which -1 counts as 1.

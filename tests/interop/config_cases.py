@@ -1,6 +1,7 @@
 """The command lines on which our resolver is held against MaxText's."""
 
 import random
+import re
 from dataclasses import dataclass, field
 
 FILES = {"pretrain": "base.yml", "sft": "post_train/sft.yml", "rl": "post_train/rl.yml"}
@@ -84,6 +85,10 @@ class Case:
     trainer: str
     words: list[str]
     variables: dict[str, str] = field(default_factory=dict)
+    file: str = ""
+
+    def __post_init__(self):
+        self.file = self.file or FILES[self.trainer]
 
 
 def mix(seed):
@@ -101,8 +106,12 @@ def mix(seed):
     return Case(rng.choice(["pretrain", "pretrain", "sft", "rl"]), words, variables)
 
 
-def cases_for(models):
+def cases_for(models, configs):
     cases = {model: Case("pretrain", [f"model_name={model}"]) for model in models}
+    for file in sorted(configs.rglob("*.yml")):
+        if re.search(r"^base_config: .*base\.yml", file.read_text(), re.MULTILINE):
+            name = str(file.relative_to(configs))
+            cases[name.replace("/", "-")] = Case("pretrain", [], file=name)
     return cases | {f"mix-{seed}": mix(seed) for seed in range(150)}
 
 

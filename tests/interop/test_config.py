@@ -7,14 +7,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from config_cases import FILES, MESH_CASES, TAG_CASES, cases_for
+from config_cases import MESH_CASES, TAG_CASES, cases_for
 from interop_support import PROGRAM, ROOT, Peer
 from tensorferry import guard
 
 PACKAGES = next((ROOT / "build/peers/maxtext").glob("lib/*/site-packages"), Path())
 CONFIGS = PACKAGES / "maxtext/configs"
 SCHEMA = (ROOT / "data/maxtext_schema.txt").read_text()
-CASES = cases_for(re.search(r"^model_name all \{(.*?)\}", SCHEMA, re.MULTILINE)[1].split(","))
+MODELS = re.search(r"^model_name all \{(.*?)\}", SCHEMA, re.MULTILINE)[1].split(",")
+CASES = cases_for(MODELS, CONFIGS)
 
 # The deliberate differences, which docs/config.md explains. These depend on the clock or the host.
 OF_THE_MACHINE = re.compile(
@@ -37,7 +38,7 @@ def config(*words, variables=None):
 @pytest.fixture(scope="module")
 def theirs(tmp_path_factory):
     jobs = {
-        name: {"action": "settings", "file": CONFIGS / FILES[case.trainer], **vars(case)}
+        name: {"action": "settings", **vars(case), "file": CONFIGS / case.file}
         for name, case in CASES.items()
     }
     for action, prefix, cases in (("tags", "tags", TAG_CASES), ("placed", "mesh", MESH_CASES)):
@@ -70,7 +71,7 @@ def differences(ours, settings):
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_verdict_agree(theirs, name):
     case, expected = CASES[name], theirs(name)
-    file = CONFIGS / FILES[case.trainer]
+    file = CONFIGS / case.file
     done = config("show", file, "--trainer", case.trainer, *case.words, variables=case.variables)
     assert done.returncode == (2 if "rejected" in expected else 0), (
         case,

@@ -180,6 +180,12 @@ def test_rules_merge_by_name_unless_a_file_or_a_flag_replaces_them(tmp_path):
     assert show("custom_mesh_and_rule=pure-fsdp")["ici_parallelism"] == [-1]
 
 
+def test_only_a_custom_mesh_chooses_the_context_axis():
+    assert show("context_sharding=expert")["context_sharding"] == "expert"
+    assert show("logical_axis_rules=[[activation_length,[data]]]")["context_sharding"] == "context"
+    assert show("custom_mesh_and_rule=ep-as-cp")["context_sharding"] == "expert"
+
+
 def test_each_trainer_has_its_own_file():
     assert show("--trainer", "sft")["use_sft"] is True
     rl = show("--trainer", "rl", "model_name=qwen3-8b", "num_generations=5", "solution_end_token=x")

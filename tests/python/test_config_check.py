@@ -209,6 +209,11 @@ def test_memory_follows_the_settings():
     assert pins["host_bytes_per_device"] == inputs
 
 
+def test_gemma2_saves_one_input_for_each_pair_of_layers():
+    memory = check("model_name=gemma2-2b", "per_device_batch_size=1").check("memory")
+    assert memory["saved_activation_bytes_per_device"] == 13 * 2048 * 2304 * 2
+
+
 def test_text_and_reports(tmp_path):
     words = [
         "config",

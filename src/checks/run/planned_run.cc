@@ -86,7 +86,9 @@ void trace(PlannedRun& run, const Mesh& mesh, const Model& model,
   Value x = stream;
   int64_t layer = -1;
   for (const Stage& stage : transformer.stages()) {
-    if (stage.layer > layer) backend.enter_layer(stream);
+    // Gemma 2's pair of layers is one to MaxText, with one saved input.
+    if (stage.layer > layer && stage.layer % model.architecture.family->layers_per_block() == 0)
+      backend.enter_layer(stream);
     layer = std::max(layer, stage.layer);
     x = transformer.run(stage, x);
     if (stage.joins_residual) x = stream = backend.add(stream, x);

@@ -62,10 +62,13 @@ void check_pin(const PlannedRun& run, const std::string& tag, CheckResult& resul
   }
   // A newer MaxText has tags of which the trace knows nothing.
   if (is_one_of(tag, selectable_tensors()) && !run.tags.contains(tag)) {
-    result.warning("tag-not-emitted",
-                   fmt::format("{} does nothing: {} never emits that tag with these settings",
-                               config.show(tag), value_text(config["model_name"])),
-                   remedy_for(run, tag));
+    result.warning(
+        "tag-not-emitted",
+        fmt::format(
+            "{} does nothing: {} never emits that tag with these settings{}", config.show(tag),
+            value_text(config["model_name"]),
+            config.release.folder().empty() ? "" : " in MaxText e591f30, though your version may"),
+        remedy_for(run, tag));
   }
   check_rl_list(config, tag, result);
 }
