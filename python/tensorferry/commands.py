@@ -84,13 +84,14 @@ def convert(
     src: Path,
     dst: Path,
     *,
-    to: Literal["hf", "maxtext", "safetensors"] | None = None,
+    to: Literal["hf", "maxtext", "safetensors", "peft"] | None = None,
     model: str | None = None,
     dtype: Any = None,
     tokenizer: Path | None = None,
     shard_size: int | str | None = None,
     compress: bool = False,
     tree: Literal["linen", "nnx-sft", "nnx-rl"] | None = None,
+    maxtext_version: Literal["e591f30", "0.2.7"] | None = None,
     dry_run: bool = False,
     force: bool = False,
     overrides: Overrides | None = None,
@@ -105,12 +106,13 @@ def convert(
     Args:
         src: The checkpoint to read.
         dst: The folder to create; a file for `to="safetensors"`. It appears whole or not at all.
-        to: By default, the other side.
+        to: By default, the other side. "peft" exports LoRA factors alone.
         dtype: Casts floats to float32, bfloat16 or float16. By default each keeps its type.
         tokenizer: A folder to take tokenizer and generation files from.
         shard_size: The largest Hugging Face file. By default, "5GB".
         compress: Writes Orbax chunks as zstd.
         tree: The kind of Orbax tree; Tunix reads the NNX ones.
+        maxtext_version: Whose scanned layout to write, for the few models on which they differ.
         dry_run: Only plans.
         force: Replaces `dst` if it exists.
     """

@@ -1,6 +1,7 @@
 import _thread
 import json
 import logging
+import signal
 import subprocess
 import sys
 import threading
@@ -207,7 +208,10 @@ def test_error_in_progress_stops_the_work_and_leaves_nothing(tmp_path, out):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_ctrl_c_stops_one_call_and_cleans_up(tmp_path):
+def test_ctrl_c_stops_one_call_and_cleans_up(tmp_path, request):
+    # A shell starts background jobs with this signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     source = write_sparse_safetensors(tmp_path / "in", {str(i): [64] for i in range(400)})
     calls, may_go_on = [], threading.Event()
 
