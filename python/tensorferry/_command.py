@@ -17,11 +17,9 @@ def run(command: str, paths: Iterable[Path], options: Mapping[str, Any]) -> str:
     """Of the options, `config`, `overrides` and `progress` are no flags."""
     flags = dict(options)
     config, overrides, progress = (flags.pop(k, None) for k in ("config", "overrides", "progress"))
-    if not isinstance(overrides, Mapping | None):
-        raise InputError("overrides must be a dict of settings, such as {'scan_layers': False}.")
     words = [*command.split(), *map(path_word, paths)]
     words += [] if config is None else [path_word(config)]
-    words += setting_words(overrides or {})
+    words += setting_words(as_settings(overrides))
     words += [flag_word(k, v) for k, v in flags.items() if v is not None and v is not False]
     return _core.commands.run(words, progress)
 
@@ -53,6 +51,12 @@ def flag_word(name: str, value: Any) -> str:
     if value == "":
         raise InputError(f"{name} is empty. Give a value, or leave it out.")
     return f"{flag}={value}"
+
+
+def as_settings(overrides: Any) -> Overrides:
+    if not isinstance(overrides, Mapping | None):
+        raise InputError("overrides must be a dict of settings, such as {'scan_layers': False}.")
+    return overrides or {}
 
 
 def setting_words(settings: Overrides, prefix: str = "") -> Iterator[str]:

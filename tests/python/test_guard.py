@@ -154,6 +154,19 @@ def test_each_kind_of_drift(write, old, new, found):
     assert guard.main(["drift", a, b, "--symbols", "align"]) == (1 if found else 0)
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs", "passes"),
+    [
+        ("from .utils import pad as op", "from tunix.utils import pad as op", True),
+        ("from utils import pad as op", "from utils import repeat as op", False),
+        ("import numpy as op", "import jax.numpy as op", False),
+    ],
+)
+def test_an_import_may_move_but_not_change(write, ours, theirs, passes):
+    body = "\ndef grow(x):\n    return op(x)\n"
+    assert guard.drift(write("a.py", ours + body), write("b.py", theirs + body)).ok == passes
+
+
 def test_methods_and_renamed_symbols(write):
     other = ORIGINAL.replace("def align", "def aligned").replace("return 1", "return 2")
     report = guard.drift(

@@ -155,6 +155,7 @@ BAD = {
     "narrow padding": (TREE, DIRECT | {"overrides": {"padded_base_moe_mlp_dim": 8}}, "12 would"),
     "odd padding": (TREE, DIRECT | {"overrides": {"padded_base_moe_mlp_dim": 15}}, "16 would"),
     "misspelt setting": (TREE, DIRECT | {"overrides": {"prefuse_moe_weight": 1}}, "Did you mean"),
+    "settings as words": (TREE, DIRECT | {"overrides": ["scan_layers=false"]}, "must be a dict"),
     "integers": (moe_tree(dtype=np.int8), NATIVE | {"dtype": "bfloat16"}, "int8"),
     "no array": (TREE | {ROUTER: "text"}, NATIVE, "gate.kernel is a str"),
     "no data": (TREE | {ROUTER: ((3, 6, 2), "float32")}, NATIVE, "no data"),

@@ -41,6 +41,11 @@ def all_aspects(lines: list[ast.stmt]) -> dict[str, list[str]]:
     return joined
 
 
+def members(sources: list[str]) -> set[str]:
+    """What imports name, without the package that they take it from."""
+    return {source[max(source.rfind("."), 0) :] for source in sources}
+
+
 class Comparison:
     def __init__(self, a: Module, b: Module, renamed: dict[str, str]) -> None:
         self.a, self.b, self.renamed = a, b, renamed
@@ -75,7 +80,11 @@ class Comparison:
             return [self.missing(name, *((self.b, other) if first else (self.a, name)))]
         sources = sorted(self.a.imports(name)), sorted(self.b.imports(other))
         if sources[0] and sources[1]:
-            return [] if sources[0] == sources[1] else [self.finding(name, "import", *sources)]
+            if sources[0] == sources[1]:
+                return []
+            # `numpy` for `jax.numpy`, or another function under the same alias, is no mere move.
+            is_moved = members(sources[0]) == members(sources[1])
+            return [self.finding(name, "import" if is_moved else "target", *sources)]
         if any(sources) or isinstance(first[0], Definition) != isinstance(second[0], Definition):
             heads = [ast.unparse(lines[0]).splitlines()[:1] for lines in (first, second)]
             return [self.finding(name, "kind", *heads)]

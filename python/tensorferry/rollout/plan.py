@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorferry import _core
-from tensorferry._command import setting_words
+from tensorferry._command import as_settings, setting_words
 from tensorferry._integers import integer
 from tensorferry.arrays import empty, to_numpy
 from tensorferry.checkpoint import Checkpoint
@@ -79,7 +79,7 @@ class Plan:
             bool(pad_down),
             integer(expert_shards or 0, "expert_shards"),
             dtype,
-            _settings(model, overrides or {}),
+            _settings(model, as_settings(overrides)),
             None if like is None else _describe(_open(like)),
             memory,
             threads,
