@@ -11,17 +11,15 @@ constexpr int kMostDepth = 200;
 std::string to_strict_json(std::string_view text, std::string_view origin) {
   std::string strict;
   strict.reserve(text.size());
-  bool in_string = false;
   int depth = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
-    if (in_string) {
-      strict += c;
-      if (c == '\\' && i + 1 < text.size()) strict += text[++i];
-      in_string = c != '"';
+    if (c == '"') {
+      const size_t start = i++;
+      while (i < text.size() && text[i] != '"') i += text[i] == '\\' ? 2 : 1;
+      strict += text.substr(start, i + 1 - start);
       continue;
     }
-    in_string = c == '"';
     if (c == ']' || c == '}') --depth;
     if ((c == '[' || c == '{') && ++depth > kMostDepth) {
       fail("{} is nested more than {} levels deep.", origin, kMostDepth);

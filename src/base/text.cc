@@ -8,7 +8,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr std::string_view kDigits = "0123456789";
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -26,8 +26,8 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 // Removes and returns a leading run of digits, or else one character.
 std::string_view take_token(std::string_view& text) {
-  const std::string_view token =
-      text.substr(0, std::max<size_t>(1, text.find_first_not_of(kDigits)));
+  const size_t digits = std::find_if_not(text.begin(), text.end(), is_digit) - text.begin();
+  const std::string_view token = text.substr(0, std::max<size_t>(1, digits));
   text.remove_prefix(token.size());
   return token;
 }
@@ -62,7 +62,7 @@ Strings split(std::string_view text, char separator) {
 }
 
 bool is_digits(std::string_view text) {
-  return !text.empty() && text.find_first_not_of(kDigits) == std::string_view::npos;
+  return !text.empty() && std::all_of(text.begin(), text.end(), is_digit);
 }
 
 bool contains(std::string_view text, std::string_view part) {

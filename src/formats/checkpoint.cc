@@ -61,7 +61,8 @@ Checkpoint open_checkpoint(const Path& path, Notes& notes, const TensorFilter& w
   const TensorFilter all = [](const std::string&) { return true; };
   Checkpoint checkpoint = open_any(follow_hub_cache(path), notes, wanted ? wanted : all);
   std::vector<Tensor>& tensors = checkpoint.tensors;
-  std::sort(tensors.begin(), tensors.end(), comes_before);
+  // They come in long sorted runs, which suit a merge.
+  std::stable_sort(tensors.begin(), tensors.end(), comes_before);
   const auto twin =
       std::adjacent_find(tensors.begin(), tensors.end(),
                          [](const Tensor& a, const Tensor& b) { return a.name == b.name; });

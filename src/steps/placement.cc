@@ -78,6 +78,8 @@ std::vector<Box> Placement::parts_in(const Shape& block, const Box& region) cons
   for (size_t k = 0; k < axes.size(); ++k) {
     const int64_t begin = region.start[k] - origin[k];
     const int64_t end = region.end(k) - origin[k];
+    const int64_t extent = extent_of(axes[k], block, pitches);
+    if (begin <= 0 && end >= extent && extent > 0) continue;
     std::vector<Box> narrower;
     for (const Box& part : parts) cover(axes[k], block, pitches, begin, end, part, narrower);
     parts = std::move(narrower);
