@@ -102,6 +102,11 @@ void compare_architectures(const Subject& subject, const Subject& reference, Che
       finding.fix = std::move(known);
     }
   }
+  const std::string text = version_disagreement((is_hf ? reference : subject).known.model);
+  if (across && !text.empty()) {
+    result.warning("config-mismatch", text,
+                   "Run it with MaxText 0.2.7, or with model_name=deepseek3-671b at these sizes.");
+  }
 }
 
 // An export folds this factor into the final norm, but nothing folds it on the way in.

@@ -18,6 +18,7 @@ class Limits {
   double mean_kl() const;
   // Of the logits' relative error, from end to end.
   double logits() const;
+  bool has_rounded_weights() const { return roundoff("") > 0; }
 
  private:
   double roundoff(const std::string& block) const;

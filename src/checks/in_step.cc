@@ -2,6 +2,8 @@
 // error from end to end, and on the reference's input, so that a fault shows where it is and does
 // not hide the next one.
 
+#include <cmath>
+
 #include "base/error.h"
 #include "checks/forward_parts.h"
 
@@ -166,11 +168,19 @@ void compare_in_step(const Subject& subject, const Subject& reference, const Tok
   const double error = metrics.distance().relative_error;
   if (!result.failed() &&
       !(error <= limits.logits() && (max_kl || metrics.mean_kl() <= limits.mean_kl()))) {
-    result.error("logits-differ",
-                 fmt::format("no one block diverges, but the logits do: relative error {:.3g} "
-                             "(limit {:.2g}), mean KL {:.3g} (limit {:.2g})",
-                             error, limits.logits(), metrics.mean_kl(), limits.mean_kl()),
-                 "Look for a small difference in every layer with the compare and config checks.");
+    Finding& finding = result.error(
+        "logits-differ",
+        fmt::format("no one block diverges, but the logits do: relative error {:.3g} "
+                    "(limit {:.2g}), mean KL {:.3g} (limit {:.2g})",
+                    error, limits.logits(), metrics.mean_kl(), limits.mean_kl()),
+        "Look for a small difference in every layer with the compare and config checks.");
+    // Linear attention norms outputs that may be nearly zero, so no limit holds for every model.
+    if (subject.architecture().linear && limits.has_rounded_weights() && std::isfinite(error)) {
+      finding.severity = Severity::kWarning;
+      finding.fix =
+          "Linear attention magnifies the rounding of weights. If the compare and config checks "
+          "pass, only a wider --dtype brings the logits closer.";
+    }
   }
   if (max_kl) gate_on_max_kl(metrics, *max_kl, "the reference", result);
   judge_vocabulary(subject, reference, metrics, result);

@@ -51,7 +51,7 @@ int64_t model_size(const Path& file) {
 
 std::optional<int64_t> tokenizer_size(const Path& path) {
   if (is_file(path)) return path.extension() == ".json" ? json_size(path) : model_size(path);
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "tiktoken.model", "vocab.json"}) {
     if (!is_file(path / name)) continue;
     const Path added = path / "added_tokens.json";
     return std::max(*tokenizer_size(path / name), is_file(added) ? json_size(added) : 0);

@@ -27,7 +27,8 @@ KnownModel open_runnable(const Arguments& arguments, Notes& notes) {
     notes.warn(
         "a Hugging Face model runs as its config.json says, so MaxText settings have no effect.");
   }
-  require_exact_tensors(known);
+  // A feature that is unsupported may be why there are other tensors.
+  if (known.model.architecture.unsupported.empty()) require_exact_tensors(known);
   if (const std::string reason = why_not_runnable(known); !reason.empty()) {
     fail("{} cannot be run: {}.", known.tree.checkpoint.path.string(), reason);
   }

@@ -109,18 +109,21 @@ void add_precision_losses(const Pair& pair, bool from_subject, Hypotheses& all) 
 
 bool is_table_type(DType dtype) { return dtype == DType::kInt32 || dtype == DType::kInt64; }
 
+// An id that float32 cannot hold becomes `inexact`, unless that is 0.
 template <typename Id>
-void widen_ids(const std::byte* data, float* values, int64_t count) {
+void widen_ids(const std::byte* data, float* values, int64_t count, float inexact) {
   for (int64_t i = 0; i < count; ++i) {
     Id id = 0;
     std::memcpy(&id, data + i * sizeof(Id), sizeof(Id));
     values[i] = static_cast<float>(id);
+    if (inexact != 0 && static_cast<long double>(id) != values[i]) values[i] = inexact;
   }
 }
 
-void widen_any(const std::byte* data, DType dtype, float* values, int64_t count) {
-  if (dtype == DType::kInt32) return widen_ids<int32_t>(data, values, count);
-  if (dtype == DType::kInt64) return widen_ids<int64_t>(data, values, count);
+void widen_any(const std::byte* data, DType dtype, float* values, int64_t count,
+               float inexact = 0) {
+  if (dtype == DType::kInt32) return widen_ids<int32_t>(data, values, count, inexact);
+  if (dtype == DType::kInt64) return widen_ids<int64_t>(data, values, count, inexact);
   widen(data, dtype, values, count);
 }
 
@@ -151,7 +154,7 @@ bool ValueHypothesis::holds(const Pair& pair, const PairedRun& run) const {
   for (int64_t done = 0; done < run.count; done += kBlock) {
     const int64_t count = std::min(kBlock, run.count - done);
     widen_any(run.subject + done * size_of(ours), ours, (from_subject ? predicted : actual).data(),
-              count);
+              count, NAN);
     widen_any(run.reference + done * size_of(theirs), theirs,
               (from_subject ? actual : predicted).data(), count);
     for (const Step& step : steps) {

@@ -2,7 +2,9 @@
 
 #include "base/error.h"
 #include "convert/lora_output.h"
+#include "models/choose_settings.h"
 #include "models/family.h"
+#include "models/observe.h"
 #include "models/predictions.h"
 #include "plan/lora_merge.h"
 
@@ -54,6 +56,13 @@ void require_parts_convertible(const KnownModel& known, const ModelRequest& requ
   }
 }
 
+void settle_version(KnownModel& known, std::optional<MaxTextVersion> version) {
+  const std::string doubt = version_doubt(known.tree, known.model);
+  if (doubt.empty()) return;
+  if (!version) fail("{}. Say which saved it, with --maxtext-version.", doubt);
+  known.model.variant.router_bias_is_state = version == MaxTextVersion::k0_2_7;
+}
+
 void require_convertible(const Model& model, Side target) {
   const Family& family = *model.architecture.family;
   if (!family.converts()) {
@@ -83,6 +92,7 @@ KnownModel checked_source(WeightTree tree, const ConvertOptions& options, Side t
                          ? identify_hf(std::move(tree))
                          : identify_maxtext(std::move(tree), request, certainty, notes);
   require_convertible(known.model, target);
+  settle_version(known, options.maxtext_version);
   require_parts_convertible(known, options.request, target, notes);
   if (known.tree.side == Side::kHf && !known.model.architecture.unsupported.empty()) {
     fail("{} has {}, which MaxText's {} lacks. This model cannot be converted.",
@@ -101,6 +111,10 @@ KnownModel checked_source(WeightTree tree, const ConvertOptions& options, Side t
   if (known.tree.side == Side::kMaxText && known.model.form.fused_qkv && known.files.empty()) {
     notes.warn(
         "reading qkv_proj as saved without tensor parallelism, which would reorder its heads.");
+  }
+  if (known.tree.side == Side::kMaxText && target == Side::kHf && !known.config) {
+    if (const std::string text = version_disagreement(known.model); !text.empty())
+      notes.warn(text + ". If it was trained so, the export's results will differ.");
   }
   Strings left_out = checkpoint.filtered_out;
   std::erase(left_out, "step");

@@ -101,6 +101,18 @@ std::vector<Difference> lost_behaviour(const Architecture& wanted, const Model& 
   return lost;
 }
 
+std::string version_disagreement(const Model& model) {
+  const std::optional<Experts>& experts = model.architecture.experts;
+  if (!model.name().starts_with("kimi") || model.variant.router_bias_is_state || !experts ||
+      experts->routing.bias != RouterBias::kChoice) {
+    return "";
+  }
+  return fmt::format(
+      "under model_name={}, MaxText as of commit e591f30 lets the router's bias weigh the experts, "
+      "and transformers does not",
+      model.name());
+}
+
 Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest& request) {
   std::optional<Model> best;
   std::pair<size_t, size_t> best_cost;

@@ -11,7 +11,7 @@ bool is_companion(const std::string& name) {
   return name.starts_with("tokeniz") || name.starts_with("chat_template") ||
          name.ends_with(".tiktoken") || name.ends_with("piece.model") ||
          is_one_of(name, {kGenerationFile, "special_tokens_map.json", "added_tokens.json",
-                          "vocab.json", "vocab.txt", "merges.txt", "tekken.json",
+                          "vocab.json", "vocab.txt", "merges.txt", "tekken.json", "tiktoken.model",
                           "preprocessor_config.json", "processor_config.json"});
 }
 

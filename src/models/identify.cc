@@ -199,6 +199,8 @@ KnownModel identify_maxtext(WeightTree tree, const ModelRequest& request, Certai
   KnownModel known{std::move(tree)};
   find_model(known, request, certainty, notes);
   known.model.variant = observe_variant(known.tree);
+  if (const std::string doubt = version_doubt(known.tree, known.model); !doubt.empty())
+    notes.warn(doubt + ". `convert` asks which; other commands take the first.");
   return known;
 }
 

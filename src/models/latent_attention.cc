@@ -1,5 +1,6 @@
 #include "models/latent_attention.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/json.h"
@@ -11,11 +12,11 @@ namespace {
 // transformers gives the latents' norms its default, whatever rms_norm_eps says.
 constexpr double kHfEpsilon = 1e-6;
 
-double yarn_factor(const Architecture& a) {
-  return a.rotary.type == "yarn" ? a.rotary.scaling.at("factor") : 1;
+double rotary_factor(const Architecture& a) {
+  return a.rotary.type == "default" ? 1 : std::max(1.0, a.rotary.scaling.at("factor"));
 }
 
-// YaRN's gain goes into the softmax, squared.
+// YaRN's gain goes into the softmax, squared, under any rotary scaling.
 void finish(Architecture& a, double factor, double mscale) {
   a.head_dim = a.latent->plain_dim + a.latent->rotary_dim;
   a.kv_heads = a.query_heads;
@@ -24,9 +25,9 @@ void finish(Architecture& a, double factor, double mscale) {
 }
 
 double mscale_of(const Architecture& a) {
-  if (yarn_factor(a) <= 1) return 1;
+  if (rotary_factor(a) == 1) return 1;
   const double gain = std::pow(static_cast<double>(a.head_dim) / a.query_scalar, 0.25);
-  return std::round(1e9 * (gain - 1) / (0.1 * std::log(yarn_factor(a)))) / 1e9;
+  return std::round(1e9 * (gain - 1) / (0.1 * std::log(rotary_factor(a)))) / 1e9;
 }
 
 // Both sides spell these alike.
@@ -90,21 +91,22 @@ void read_hf_latent(const HfConfig& config, Architecture& a) {
   a.latent->epsilon = kHfEpsilon;
   const HfConfig scaling =
       config.child(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  finish(a, yarn_factor(a), scaling.number("mscale_all_dim", 0));
+  finish(a, rotary_factor(a), scaling.number("mscale_all_dim", 0));
 }
 
 void write_hf_latent(const Architecture& a, Json& config) {
   for (const auto& [key, size] : sizes_of(*a.latent)) config[key] = size > 0 ? Json(size) : Json();
   config["head_dim"] = a.latent->rotary_dim;
   config["qk_head_dim"] = a.head_dim;
-  if (a.rotary.type != "yarn") return;
+  if (!is_one_of(a.rotary.type, {"linear", "llama3", "yarn"})) return;
   for (const char* key : {"rope_scaling", "rope_parameters"}) {
     Json& scaling = config[key];
     scaling["mscale"] = scaling["mscale_all_dim"] = mscale_of(a);
     // Two equal scales cancel, unless they are zero.
-    if (scaling["attention_factor"] == 1 && mscale_of(a) != 0) scaling.erase("attention_factor");
+    if (member(scaling, "attention_factor") == 1 && mscale_of(a) != 0)
+      scaling.erase("attention_factor");
   }
-  config["rope_scaling"]["type"] = "yarn";  // As DeepSeek's own code reads it.
+  config["rope_scaling"]["type"] = a.rotary.type;  // As DeepSeek's own code reads it.
 }
 
 void read_maxtext_latent(const Settings& settings, Architecture& a) {

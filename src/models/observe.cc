@@ -38,7 +38,9 @@ Position position_of(const std::string& name) {
   if (parts.size() < 3 || parts[0] != "decoder" || !contains(parts[1], "layers") ||
       contains(parts[1], "pipeline"))
     return {};
-  const bool nested = parts[2].starts_with("layers_") || parts[2].starts_with("layer_");
+  // Not such modules as layer_up_projection.
+  const bool nested =
+      parts[2].starts_with("layer") && is_digits(parts[2].substr(parts[2].find('_') + 1));
   if (nested && parts[1] == "layers") return {parts[1] + "." + parts[2]};
   const std::string& module = nested ? parts[2] : parts[1];
   const size_t number = module.rfind('_') + 1;
@@ -111,18 +113,23 @@ int64_t last_extent(const WeightTree& tree, const char* ending) {
   return votes.empty() ? 0 : winner(votes, 0);
 }
 
-// An NNX tree names no collections, so there only the shape can tell.
+// An NNX tree names no collections, so there only the shape can tell whether this is state.
+const Tensor* stacked_nnx_bias(const WeightTree& tree) {
+  const Tensor* bias = tree.find("decoder.moe_layers.DeepSeekMoeBlock_0.MoeBlock_0.gate.bias");
+  const bool is_bare = bias != nullptr && bias->name.ends_with("value") &&
+                       !contains(bias->name, "MoEBiasVar.") && !bias->name.starts_with("nnx_aux.");
+  return is_bare && bias->shape.size() == 2 ? bias : nullptr;
+}
+
 bool has_router_state(const WeightTree& tree) {
   const auto is_state = [](const auto& entry) {
     const std::string& stored = entry.second.name;
     return contains(stored, "MoEBiasVar.") || stored.starts_with("nnx_aux.");
   };
-  const std::string gate = "decoder.moe_layers.DeepSeekMoeBlock_0.MoeBlock_0.gate.";
-  const Tensor* bias = tree.find(gate + "bias");
+  const Tensor* bias = stacked_nnx_bias(tree);
   const int64_t experts = last_extent(tree, "MoeBlock_0.gate.kernel");
   return std::any_of(tree.tensors.begin(), tree.tensors.end(), is_state) ||
-         (bias != nullptr && bias->name.ends_with("value") && bias->shape.size() == 2 &&
-          bias->shape[0] != experts && bias->shape[1] == experts);
+         (bias != nullptr && bias->shape[0] != experts && bias->shape[1] == experts);
 }
 
 // DeepSeek's sizes that show only as a sum or a product.
@@ -188,8 +195,9 @@ Overrides observe_layout(const WeightTree& tree) {
     if (position.stack.empty()) continue;
     ++scanned[position.index < 0 || position.stack == "layers_remainder" ? 1 : 0];
     const Shape& shape = tensor.shape;
-    if (position.index < 0 && name.ends_with(".scale") && shape.size() == 2 &&
-        shape[0] != shape[1]) {
+    // A norm inside the attention has another width.
+    if (position.index < 0 && name.ends_with(".scale") && !contains(name, "attention.") &&
+        shape.size() == 2 && shape[0] != shape[1]) {
       if (shape[0] == embed || shape[1] == embed) ++axis[shape[0] == embed ? 1 : 0];
     }
     fused_qkv |= contains(name, ".qkv_proj.");
@@ -276,6 +284,18 @@ Variant observe_variant(const WeightTree& tree) {
           .nests_cycles = has_name_with(tree, ".local_layers.")};
 }
 
+std::string version_doubt(const WeightTree& tree, const Model& model) {
+  const Tensor* bias = stacked_nnx_bias(tree);
+  if (bias == nullptr || bias->shape[0] != bias->shape[1] || bias->shape[0] == 1 ||
+      model.form.scan_axis == 0) {
+    return "";
+  }
+  return fmt::format(
+      "{} is square, so it does not show whether its layers lie on axis 1, as of MaxText e591f30, "
+      "or on axis 0, as in 0.2.7",
+      bias->name);
+}
+
 Model model_in(const WeightTree& tree, const Settings& settings) {
   Model model = model_from_settings(settings);
   model.variant = observe_variant(tree);
@@ -327,7 +347,9 @@ Settings closest_settings(const WeightTree& tree) {
       // This family cannot have the tree's layout or sizes at all.
     }
   }
-  return best;
+  // A later preset of a family may differ from its first in more than sizes.
+  const std::vector<const Preset*> fitting = fitting_presets(tree, {});
+  return fitting.empty() ? best : fitting[0]->settings().with(seen);
 }
 
 }  // namespace tensorferry

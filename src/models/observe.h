@@ -22,6 +22,9 @@ Overrides observe_parts(const WeightTree& tree);
 // Of a tree of either side.
 Variant observe_variant(const WeightTree& tree);
 
+// Why the tree's variant cannot be seen, in the rare case that it cannot.
+std::string version_doubt(const WeightTree& tree, const Model& model);
+
 // The model of these settings, in the tree's variant.
 Model model_in(const WeightTree& tree, const Settings& settings);
 

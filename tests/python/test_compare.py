@@ -81,8 +81,8 @@ def test_trees_that_are_no_models_are_matched_by_name(fixtures, tmp_path):
     report_of(
         "diff", fixtures / "dtypes_zarr2/checkpoint", fixtures / "dtypes_zarr2/expected.safetensors"
     )
-    safetensors.numpy.save_file({"ids": np.array([1, 2**60]), "a": np.ones(1)}, tmp_path / "a")
-    safetensors.numpy.save_file({"ids": np.array([1, 2**60 + 1]), "b": np.ones(1)}, tmp_path / "b")
+    safetensors.numpy.save_file({"ids": np.array([1, 2**60 + 1]), "a": np.ones(1)}, tmp_path / "a")
+    safetensors.numpy.save_file({"ids": np.array([1, 2**60]), "b": np.ones(1)}, tmp_path / "b")
     errors = report_of("diff", tmp_path / "a", tmp_path / "b", status=1).errors
     assert {e["tensor"]: e["code"] for e in errors} == {
         "a": "extra-tensor",

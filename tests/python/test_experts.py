@@ -10,10 +10,13 @@ from support import (
     assert_same,
     edited_hf,
     edited_tree,
+    flip_bit,
+    largest_file,
     load_config,
     load_hf,
     logits,
     printed_arguments,
+    random_llama,
     recorded,
     refused,
     report_of,
@@ -90,8 +93,9 @@ def test_dtype_spares_what_needs_its_precision(golden, family, kept, out):
     assert_same(restore(out / "0/items"), expected)
     assert "Kept the precision" in done.stdout
     assert kept[0] in done.stdout
-    # Rounding tips some routers' near-ties, and that is no fault.
-    assert validate(out, "--reference", model.hf)["findings"] == []
+    # Rounding tips some routers' near-ties, and linear attention magnifies it. Neither is a fault.
+    found = [(f["code"], f["severity"]) for f in validate(out, "--reference", model.hf)["findings"]]
+    assert found == ([("logits-differ", "warning")] if family == "qwen3.5" else [])
 
 
 def test_integer_tables_stay_exact(tmp_path, out):
@@ -265,3 +269,73 @@ def test_router_state_of_a_train_state_or_an_nnx_tree(golden, spelling, tmp_path
     model = golden("kimi-k2")
     run("convert", edited_tree(model / "scanned", tmp_path / "flat", move), out, *model.words)
     assert_same(load_hf(out), load_hf(model.hf))
+
+
+def test_a_square_router_bias_in_an_nnx_tree_is_not_guessed_at(golden, tmp_path, out):
+    model = golden("deepseek3")
+    tensors = load_hf(model.hf)
+    three = {k: v[:3] for k, v in tensors.items() if ".mlp.gate." in k}
+    three |= {k: None for k in tensors if re.search(r"\.experts\.([3-9]|\d\d)\.", k)}
+    sizes = {"n_routed_experts": 3, "num_experts_per_tok": 2, "n_group": 1, "topk_group": 1}
+    source = edited_hf(model.hf, tmp_path / "hf", three, **sizes)
+    for version in ("0.2.7", "e591f30"):
+        tree, flag = tmp_path / version, ["--maxtext-version", version]
+        run("convert", source, tree, "--tree", "nnx-sft", *flag)
+        refused(tree, tmp_path / "guessed", naming=["gate.bias", "--maxtext-version"])
+        run("convert", tree, out, "--force", *flag)
+        assert_same(load_hf(out), load_hf(source))
+        assert "square" in run("generate", tree, "--tokens", "1", "--max-tokens", "1").stderr
+
+
+def test_kimi_in_the_older_maxtext_is_told_of_its_router(golden, tmp_path, out):
+    model = golden("kimi-k2")
+    run("convert", model.hf, tmp_path / "older", *model.words)
+    (told,) = validate(tmp_path / "older", "--reference", model.hf)["findings"]
+    assert (told["check"], told["severity"]) == ("config", "warning")
+    assert "bias weigh" in told["message"]
+    trained = edited_tree(tmp_path / "older/0/items", tmp_path / "flat", lambda tensors: None)
+    assert "bias weigh" in run("convert", trained, out, *model.words).stderr
+    newer = run("convert", model / "scanned", out, "--force", *model.words)
+    assert "bias weigh" not in newer.stderr
+
+
+def test_kimis_vocabulary_is_carried(golden, tmp_path, out):
+    source = edited_hf(golden("kimi-k2").hf, tmp_path / "hf")
+    (source / "tiktoken.model").write_text("IQ== 0\n")
+    run("convert", source, tmp_path / "orbax")
+    run("convert", tmp_path / "orbax", out)
+    assert (out / "tiktoken.model").read_text() == "IQ== 0\n"
+
+
+def test_linear_attention_with_another_activation_is_refused(golden, tmp_path, out):
+    source = edited_hf(golden("qwen3-next").hf, tmp_path / "hf", hidden_act="relu")
+    refused(source, out, naming=["activation relu"])
+    assert "activation relu" in run("generate", source, "--tokens", "1", status=2).stderr
+
+
+def test_mscale_sharpens_latent_attention_under_any_scaling(golden, tmp_path):
+    """As transformers does. The same gain, folded into the queries by hand, is the judge."""
+    model, rope = golden("deepseek3"), {"rope_type": "linear", "factor": 4.0, "rope_theta": 1e4}
+    gain = np.float32((1 + 0.1 * np.log(4)) ** 2)
+    queries = {k: gain * v for k, v in load_hf(model.hf).items() if "q_b_proj" in k}
+    folded = edited_hf(model.hf, tmp_path / "folded", queries, rope_parameters=rope)
+    stated = edited_hf(model.hf, tmp_path / "stated", rope_parameters=rope | {"mscale_all_dim": 1})
+    found, expected = (logits(path, range(20), tmp_path / "logits") for path in (stated, folded))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
+
+
+def test_as_many_layers_as_the_width_do_not_turn_the_scan_axis(tmp_path, out):
+    sizes = {"embed": 6, "heads": 2, "kv_heads": 1, "head": 4, "mlp": 10, "layers": 6, "vocab": 9}
+    plain = random_llama(tmp_path / "plain", **sizes, rope_scaling=None, model_type="qwen3")
+    names = [f"model.layers.{i}.self_attn.{x}_norm.weight" for i in range(6) for x in "qk"]
+    source = edited_hf(plain, tmp_path / "hf", dict.fromkeys(names, np.ones(4, BF16)))
+    run("convert", source, tmp_path / "orbax")
+    run("convert", tmp_path / "orbax", out)
+    assert_same(load_hf(out), load_hf(source))
+
+
+def test_damage_is_found_in_experts_that_are_decoded_a_few_at_a_time(golden, tmp_path, out):
+    run("convert", golden("deepseek2").hf, tmp_path / "orbax", "--compress")
+    file = largest_file(tmp_path / "orbax")
+    flip_bit(file)
+    refused(tmp_path / "orbax", out, naming=["MoeBlock_0.w"])

@@ -213,10 +213,8 @@ def test_golden_logits_file(golden, tmp_path):
 
 
 def test_feature_that_is_not_implemented_is_skipped(golden, tmp_path):
-    model = golden("deepseek3")
-    forward = validate(model / "scanned", *model.words, "--reference", model.hf).check("forward")
-    assert forward["status"] == "SKIPPED"
-    assert "experts" in forward["reason"]
     rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
     source = edited_hf(golden("llama").hf, tmp_path / "hf", rope_parameters=rope)
-    assert "dynamic" in validate(source, "--reference", source).check("forward")["reason"]
+    forward = validate(source, "--reference", source).check("forward")
+    assert forward["status"] == "SKIPPED"
+    assert "dynamic" in forward["reason"]

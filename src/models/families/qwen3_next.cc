@@ -90,6 +90,8 @@ class QwenHybrid : public Family {
   static void add_shared_traits(Architecture& a) {
     a.qk_norm = a.gated_queries = a.experts->shared_gate = true;
     a.experts->shared = 1;
+    // transformers gives it to the convolution too, and MaxText does not.
+    if (a.activation != "silu") a.unsupported.push_back("the activation " + a.activation);
   }
 };
 
