@@ -13,6 +13,9 @@ CASES = {
     "llama-unscanned": ("llama-rope-llama3", "scan_layers=false", "maxtext"),
     "qwen3-scanned": ("qwen3", "scan_layers=true", "maxtext"),
     "gemma3-scanned": ("gemma3", "scan_layers=true", "tunix"),
+    "gpt-oss-scanned": ("gpt-oss", "scan_layers=true", "maxtext"),
+    "deepseek2-scanned": ("deepseek2", "scan_layers=true", "maxtext"),
+    "qwen3-moe-unscanned": ("qwen3-moe", "scan_layers=false", "maxtext"),
 }
 
 

@@ -33,7 +33,7 @@ def train(arguments: list[str], tokens: list[int], root: str, saver: str) -> dic
         own = checkpointing.create_orbax_checkpoint_manager(root, True, False, 1)
         state = {"params": {"params": nnx.to_pure_dict(nnx.state(model, nnx.Param))}}
         checkpointing.save_checkpoint(own, 1, state, config, force=True)
-        own.wait_until_finished()
+        checkpointing.wait_until_finished(own)
     return forward(model, config, tokens)
 
 
