@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bench.moe import SIZES
 from bench.race import Entry, Race, Targets
-from bench.workspace import Workspace
+from bench.workspace import MAXTEXT_ENV, Workspace
 
 
 def races(workspace: Workspace) -> Iterator[Race]:
@@ -16,6 +16,9 @@ def races(workspace: Workspace) -> Iterator[Race]:
         return Entry(label, command, [], targets=Targets(floor_ratio), times_itself=True)
 
     memcpy = [sys.executable, "-m", "bench.peers.live_rollout", "memcpy", size, "1"]
+    python = MAXTEXT_ENV / "bin/python"  # It has grpcio.
+    grpc = [python, "-m", "bench.peers.grpc_transfer", size]
+    plain = Entry("Plain gRPC on loopback, without digests", grpc, [], times_itself=True)
     yield Race(
         title=f"Verified sync of {SIZES[size].size / 1e9:.2f} GB (the peak RSS is of one process)",
         floor=Entry("Floor: threaded `memcpy`", memcpy, [], times_itself=True),
@@ -26,6 +29,6 @@ def races(workspace: Workspace) -> Iterator[Race]:
             entry("The same, with the rollout conversion", "convert"),
             entry("Arrow Flight on loopback, `into` the model", "flight"),
         ],
-        peers=[],
+        peers=[plain] if python.exists() else [],
         repeats=3,
     )
