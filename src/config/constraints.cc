@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/embedded.h"
+#include "config/builtin.h"
 #include "config/scaling.h"
 #include "config/value.h"
 
@@ -57,13 +58,16 @@ Json worked_out(const Config& config) {
     if (key.starts_with("ici_") && key != "ici_expert_parallelism" && key != "ici_fsdp_parallelism")
       other_axes.push_back(key);
   }
-  const Json& ratios = config["compress_ratios"];
+  double smallest_ratio = HUGE_VAL;
+  for (const Json& ratio : config["compress_ratios"]) {
+    if (ratio.is_number() && ratio != 0)
+      smallest_ratio = std::min(smallest_ratio, ratio.get<double>());
+  }
   return {{"@context_size", size_of(value_text(config["context_sharding"]))},
           {"@dcn_size", dcn_size},
           {"@engram_ngram_size", config["engram_vocab_bases"].size() + 1},
           {"@expert_parallelism", experts == 1 ? Json(1) : Json(experts)},
-          {"@has_small_compress_ratio", std::any_of(ratios.begin(), ratios.end(),
-                                                    [](const Json& r) { return r != 0 && r < 4; })},
+          {"@smallest_compress_ratio", smallest_ratio},
           {"@layer_fragments", std::max<int64_t>(1, config.integer("num_diloco_fragments") - 1)},
           {"@length_axes", first_rule(config, "activation_length")},
           {"@maxtext_on_disk", !config.release.folder().empty()},
@@ -222,12 +226,15 @@ std::vector<Breach> broken_constraints(const Config& config) {
   std::vector<Breach> breaches = pipeline_breaches(config);
   const Judge judge(config);
   const std::string other_schema = config.trainer == Trainer::kRl ? "train" : "rl";
+  const std::string model = value_text(config["model_name"]);
+  const bool is_later_model = model != "default" && !is_one_of(model, model_names());
   Strings heading;
   for (const std::string& line : split(embedded_file("constraints.txt"), '\n')) {
     if (line.starts_with('[')) {
       heading = split(line.substr(1, line.size() - 2), ' ');
     } else if (!line.empty() && line[0] != '#' && heading[0] != other_schema) {
-      judge_line(judge, heading, line, breaches);
+      if (line[0] == '?' && is_later_model) continue;
+      judge_line(judge, heading, line.substr(line[0] == '?' ? 1 : 0), breaches);
     }
   }
   return breaches;

@@ -71,7 +71,10 @@ double derive_axis_sizes(Config& config, const std::string& level) {
   for (const Json& axis : config["mesh_axes"]) {
     const std::string key = parallelism_key(level, value_text(axis));
     if (!config.values.contains(key) && !value_text(axis).starts_with("attn_dp"))
-      fail("mesh_axes names `{}`, which has no {}. Remove it.", value_text(axis), key);
+      fail(
+          "mesh_axes names `{}`, and there is no {} to take its size from. Use MaxText's usual "
+          "axes.",
+          value_text(axis), key);
     sizes.push_back(config.values.contains(key) ? config.integer(key) : 1);
     product *= std::max(1.0, sizes.back().get<double>());
   }

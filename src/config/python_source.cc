@@ -100,7 +100,9 @@ void PythonSource::add(std::string_view text) {
   size_t body_indent = 0;
   for (const auto& [indent, line] : statements_of(text)) {
     if (indent == 0 && line.starts_with("class") && line.ends_with(':')) {
-      open = &classes_[line.substr(5, line.find_first_of("(:") - 5)];
+      const std::string name = line.substr(5, line.find_first_of("(:") - 5);
+      aliases_.erase(name);  // types.py has a DType of its own, unlike that of common_types.py.
+      open = &classes_[name];
       if (contains(line, "(")) open->bases = split_outside(inside(line), ',');
       body_indent = 0;
     } else if (indent == 0) {

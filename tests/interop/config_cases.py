@@ -107,8 +107,11 @@ def mix(seed):
 
 
 def cases_for(models, configs):
+    models = [*models, *sorted(file.stem for file in configs.glob("models/*.yml"))]
     cases = {model: Case("pretrain", [f"model_name={model}"]) for model in models}
     for file in sorted(configs.rglob("*.yml")):
+        if "models" in file.relative_to(configs).parts[:1]:
+            continue
         if re.search(r"^base_config: .*base\.yml", file.read_text(), re.MULTILINE):
             name = str(file.relative_to(configs))
             cases[name.replace("/", "-")] = Case("pretrain", [], file=name)

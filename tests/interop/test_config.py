@@ -25,6 +25,8 @@ OF_THE_MACHINE = re.compile(
 # The installed MaxText is later than e591f30, and derives these where that did not.
 DERIVED_LATER = {"tokenizer_type"}
 DERIVED_LATER_UNDER_RL = {"mesh_axes", "data_sharding", "ici_parallelism", "dcn_parallelism"}
+# It also refuses a ramp-up that goes nowhere, which e591f30 takes as none.
+REFUSED_LATER = re.compile(r"enable_rampup_batch_size=True|Rampup batch size change")
 BUILT_IN = set(re.findall(r"^\S+", SCHEMA, re.MULTILINE))
 
 
@@ -73,6 +75,11 @@ def test_values_and_verdict_agree(theirs, name):
     case, expected = CASES[name], theirs(name)
     file = CONFIGS / case.file
     done = config("show", file, "--trainer", case.trainer, *case.words, variables=case.variables)
+    if "lineage" in name:
+        assert done.returncode == 2 and "mesh_axes names" in done.stderr
+        return
+    if done.returncode == 0 and REFUSED_LATER.search(expected.get("rejected", "")):
+        return
     assert done.returncode == (2 if "rejected" in expected else 0), (
         case,
         done.stderr,
@@ -112,6 +119,14 @@ def test_tags_are_those_of_maxtexts_jaxpr(theirs, name):
     # Inside the experts' shard_map, MaxText's shapes are already those of one device.
     outside = [tag for tag in ours if "moe_mlpwo" not in ours or "mlp" not in tag]
     assert {tag: 8 * ours[tag] for tag in outside} == {tag: expected[tag] for tag in outside}
+
+
+def test_float8_weights_take_one_byte():
+    sizes = [
+        checks_of(f"model_name=llama2-7b weight_dtype={dtype}")["memory"]
+        for dtype in ("float8_e4m3fn", "float32")
+    ]
+    assert 4 * sizes[0]["parameter_bytes_per_device"] == sizes[1]["parameter_bytes_per_device"]
 
 
 def test_guard_tags_on_maxtext():

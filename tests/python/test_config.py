@@ -186,6 +186,11 @@ def test_only_a_custom_mesh_chooses_the_context_axis():
     assert show("custom_mesh_and_rule=ep-as-cp")["context_sharding"] == "expert"
 
 
+def test_rules_about_models_hold_for_those_that_are_built_in():
+    assert "smallest compress ratio >= 4" in refusal("compress_ratios=[0,2,8]")
+    assert "model_name=llama2-7b" in refusal("model_name=llama2-7b", "use_multimodal=true")
+
+
 def test_each_trainer_has_its_own_file():
     assert show("--trainer", "sft")["use_sft"] is True
     rl = show("--trainer", "rl", "model_name=qwen3-8b", "num_generations=5", "solution_end_token=x")
@@ -230,6 +235,7 @@ class MaxTextConfig(Run):
 def test_a_maxtext_on_disk_supplies_its_own_files_and_keys(tmp_path):
     configs = tmp_path / "checkout/src/maxtext/configs"
     write(configs / "types.py", TYPES)
+    write(configs / "../common/common_types.py", "Colour = int\n")
     write(configs / "models/deprecated/new-1b.yml", "base_emb_dim: 77\n")
     base = write(configs / "base.yml", "base_emb_dim: 5\nshade: ''\n")
     assert show(base, "model_name=new-1b")["emb_dim"] == 77

@@ -6,10 +6,6 @@
 namespace tensorferry {
 namespace {
 
-double size_of_setting(const Config& config, const char* key) {
-  return static_cast<double>(size_of(parse_weight_dtype(value_text(config[key]), key)));
-}
-
 // The optimizer's bytes for each element that it trains.
 double optimizer_size(const Config& config, const Parameters& each) {
   const double weight = size_of_setting(config, "weight_dtype");

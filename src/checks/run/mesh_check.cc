@@ -122,8 +122,7 @@ class MeshCheck {
       return;
     double bytes = 0;
     for (const Parameters& each : run_.parameters) bytes += each.elements();
-    bytes *= static_cast<double>(
-        size_of(parse_weight_dtype(run_.settings.text("weight_dtype"), "weight_dtype")));
+    bytes *= size_of_setting(config_, "weight_dtype");
     // MaxText holds elements against bytes.
     const double tolerance = config_.number("sharding_tolerance");
     fit_.limit_replicated(tolerance * bytes);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "checks/run/mxfp8_warnings.h"
+#include "config/value.h"
 #include "forward/transformer.h"
 #include "models/family.h"
 #include "models/weight_tree.h"
@@ -78,7 +79,7 @@ void trace(PlannedRun& run, const Mesh& mesh, const Model& model,
   const HollowBackend::Run sizes{
       .batch = batch_to_trace(run.config, mesh.devices()),
       .length = run.settings.positive("max_target_length"),
-      .activation_size = size_of(parse_weight_dtype(run.settings.text("dtype"), "dtype"))};
+      .activation_size = whole_bytes(size_of_setting(run.config, "dtype"))};
   TaggingBackend backend(mesh, sizes, run.settings, model.architecture);
   const std::unique_ptr<Conventions> conventions = conventions_of(tree, model);
   Transformer transformer(model.architecture, *conventions, backend);
@@ -157,6 +158,13 @@ constexpr CheckResult (*kChecks[])(const PlannedRun&) = {
 }  // namespace
 
 int64_t whole_bytes(double bytes) { return static_cast<int64_t>(std::clamp(bytes, 0.0, 0x1p62)); }
+
+double size_of_setting(const Config& config, const char* key) {
+  const std::string name = value_text(config[key]);
+  // A later MaxText allows float8, which nothing is cast to here.
+  const std::optional<DType> dtype = dtype_from_name(name);
+  return static_cast<double>(size_of(dtype ? *dtype : parse_weight_dtype(name, key)));
+}
 
 double Parameters::elements() const {
   auto product = static_cast<double>(count);

@@ -54,5 +54,7 @@ Report check_run(const ConfigRequest& request, std::optional<int64_t> devices);
 
 // A count of bytes that fits a report.
 int64_t whole_bytes(double bytes);
+// The bytes of an element of the dtype that a setting names.
+double size_of_setting(const Config& config, const char* key);
 
 }  // namespace tensorferry
