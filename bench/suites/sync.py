@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from bench.moe import SIZES
 from bench.race import Entry, Race, Targets
+from bench.timer import Command
 from bench.workspace import MAXTEXT_ENV, Workspace
 
 
@@ -17,7 +18,7 @@ def races(workspace: Workspace) -> Iterator[Race]:
 
     memcpy = [sys.executable, "-m", "bench.peers.live_rollout", "memcpy", size, "1"]
     python = MAXTEXT_ENV / "bin/python"  # It has grpcio.
-    grpc = [python, "-m", "bench.peers.grpc_transfer", size]
+    grpc: Command = [python, "-m", "bench.peers.grpc_transfer", size]
     plain = Entry("Plain gRPC on loopback, without digests", grpc, [], times_itself=True)
     yield Race(
         title=f"Verified sync of {SIZES[size].size / 1e9:.2f} GB (the peak RSS is of one process)",
