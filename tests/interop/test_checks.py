@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from interop_support import PROGRAM, Peer, assert_logits_agree, convert
-from tiny_models import MODELS, TOKENS
+from tiny_models import MODELS, TOKENS, tolerance_of
 
 SIZES = "base_emb_dim=64 base_num_query_heads=8 base_num_kv_heads=4 head_dim=12 base_mlp_dim=80"
 SMALL = f"{SIZES} vocab_size=96 base_num_decoder_layers=8"
@@ -67,7 +67,8 @@ def test_each_device_holds_what_maxtext_gives_it(built, case):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_logits_equal_transformers(originals, expected, name, tmp_path):
-    assert_logits_agree(our_logits(originals / name, TOKENS, tmp_path / "logits"), expected[name])
+    found = our_logits(originals / name, TOKENS, tmp_path / "logits")
+    assert_logits_agree(found, expected[name], tolerance_of(name))
 
 
 def test_real_model_at_512_tokens(transformers5, smollm2, tmp_path):

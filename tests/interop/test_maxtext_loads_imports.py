@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from interop_support import assert_logits_agree, convert, import_model
-from tiny_models import CASES, TOKENS
+from tiny_models import CASES, TOKENS, tolerance_of
 
 CONTROL = "wrong-rope"
 
@@ -27,7 +27,8 @@ def loaded(request, tmp_path_factory, originals, maxtext):
 
 @pytest.mark.parametrize("name", CASES)
 def test_logits_agree_with_transformers(name, loaded, expected):
-    assert_logits_agree(loaded[name]["logits"], expected[CASES[name].in_maxtext])
+    model = CASES[name].in_maxtext
+    assert_logits_agree(loaded[name]["logits"], expected[model], tolerance_of(model))
 
 
 def test_a_window_that_maxtext_ignores_is_warned_about(originals, tmp_path):

@@ -4,13 +4,17 @@ import shutil
 
 import pytest
 from interop_support import Failed, assert_logits_agree, convert, import_model
-from tiny_models import CASES, TOKENS
+from tiny_models import CASES, TOKENS, tolerance_of
 
 # A checkpoint that MaxText saved has no record, and its settings come from the command line.
 EXPORTS = {
     f"{name}-{source}": (case, source)
     for name, case in CASES.items()
     for source in ("record", "arguments")
+}
+BEYOND_4 = {
+    "qwen3.5": "transformers 4 has no Qwen3.5",
+    "deepseek2": "transformers 4 ignores mscale_all_dim in DeepSeek-V2",
 }
 
 
@@ -53,11 +57,11 @@ def read(request, major, export):
 @pytest.mark.parametrize("name", EXPORTS)
 def test_logits_equal_the_originals(name, major, read, expected):
     case, source = EXPORTS[name]
-    if (major, case.model) == ("4", "qwen3.5"):
-        pytest.skip("transformers 4 has no Qwen3.5")
+    if major == "4" and case.model in BEYOND_4:
+        pytest.skip(BEYOND_4[case.model])
     result, wanted = read[name], expected[case.model if source == "record" else case.in_maxtext]
     assert result["version"].startswith(f"{major}.")
     # Only the record knows how much of a padded vocabulary is real.
     if source == "record":
         assert result["logits"].shape == wanted.shape
-    assert_logits_agree(result["logits"], wanted)
+    assert_logits_agree(result["logits"], wanted, tolerance_of(case.model))

@@ -127,6 +127,11 @@ MODELS = {
 }
 
 
+def tolerance_of(name):
+    """Linear attention magnifies rounding, so that even transformers 4 and 5 are 1e-4 apart."""
+    return 1e-3 if "linear_num_key_heads" in MODELS[name] else 1e-4
+
+
 @dataclass(frozen=True)
 class Case:
     model: str

@@ -339,3 +339,9 @@ def test_damage_is_found_in_experts_that_are_decoded_a_few_at_a_time(golden, tmp
     file = largest_file(tmp_path / "orbax")
     flip_bit(file)
     refused(tmp_path / "orbax", out, naming=["MoeBlock_0.w"])
+
+
+def test_rotary_sections_are_set_as_maxtext_needs_them(golden, tmp_path, out):
+    model = golden("qwen3.5")
+    printed = printed_arguments(run("convert", model.hf, out, "--dry-run"))
+    assert printed["mrope_section"] == model.overrides["mrope_section"]

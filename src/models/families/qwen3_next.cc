@@ -82,6 +82,10 @@ class QwenHybrid : public Family {
     write_maxtext_experts(a, out);
     out["partial_rotary_factor"] = format_setting(a.rotated_share);
     if (a.rotated_share < 1) out["rope_type"] = "default";
+    if (!is_3_5()) return;
+    // MaxText needs them to add up to the rotated pairs. Text turns all three alike.
+    const auto pairs = static_cast<int64_t>(static_cast<double>(a.head_dim) * a.rotated_share) / 2;
+    out["mrope_section"] = fmt::format("[{},{},{}]", (pairs + 2) / 3, (pairs + 1) / 3, pairs / 3);
   }
 
  private:
