@@ -156,10 +156,8 @@ class QuantisedStorage : public TensorStorage,
   QuantisedStorage(Quantised parts, DType dtype) : parts_(std::move(parts)), dtype_(dtype) {}
   const Quantised& parts() const { return parts_; }
 
-  void require_present(Notes& notes) const override {
-    parts_.codes.storage->require_present(notes);
-    parts_.scales.storage->require_present(notes);
-  }
+  // Both parts lie in safetensors files, whose lengths were checked when they were opened.
+  void require_present(Notes& /*notes*/) const override {}
 
   ChunkTable chunks() const override {
     ChunkTable table = parts_.codes.storage->chunks();
