@@ -61,7 +61,7 @@ void take_custom_mesh(Config& config) {
   config.derive("logical_axis_rules_for_eval",
                 eval.values.value("logical_axis_rules", config["logical_axis_rules"]));
   const Strings context = first_rule(config, "activation_length");
-  if (!context.empty()) config.derive("context_sharding", context[0]);
+  if (!mesh.name.empty() && !context.empty()) config.derive("context_sharding", context[0]);
 }
 
 // Returns the product, in which -1 counts as 1.
@@ -71,7 +71,10 @@ double derive_axis_sizes(Config& config, const std::string& level) {
   for (const Json& axis : config["mesh_axes"]) {
     const std::string key = parallelism_key(level, value_text(axis));
     if (!config.values.contains(key) && !value_text(axis).starts_with("attn_dp"))
-      fail("mesh_axes names `{}`, which has no {}. Remove it.", value_text(axis), key);
+      fail(
+          "mesh_axes names `{}`, and there is no {} to take its size from. Use MaxText's usual "
+          "axes.",
+          value_text(axis), key);
     sizes.push_back(config.values.contains(key) ? config.integer(key) : 1);
     product *= std::max(1.0, sizes.back().get<double>());
   }

@@ -7,14 +7,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from config_cases import FILES, MESH_CASES, TAG_CASES, cases_for
+from config_cases import MESH_CASES, TAG_CASES, cases_for
 from interop_support import PROGRAM, ROOT, Peer
 from tensorferry import guard
 
 PACKAGES = next((ROOT / "build/peers/maxtext").glob("lib/*/site-packages"), Path())
 CONFIGS = PACKAGES / "maxtext/configs"
 SCHEMA = (ROOT / "data/maxtext_schema.txt").read_text()
-CASES = cases_for(re.search(r"^model_name all \{(.*?)\}", SCHEMA, re.MULTILINE)[1].split(","))
+MODELS = re.search(r"^model_name all \{(.*?)\}", SCHEMA, re.MULTILINE)[1].split(",")
+CASES = cases_for(MODELS, CONFIGS)
 
 # The deliberate differences, which docs/config.md explains. These depend on the clock or the host.
 OF_THE_MACHINE = re.compile(
@@ -24,6 +25,8 @@ OF_THE_MACHINE = re.compile(
 # The installed MaxText is later than e591f30, and derives these where that did not.
 DERIVED_LATER = {"tokenizer_type"}
 DERIVED_LATER_UNDER_RL = {"mesh_axes", "data_sharding", "ici_parallelism", "dcn_parallelism"}
+# It also refuses a ramp-up that goes nowhere, which e591f30 takes as none.
+REFUSED_LATER = re.compile(r"enable_rampup_batch_size=True|Rampup batch size change")
 BUILT_IN = set(re.findall(r"^\S+", SCHEMA, re.MULTILINE))
 
 
@@ -37,7 +40,7 @@ def config(*words, variables=None):
 @pytest.fixture(scope="module")
 def theirs(tmp_path_factory):
     jobs = {
-        name: {"action": "settings", "file": CONFIGS / FILES[case.trainer], **vars(case)}
+        name: {"action": "settings", **vars(case), "file": CONFIGS / case.file}
         for name, case in CASES.items()
     }
     for action, prefix, cases in (("tags", "tags", TAG_CASES), ("placed", "mesh", MESH_CASES)):
@@ -70,8 +73,13 @@ def differences(ours, settings):
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_verdict_agree(theirs, name):
     case, expected = CASES[name], theirs(name)
-    file = CONFIGS / FILES[case.trainer]
+    file = CONFIGS / case.file
     done = config("show", file, "--trainer", case.trainer, *case.words, variables=case.variables)
+    if "lineage" in name:
+        assert done.returncode == 2 and "mesh_axes names" in done.stderr
+        return
+    if done.returncode == 0 and REFUSED_LATER.search(expected.get("rejected", "")):
+        return
     assert done.returncode == (2 if "rejected" in expected else 0), (
         case,
         done.stderr,
@@ -111,6 +119,14 @@ def test_tags_are_those_of_maxtexts_jaxpr(theirs, name):
     # Inside the experts' shard_map, MaxText's shapes are already those of one device.
     outside = [tag for tag in ours if "moe_mlpwo" not in ours or "mlp" not in tag]
     assert {tag: 8 * ours[tag] for tag in outside} == {tag: expected[tag] for tag in outside}
+
+
+def test_float8_weights_take_one_byte():
+    sizes = [
+        checks_of(f"model_name=llama2-7b weight_dtype={dtype}")["memory"]
+        for dtype in ("float8_e4m3fn", "float32")
+    ]
+    assert 4 * sizes[0]["parameter_bytes_per_device"] == sizes[1]["parameter_bytes_per_device"]
 
 
 def test_guard_tags_on_maxtext():
