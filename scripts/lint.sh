@@ -10,6 +10,7 @@ if [[ ${1:-} == --fix ]]; then
   exec build/venv/bin/ruff format --quiet .
 fi
 
+build/venv/bin/python scripts/check_layers.py
 clang-format --dry-run --Werror "${cpp[@]}"
 build/venv/bin/ruff check .
 build/venv/bin/ruff format --check .

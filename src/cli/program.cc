@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/python.h"
+#include "cli/completion.h"
 #include "cli/config_command.h"
 #include "cli/console.h"
 #include "cli/parser.h"
@@ -48,10 +49,13 @@ Command guard_command() {
 
 std::vector<Command> all_commands() {
   return {
-      inspect_command(),    convert_command(), validate_command(), diff_command(),
-      blueprint_command(),  logits_command(),  generate_command(), models_command(),
-      config_command(),     rollout_command(), guard_command(),    to_huggingface_command(),
-      to_maxtext_command(),
+      inspect_command(),    convert_command(),
+      validate_command(),   diff_command(),
+      blueprint_command(),  logits_command(),
+      generate_command(),   models_command(),
+      config_command(),     rollout_command(),
+      guard_command(),      to_huggingface_command(),
+      to_maxtext_command(), completion_command(all_commands),
   };
 }
 

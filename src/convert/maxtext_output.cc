@@ -40,12 +40,8 @@ void choose_version(Model& model, std::optional<MaxTextVersion> version, Notes& 
         "this family: "
         "for that, pass --maxtext-version 0.2.7.");
   }
-  if (version != MaxTextVersion::k0_2_7 && model.name().starts_with("kimi")) {
-    notes.warn(
-        "under this model_name, MaxText as of commit e591f30 lets the router's bias weigh the "
-        "experts, and "
-        "transformers does not. With that MaxText, convert with --model deepseek3-671b.");
-  }
+  if (const std::string text = version_disagreement(model); !text.empty())
+    notes.warn(text + ". With that MaxText, convert with --model deepseek3-671b.");
 }
 
 std::string stored_name(const std::string& name, TreeKind kind, const Variant& variant) {

@@ -8,6 +8,7 @@
 #include "formats/ocdbt_encoding.h"
 #include "formats/orbax_directory.h"
 #include "formats/safetensors_reader.h"
+#include "plan/digests.h"
 #include "plan/fingerprint.h"
 #include "plan/parts.h"
 
@@ -51,6 +52,7 @@ Delivery::Delivery(Transfer& transfer, Destination destination, Notes& notes)
     bytes_ += tasks[task].bytes;
     resumed_bytes_ += is_wanted[task] || share.role == Role::kCommit ? 0 : tasks[task].bytes;
   }
+  own_digests_ = digests_of_part(transfer.workload(), owners, share.part);
   transfer.keep_only(is_wanted);
   if (resumed_bytes_ > 0) {
     notes.say(fmt::format("resuming: {} of {} is already written.", format_bytes(resumed_bytes_),
@@ -101,6 +103,7 @@ void Delivery::write(const Resources& resources) {
     const int64_t saved = destination_.is_compressed ? plan.output_bytes() / 4 : 0;
     staged_->require_room(plan.output_bytes() - saved, schedule.peak_scratch());
   }
+  check_digests(transfer_.workload(), own_digests_, resources);
   const std::unique_ptr<TensorWriter> writer = destination_.open(*staged_, plan.outputs);
   execute(transfer_.workload(), schedule, staged_->scratch_folder(), resources.progress,
           [&](TaskContext& context) {

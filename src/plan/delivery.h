@@ -47,6 +47,7 @@ class Delivery {
   Destination destination_;
   std::string source_versions_;
   std::unique_ptr<StagedOutput> staged_;
+  std::vector<size_t> own_digests_;  // The sources that this share answers for.
   int64_t bytes_ = 0;
   int64_t resumed_bytes_ = 0;
 };

@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 import tensorferry
+from tensorferry import guard
 from cloud_support import STAGING, comparable, converted, tensors_of
 from servers import HANG_UP, as_json, crc32c, error, files_in
 from support import (
@@ -19,6 +20,7 @@ from support import (
     printed_arguments,
     random_llama,
     raw_tensors,
+    recorded,
     report_of,
     restore,
     run,
@@ -162,6 +164,26 @@ def test_settings_files_and_tokenizers(qwen, bucket):
     bucket.put("words/tokenizer.model", b"\0\1\2")
     run("convert", qwen / "scanned", OUT, *qwen.words, "--tokenizer=gs://bucket/words")
     assert bucket.files()["out/tokenizer.model"] == b"\0\1\2"
+
+
+def test_golden_logits_and_a_tokenizer_for_text(qwen, bucket):
+    tokens, expected = (recorded(qwen)[key][0].tolist() for key in ("input_ids", "hf_logits"))
+    bucket.put("golden.jsonl", json.dumps({"tokens": tokens, "logits": expected}).encode())
+    report = validate(qwen.hf, "--checks=forward", "--golden-logits=gs://bucket/golden.jsonl")
+    assert report.check("forward")["status"] == "SUCCESS"
+    model = {"type": "WordLevel", "vocab": {f"w{i}": i for i in range(96)}, "unk_token": "w0"}
+    bucket.put("q/hf/tokenizer.json", json.dumps({"model": model}).encode())
+    assert tensorferry.generate("gs://bucket/q/hf", prompt="w7", max_tokens=1).prompt == [7]
+
+
+def test_guard(bucket, capsys):
+    bucket.put("src/deep/a.py", b'x = checkpoint_name(x, "mlpwo")\ndef f(): return 1\n')
+    bucket.put("src/b.py", b"def f(): return 2\n")
+    assert guard.main(["tags", "gs://bucket/src", "--json"]) == 0
+    (place,) = json.loads(capsys.readouterr().out)["tags"]["mlpwo"]
+    assert place.endswith("deep/a.py:1")
+    assert guard.main(["drift", "gs://bucket/src/deep/a.py", "gs://bucket/src/b.py"]) == 1
+    assert "gs://bucket/src/b.py" in capsys.readouterr().out
 
 
 def test_maxtexts_own_command_lines(qwen, bucket, out):

@@ -208,3 +208,13 @@ def test_factors_are_never_dropped(tuned, tmp_path, out):
     refused(tuned.original, out, "hf_lora_adapter_path=adapter", naming=["hf_lora_adapter_path"])
     (tuned.original / "adapter_config.json").write_text("{}")
     assert "PEFT adapter" in run("convert", tuned.original, out).stderr
+
+
+def test_adapter_in_a_bucket(tmp_path, bucket):
+    tuned = Tuned(tmp_path)
+    bucket.put("adapter.safetensors", tuned.flat("factors", tuned.factors).read_bytes())
+    places = {"near": tmp_path / "factors.safetensors", "far": "gs://bucket/adapter.safetensors"}
+    for name, place in places.items():
+        run("convert", tuned.base, tmp_path / name, f"lora.lora_restore_path={place}", SAY_ALPHA)
+    assert_same(load_hf(tmp_path / "far"), load_hf(tmp_path / "near"))
+    run("diff", tmp_path / "far", tuned.original, status=1)

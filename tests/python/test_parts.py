@@ -5,8 +5,9 @@ import os
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import tensorferry
-from cloud_support import STAGING, comparable, converted, start, tensors_of
+from cloud_support import STAGING, attempt, comparable, converted, start, tensors_of
 from servers import files_in
 from support import (
     assert_same,
@@ -14,9 +15,12 @@ from support import (
     edited_hf,
     flip_bit,
     largest_file,
+    llama_in_maxtext,
     load_hf,
+    random_llama,
     restore,
     run,
+    save_orbax,
     validate,
 )
 
@@ -49,6 +53,34 @@ def test_orbax_holds_a_single_runs_tensors(golden, bucket, place, flags, out):
     in_parts(3, qwen.hf, out if place == "disk" else "gs://bucket/out", *flags)
     assert_same(restore(bucket.download("out", out) / "0/items"), restore(qwen / "scanned"))
     assert not any(STAGING in name for name in [*bucket.objects, *os.listdir(out.parent)])
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Its MLP's tensors are of several pieces, so parts end inside them."""
+    sizes = {"embed": 256, "heads": 2, "kv_heads": 1, "head": 64, "mlp": 17000, "layers": 2}
+    return random_llama(tmp_path_factory.mktemp("large") / "hf", **sizes, vocab=32)
+
+
+@pytest.mark.parametrize("memory", ["1GiB", "24MiB"])
+def test_parts_that_end_inside_a_compressed_chunk(large, memory, tmp_path, out):
+    tree = save_orbax(tmp_path / "tree", llama_in_maxtext(large))
+    in_parts(4, tree, out, "--model=llama3.1-8b", f"--memory={memory}")
+    assert_same(load_hf(out), load_hf(large))
+
+
+def test_flipped_bit_is_found_in_a_tensor_that_parts_share(tmp_path, out):
+    safetensors.numpy.save_file({"a": np.ones((5, 2**20), np.float32)}, tmp_path / "theirs")
+    words = [tmp_path / "ours", out, "--to=safetensors"]
+    run("convert", tmp_path / "theirs", words[0], words[2])
+    in_parts(2, *words)
+    out.unlink()
+    flip_bit(words[0], -1)
+    done = [attempt("convert", *words, f"--part={index}/2") for index in range(2)]
+    assert any(part.returncode == 2 and "CRC-32C" in part.stderr for part in done)
+    run("convert", *words, "--commit", status=2)
+    # This takes over the piece that the other part wrote.
+    assert "CRC-32C" in run("convert", *words, status=2).stderr
 
 
 def test_more_parts_than_pieces(tiny, out):
