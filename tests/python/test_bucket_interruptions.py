@@ -65,7 +65,7 @@ def test_killed_after_every_request(tiny, other, bucket, target, force):
 
     bucket.hook = record
     total = converted(*command)["bytes"]
-    new, tensors, resumed = readable(bucket.files()), tensors_of(OUT), set()
+    new, tensors, resumed, tried = readable(bucket.files()), tensors_of(OUT), set(), []
     for number, state in enumerate(states):
         bucket.restore(state)
         seen = readable(bucket.files())
@@ -76,6 +76,10 @@ def test_killed_after_every_request(tiny, other, bucket, target, force):
         # Our own reader needs no marker, since a copy from a disk has none.
         with contextlib.suppress(tensorferry.InputError):
             assert tensors_of(OUT) in (tensors, old_tensors), number
+        # Small files belong to one run, and the next takes no notice of them.
+        if (lasting := {name for name in state if "/file-" not in name}) in tried:
+            continue
+        tried.append(lasting)
         outcome = converted(*command)
         resumed.add(outcome["resumed_bytes"])
         if force and seen is None:
@@ -106,7 +110,8 @@ def test_failure_of_every_request(tiny, other, bucket, force, monkeypatch):
         story, seen = f"{bucket.requests[at].target}: {done.stderr}", readable(bucket.files())
         assert done.returncode in (0, 3), story
         assert seen == new or (done.returncode == 3 and seen in (None, old)), story
-        if seen != new:
+        # Until files are composed, a failure leaves what a kill does.
+        if seen != new and (at % 8 == 0 or bucket.logged("compose") or seen != old):
             run(*command)
             assert readable(bucket.files()) == new, story
     assert at > 20

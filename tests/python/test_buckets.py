@@ -7,7 +7,6 @@ import threading
 import numpy as np
 import pytest
 import tensorferry
-from tensorferry import guard
 from cloud_support import STAGING, comparable, converted, tensors_of
 from servers import HANG_UP, as_json, crc32c, error, files_in
 from support import (
@@ -27,6 +26,7 @@ from support import (
     save_orbax,
     validate,
 )
+from tensorferry import guard
 
 OUT = "gs://bucket/out"
 

@@ -92,7 +92,7 @@ def test_fault_at_every_file_operation(faulty, tiny, other, target, fault, force
     old, new = state_of(tmp_path / "old/out") if force else None, state_of(tmp_path / "new")
     command = words(tiny, out) + ["--force"] * force
     stopped = {"kill": -signal.SIGKILL, "term": 128 + signal.SIGTERM}.get(fault, 3)
-    resumed = set()
+    resumed, tried = set(), []
     for at in itertools.count(1):
         shutil.rmtree(root, ignore_errors=True)
         write_files(root, before).mkdir(exist_ok=True)
@@ -105,7 +105,10 @@ def test_fault_at_every_file_operation(faulty, tiny, other, target, fault, force
         assert state == new or (state == old and done.returncode != 0), story
         if done.returncode == 3:
             assert str(root) in done.stderr.splitlines()[-1], story
-        if state != new:
+        # Many operations leave the same files as the one before.
+        left = {name: len(data) for name, data in files_in(root).items()}
+        if state != new and left not in tried:
+            tried.append(left)
             resumed.add(json.loads(run(*command, "--json").stdout)["resumed_bytes"])
             assert (state_of(out), os.listdir(root)) == (new, ["out"]), story
     assert (done.returncode, state_of(out), os.listdir(root)) == (0, new, ["out"])

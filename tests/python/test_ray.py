@@ -1,5 +1,6 @@
 """A real local Ray, with three workers."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from servers import HANG_UP, error, files_in
 from support import edited_hf, load_hf
 
 OUT = "gs://bucket/out"
+# JAX, if an earlier test loaded it, objects to how Ray starts its processes.
+pytestmark = pytest.mark.filterwarnings("ignore:os.fork")
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +55,9 @@ def test_ray_is_imported_only_on_use():
 def worker_at(port):
     """The process of our cluster that has this end of a connection."""
     for process in psutil.Process().children(recursive=True):
-        if any(link.laddr.port == port for link in process.net_connections()):
-            return process
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if any(link.laddr.port == port for link in process.net_connections()):
+                return process
 
 
 def test_worker_killed_midway(cluster, golden, bucket, out):
