@@ -112,7 +112,7 @@ void put_stage_first(Config& config) {
 
 void derive_pipeline(Config& config) {
   if (config.integer("pipeline_parallel_layers") == -1) {
-    const bool skips_dense = config["decoder_block"] == "deepseek";
+    const bool skips_dense = is_one_of(value_text(config["decoder_block"]), {"deepseek", "glm5"});
     config.derive("pipeline_parallel_layers",
                   config.integer("num_decoder_layers") -
                       (skips_dense ? config.integer("first_num_dense_layers") : 0));
