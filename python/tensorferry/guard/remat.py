@@ -140,6 +140,7 @@ class Scan:
 
     def find_lists(self) -> None:
         keys = set(self.report.declared)
+        literals = [quote + key for quote in "\"'" for key in keys]
         quoted = re.compile(rb"""["'](%s)["']""" % "|".join(map(re.escape, keys)).encode())
         for label, (source, known_tree) in self.sources.items() if keys else []:
             # A test's list is its own affair.
@@ -147,7 +148,7 @@ class Scan:
                 continue
             tree = known_tree or parse(source, label, self.report.findings)
             variable = ""
-            for scope, node in nodes_near(tree, source, keys) if tree else []:
+            for scope, node in nodes_near(tree, source, literals) if tree else []:
                 if isinstance(node, ast.stmt):
                     variable = (
                         target_of(node) if isinstance(node, ast.Assign | ast.AnnAssign) else ""

@@ -82,6 +82,16 @@ def check_syntax(source: bytes, label: str, findings: list[Finding]) -> None:
     run_parser(lambda text: parser(text, label, "exec"), source, label, findings)
 
 
+def lines_with(source: bytes, words: Iterable[str]) -> list[int]:
+    text = source.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    lines, number, counted = [], 1, 0
+    for match in re.finditer("|".join(map(re.escape, words)).encode(), text):
+        number += text.count(b"\n", counted, match.start())
+        counted = match.start()
+        lines.append(number)
+    return lines
+
+
 def nodes_near(
     tree: ast.Module, source: bytes, words: Iterable[str]
 ) -> Iterator[tuple[str, ast.AST]]:
@@ -89,8 +99,7 @@ def nodes_near(
 
     Each node comes with the class and function, or else the constant, that it stands in.
     """
-    pattern = re.compile("|".join(map(re.escape, words)).encode())
-    lines = [number for number, line in enumerate(source.splitlines(), 1) if pattern.search(line)]
+    lines = lines_with(source, words)
     stack: list[tuple[str, ast.AST]] = [("", tree)]
     while stack:
         scope, node = stack.pop()
