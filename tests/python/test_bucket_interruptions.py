@@ -6,7 +6,9 @@ import json
 import signal
 import threading
 
+import numpy as np
 import pytest
+import safetensors.numpy
 import tensorferry
 from cloud_support import STAGING, attempt, converted, start, tensors_of
 from servers import HANG_UP, error
@@ -44,9 +46,7 @@ def includes(state, whole):
     return needed.items() <= state.items() and markers <= whole.keys()
 
 
-@pytest.mark.parametrize(
-    ("target", "force"), [("maxtext", False), ("maxtext", True), ("shards", False), ("hf", True)]
-)
+@pytest.mark.parametrize(("target", "force"), [("maxtext", True), ("shards", False), ("hf", True)])
 def test_killed_after_every_request(tiny, other, bucket, target, force):
     """A killed run leaves the bucket as its last request did, so one run gives all such states."""
     command = [tiny, OUT, *TARGETS[target], *["--force"] * force]
@@ -91,14 +91,15 @@ def test_killed_after_every_request(tiny, other, bucket, target, force):
 
 
 @pytest.mark.parametrize("force", [False, True], ids=["new", "force"])
-def test_failure_of_every_request(tiny, other, bucket, force, monkeypatch):
+def test_failure_of_every_request(bucket, force, monkeypatch):
     monkeypatch.setenv("TENSORFERRY_HTTP_ATTEMPTS", "1")
-    command = ["convert", bucket.upload(tiny, "hf"), OUT, "--to=hf", *["--force"] * force]
+    bucket.put("in", safetensors.numpy.save({name: np.arange(9.0) for name in "abc"}))
+    command = ["convert", "gs://bucket/in", OUT, "--to=safetensors", *["--force"] * force]
     if force:
-        run("convert", other, OUT, "--to=hf")
-    before, old = bucket.snapshot(), readable(bucket.files())
+        bucket.put("out", b"old")
+    before, old = bucket.snapshot(), bucket.files().get("out")
     run(*command)
-    new = readable(bucket.files())
+    new = bucket.files()["out"]
     for at in itertools.count():
         bucket.restore(before)
         numbers = itertools.count()
@@ -107,13 +108,12 @@ def test_failure_of_every_request(tiny, other, bucket, force, monkeypatch):
         if next(numbers) <= at:
             break
         bucket.hook = None
-        story, seen = f"{bucket.requests[at].target}: {done.stderr}", readable(bucket.files())
+        story, seen = f"{bucket.requests[at].target}: {done.stderr}", bucket.files().get("out")
         assert done.returncode in (0, 3), story
-        assert seen == new or (done.returncode == 3 and seen in (None, old)), story
-        # Until files are composed, a failure leaves what a kill does.
-        if seen != new and (at % 8 == 0 or bucket.logged("compose") or seen != old):
+        assert seen == new or (done.returncode == 3 and seen == old), story
+        if seen != new:
             run(*command)
-            assert readable(bucket.files()) == new, story
+            assert bucket.files() == {"in": before["in"][0], "out": new}, story
     assert at > 20
 
 

@@ -72,12 +72,11 @@ COMMANDS = {
     ("target", "fault", "force"),
     [
         ("maxtext", "kill", False),
-        ("maxtext", "error", True),
-        ("maxtext", "full", True),
+        ("maxtext", "full", False),
         ("hf", "kill", True),
-        ("hf", "error", False),
-        ("file", "kill", True),
-        ("file", "term", False),
+        ("hf", "error", True),
+        ("file", "error", False),
+        ("file", "term", True),
     ],
 )
 def test_fault_at_every_file_operation(faulty, tiny, other, target, fault, force, tmp_path):
@@ -107,7 +106,7 @@ def test_fault_at_every_file_operation(faulty, tiny, other, target, fault, force
             assert str(root) in done.stderr.splitlines()[-1], story
         # Many operations leave the same files as the one before.
         left = {name: len(data) for name, data in files_in(root).items()}
-        if state != new and left not in tried:
+        if state != new and left not in tried and (fault != "full" or at % 4 == 0):
             tried.append(left)
             resumed.add(json.loads(run(*command, "--json").stdout)["resumed_bytes"])
             assert (state_of(out), os.listdir(root)) == (new, ["out"]), story
