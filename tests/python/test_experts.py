@@ -335,7 +335,7 @@ def test_as_many_layers_as_the_width_do_not_turn_the_scan_axis(tmp_path, out):
 
 
 def test_damage_is_found_in_experts_that_are_decoded_a_few_at_a_time(golden, tmp_path, out):
-    run("convert", golden("deepseek2").hf, tmp_path / "orbax", "--compress")
+    run("convert", golden("deepseek2").hf, tmp_path / "orbax", "--compress", "--threads=1")
     file = largest_file(tmp_path / "orbax")
     flip_bit(file)
     refused(tmp_path / "orbax", out, naming=["MoeBlock_0.w"])
