@@ -11,6 +11,7 @@ enable_language(CXX)
 
 option(TENSORFERRY_TESTS "Build the C++ tests" ON)
 option(TENSORFERRY_WERROR "Treat warnings as errors" OFF)
+option(TENSORFERRY_UNITY "Compile each folder as one file; off suits a run of small edits" ON)
 set(TENSORFERRY_PYTHON "" CACHE FILEPATH "An interpreter with nanobind, to build the extension for")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -50,12 +51,14 @@ pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 find_package(OpenMP REQUIRED)
 find_library(ONEDNN dnnl REQUIRED)
 
+include(cmake/folders.cmake)
 include(cmake/embed.cmake)
 embed_data(EMBEDDED_DATA)
 
 file(GLOB_RECURSE LIBRARY_SOURCES CONFIGURE_DEPENDS src/*.cc)
 list(FILTER LIBRARY_SOURCES EXCLUDE REGEX "/src/cli/[^/]*$")
 add_library(tensorferry STATIC ${LIBRARY_SOURCES} ${EMBEDDED_DATA})
+compile_by_folder(tensorferry)
 target_include_directories(tensorferry PUBLIC src)
 target_compile_definitions(tensorferry PUBLIC TENSORFERRY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tensorferry
@@ -65,6 +68,7 @@ target_link_libraries(tensorferry
 file(GLOB COMMAND_SOURCES CONFIGURE_DEPENDS src/cli/*.cc)
 list(FILTER COMMAND_SOURCES EXCLUDE REGEX "/main\\.cc$")
 add_library(tensorferry_commands STATIC ${COMMAND_SOURCES})
+compile_by_folder(tensorferry_commands)
 target_link_libraries(tensorferry_commands PUBLIC tensorferry PRIVATE CLI11::CLI11)
 
 if(NOT SKBUILD)
@@ -82,6 +86,7 @@ if(TENSORFERRY_TESTS)
   find_package(GTest REQUIRED)
   file(GLOB TEST_SOURCES CONFIGURE_DEPENDS tests/cpp/*.cc)
   add_executable(tensorferry_tests EXCLUDE_FROM_ALL ${TEST_SOURCES})
+  compile_by_folder(tensorferry_tests)
   target_compile_definitions(tensorferry_tests
     PRIVATE TENSORFERRY_EXAMPLE="${PROJECT_SOURCE_DIR}/examples/tiny-qwen3")
   target_link_libraries(tensorferry_tests PRIVATE tensorferry PkgConfig::LIBRARIES GTest::gtest_main)

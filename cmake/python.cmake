@@ -17,6 +17,7 @@ endif()
 
 file(GLOB BINDING_SOURCES CONFIGURE_DEPENDS python/bindings/*.cc)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${BINDING_SOURCES})
+compile_by_folder(_core)
 target_include_directories(_core PRIVATE python)
 target_link_libraries(_core PRIVATE tensorferry_commands)
 # Frameworks in the same process carry their own copies of fmt, Highway and oneDNN.

@@ -149,7 +149,7 @@ auto group_rule(const std::optional<std::string>& recipe, const std::optional<Sh
   return std::tuple(rule.alignment, rule.rows, rule.exact_sum, rule.reason);
 }
 
-void define(nb::module_& module) {
+void define_moe(nb::module_& module) {
   module.def("quantize", quantize, "x"_a.none(), "sizes"_a.none(), "format"_a, "colwise"_a,
              "threads"_a.none());
   module.def("dequantize", dequantize, "data"_a.none(), "scales"_a.none(), "sizes"_a.none(),
@@ -166,7 +166,7 @@ void define(nb::module_& module) {
   });
 }
 
-const Submodule kSubmodule("moe", define);
+const Submodule kSubmodule("moe", define_moe);
 
 }  // namespace
 }  // namespace tensorferry::python

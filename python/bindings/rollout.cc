@@ -172,7 +172,7 @@ class Planned {
   std::optional<LiveRollout> live_;
 };
 
-void define(nb::module_& module) {
+void define_rollout(nb::module_& module) {
   module.def(
       "is_weight", [](nb::handle name) { return is_rollout_weight(text_from(name)); },
       nb::arg("name"), "False for optimizer state, caches, RNG state and intermediates.");
@@ -206,7 +206,7 @@ void define(nb::module_& module) {
       .def("read", &Planned::read, nb::arg("source"), nb::rv_policy::take_ownership);
 }
 
-const Submodule kRollout("rollout", define);
+const Submodule kRollout("rollout", define_rollout);
 
 }  // namespace
 }  // namespace tensorferry::python

@@ -14,9 +14,9 @@ constexpr double kDefaultMaxKl = 0.1;
 constexpr double kLogitsLimit = 0.1;
 
 // A record can be hundreds of megabytes of text, so its logits go to scratch as they are parsed.
-class Record : public Json::json_sax_t {
+class GoldenRecord : public Json::json_sax_t {
  public:
-  explicit Record(std::string origin) : origin_(std::move(origin)) {}
+  explicit GoldenRecord(std::string origin) : origin_(std::move(origin)) {}
 
   Tokens tokens;
   int64_t rows = 0;
@@ -75,7 +75,7 @@ class Record : public Json::json_sax_t {
   std::vector<float> row_;
 };
 
-void compare_record(const Subject& subject, const Record& record, const std::string& name,
+void compare_record(const Subject& subject, const GoldenRecord& record, const std::string& name,
                     double max_kl, const Resources& resources, CheckResult& result) {
   ParamStore store = store_for(subject.architecture(), record.rows, 2, resources);
   Evaluation evaluation(subject.known, store, false);
@@ -117,7 +117,7 @@ void compare_with_golden(const Subject& subject, const Path& file, std::optional
   size_t records = 0;
   while (input >> std::ws && !input.eof()) {
     const std::string name = fmt::format("record {} of {}", ++records, file.string());
-    Record record(name);
+    GoldenRecord record(name);
     Json::sax_parse(input, &record, Json::input_format_t::json, /*strict=*/false);
     if (record.rows == 0 || record.rows != std::ssize(record.tokens)) {
       fail("{} has {} and {} rows of logits. It needs one row for each token.", name,

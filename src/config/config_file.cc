@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "config/builtin.h"
+#include "config/settings.h"
 #include "config/sources.h"
 #include "config/value.h"
 
 namespace tensorferry {
 namespace {
-
-constexpr const char* kRules = "logical_axis_rules";
 
 // Paths and prompts are the user's text here, whatever YAML would make of them.
 Strings words_of(const Overrides& arguments) {
@@ -43,7 +42,7 @@ void follow_model_file(const Sources& sources, Overrides& overrides) {
     const bool is_models =
         builtin.contains(key) || find_value(sources.model->values, key) != nullptr;
     const Json* value = find_value(sources.merged, key);
-    if (!is_models || key == kRules || overrides.contains(key)) continue;
+    if (!is_models || key == kAxisRulesKey || overrides.contains(key)) continue;
     const std::string text = value != nullptr ? value_text(*value) : Settings().spelling(key);
     if (!preset.equals(key, text)) overrides[key] = text;
   }
@@ -60,18 +59,18 @@ StatedSettings read_stated_settings(const Path& file, const Overrides& arguments
 
   const Sources sources = gather({file, {}, words_of(arguments), environment, true}, notes);
   bool has_rules =
-      sources.model && !sources.model->is_maxtexts && sources.model->values.contains(kRules);
+      sources.model && !sources.model->is_maxtexts && sources.model->values.contains(kAxisRulesKey);
   for (const Layer& layer : sources.files) {
     if (layer.path.empty() && layer.name == "base.yml") continue;  // These are the defaults.
     refuse_typos(layer);
-    has_rules |= !layer.is_maxtexts && layer.values.contains(kRules);
+    has_rules |= !layer.is_maxtexts && layer.values.contains(kAxisRulesKey);
     for (const auto& [key, value] : flatten(layer.values)) {
       const Json* filled =
           sources.source_of(key) == &layer ? find_value(sources.merged, key) : nullptr;
       stated.file[key] = value_text(filled != nullptr ? *filled : value);
     }
   }
-  for (const char* key : {"base_config", kRules}) stated.file.erase(key);
+  for (const char* key : {"base_config", kAxisRulesKey}) stated.file.erase(key);
   for (const auto& item : sources.variables.values.items()) {
     if (item.key() == "model_name") continue;  // It names no model file, of which `gather` warns.
     (Settings::is_read(item.key()) ? stated.overrides : stated.file)[item.key()] =
@@ -80,7 +79,7 @@ StatedSettings read_stated_settings(const Path& file, const Overrides& arguments
   follow_model_file(sources, stated.overrides);
   // A file without a base_config has no rules to MaxText, but here it only adds to the defaults.
   if (has_rules) {
-    stated.overrides[kRules] = spell(sources.merged.at(kRules));
+    stated.overrides[kAxisRulesKey] = spell(sources.merged.at(kAxisRulesKey));
     stated.overrides["override_logical_axis_rules"] =
         format_setting(sources.merged.contains("mesh_axes"));
   }

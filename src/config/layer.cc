@@ -5,7 +5,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr int kMostDepth = 32;
+constexpr int kMostKeyDepth = 32;
 constexpr int kMostReferences = 10'000;
 constexpr size_t kLongestText = size_t{1} << 20;
 
@@ -24,7 +24,7 @@ class Interpolator {
 
  private:
   Json look_up(const std::string& name, const std::string& key, int depth) {
-    if (depth > kMostDepth || ++references_ > kMostReferences)
+    if (depth > kMostKeyDepth || ++references_ > kMostReferences)
       fail("{} refers to itself, or to too much, through ${{{}}}. Break the chain.", key, name);
     if (!name.starts_with("oc.env:")) {
       const Json* value = find_value(root_, name);
@@ -85,7 +85,7 @@ Layer argument_layer(const Strings& words) {
 void put(Json& values, const std::string& key, Json value) {
   Json* place = &values;
   const Strings path = contains(key, ".") ? split(key, '.') : Strings{key};
-  if (path.size() > kMostDepth) fail("the setting {} is nested too deeply.", key);
+  if (path.size() > kMostKeyDepth) fail("the setting {} is nested too deeply.", key);
   for (const std::string& name : path) {
     if (!place->is_object()) *place = Json::object();
     place = &(*place)[name];

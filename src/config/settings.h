@@ -8,6 +8,8 @@
 
 namespace tensorferry {
 
+inline constexpr const char* kAxisRulesKey = "logical_axis_rules";
+
 // MaxText settings as they are written on a command line: each value is YAML text.
 using Overrides = std::map<std::string, std::string>;
 

@@ -5,13 +5,13 @@
 #include <algorithm>
 
 #include "config/builtin.h"
+#include "config/settings.h"
 #include "config/value.h"
 #include "storage/location.h"
 
 namespace tensorferry {
 namespace {
 
-constexpr const char* kRules = "logical_axis_rules";
 constexpr const char* kRlFile = "post_train/rl.yml";
 
 std::string shown(const std::string& key, const Json& value) {
@@ -120,10 +120,10 @@ void refuse_conflicts(const Layer& model, const Layer& arguments) {
   for (const auto& item : arguments.values.items()) {
     const Json* theirs = find_value(model.values, item.key());
     if (theirs == nullptr || same_value(*theirs, item.value())) continue;
-    conflicts.push_back(item.key() == kRules ? item.key()
-                                             : fmt::format("{}={} (there {})", item.key(),
-                                                           shown(item.key(), item.value()),
-                                                           shown(item.key(), *theirs)));
+    conflicts.push_back(item.key() == kAxisRulesKey ? item.key()
+                                                    : fmt::format("{}={} (there {})", item.key(),
+                                                                  shown(item.key(), item.value()),
+                                                                  shown(item.key(), *theirs)));
   }
   if (conflicts.empty()) return;
   fail("the arguments contradict {}: {}. Add override_model_config=true, or leave them out.",
@@ -135,7 +135,7 @@ void warn_of_beaten(const Sources& sources, const Layer& model, Notes& notes) {
     const auto file = std::find_if(
         sources.files.rbegin(), sources.files.rend(),
         [&key = key](const Layer& layer) { return find_value(layer.values, key) != nullptr; });
-    if (key == kRules || file == sources.files.rend() || file->is_maxtexts ||
+    if (key == kAxisRulesKey || file == sources.files.rend() || file->is_maxtexts ||
         find_value(sources.arguments.values, key) != nullptr)
       continue;
     const Json& beaten = *find_value(file->values, key);
@@ -154,13 +154,13 @@ void warn_of_beaten(const Sources& sources, const Layer& model, Notes& notes) {
 
 // New rules replace the earlier ones of the same name, and go last.
 void lay_rules_over(Json& rules, const Layer& layer, bool replaces) {
-  const Json& added = member(layer.values, kRules);
+  const Json& added = member(layer.values, kAxisRulesKey);
   if (replaces) rules = Json::array();
   if (!is_truthy(added)) return;
   const auto is_rule = [](const Json& rule) { return rule.is_array() && rule.size() == 2; };
   if (!added.is_array() || !std::all_of(added.begin(), added.end(), is_rule)) {
     fail("{}: {} must be a list of pairs, such as [[embed,[fsdp]],[mlp,tensor]].", layer.name,
-         kRules);
+         kAxisRulesKey);
   }
   for (const Json& rule : added) {
     std::erase_if(rules.get_ref<Json::array_t&>(),
@@ -171,7 +171,8 @@ void lay_rules_over(Json& rules, const Layer& layer, bool replaces) {
 
 Json merged_rules(const Sources& sources) {
   Json rules = Json::array();
-  for (const Layer& file : sources.files) lay_rules_over(rules, file, file.values.contains(kRules));
+  for (const Layer& file : sources.files)
+    lay_rules_over(rules, file, file.values.contains(kAxisRulesKey));
   for (const Layer* layer : {sources.model ? &*sources.model : nullptr, &sources.arguments}) {
     if (layer == nullptr) continue;
     lay_rules_over(rules, *layer, is_truthy(member(layer->values, "override_logical_axis_rules")));
@@ -277,7 +278,7 @@ Sources gather(const ConfigRequest& request, Notes& notes) {
     merge(merged, sources.model->values);
   }
   merge(merged, sources.arguments.values);
-  merged[kRules] = merged_rules(sources);
+  merged[kAxisRulesKey] = merged_rules(sources);
   merged.emplace("base_output_directory", "");
   interpolate(merged, request.environment);
 

@@ -8,7 +8,7 @@ namespace tensorferry {
 namespace {
 
 // A role after a word is for the models whose type starts with it. "#" is an expert's number.
-const std::map<std::string, std::string>& modules() {
+const std::map<std::string, std::string>& hf_modules() {
   static const std::map<std::string, std::string> names = {
       {"query", "self_attn.q_proj.weight"},
       {"key", "self_attn.k_proj.weight"},
@@ -160,11 +160,12 @@ class HfConventions : public Conventions {
     if (role == "embedding") return "model.embed_tokens.weight";
     if (role == "final_norm") return "model.norm.weight";
     if (role == "head") return "lm_head.weight";
-    std::string name = modules().at(role);
+    std::string name = hf_modules().at(role);
     for (const std::string word : {"gemma", "mixtral", "gpt_oss", "deepseek", "fused"}) {
       const bool applies =
           word == "fused" ? gate_place != GatePlace::kApart : type_.starts_with(word);
-      if (const auto own = modules().find(word + " " + role); applies && own != modules().end())
+      if (const auto own = hf_modules().find(word + " " + role);
+          applies && own != hf_modules().end())
         name = own->second;
     }
     if (type_ == "mixtral" && variant_.legacy_moe_module)

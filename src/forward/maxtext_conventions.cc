@@ -9,7 +9,7 @@ namespace {
 
 // "@", "%" and "&" stand for a block's attention, routed experts and shared expert. "*" is where
 // Gemma 2 says which half of its double layer a module is in.
-const std::map<std::string, std::string>& modules() {
+const std::map<std::string, std::string>& maxtext_modules() {
   static const std::map<std::string, std::string> names = {
       {"query", "@.query.kernel"},
       {"key", "@.key.kernel"},
@@ -229,7 +229,7 @@ class MaxTextConventions : public Conventions {
     if (role == "final_norm") return "decoder.decoder_norm.scale";
     if (role == "head") return "decoder.logits_dense.kernel";
     std::string name =
-        block_.norms.contains(role) ? block_.norms.at(role) + ".scale" : modules().at(role);
+        block_.norms.contains(role) ? block_.norms.at(role) + ".scale" : maxtext_modules().at(role);
     name = replace_all(replace_all(replace_all(name, "@", block_.attention), "%", block_.routed),
                        "&", block_.shared);
     const char* half = layer % 2 == 0 ? "_local" : "_global";

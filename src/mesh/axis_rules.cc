@@ -5,11 +5,11 @@
 #include "base/error.h"
 #include "config/builtin.h"
 #include "config/scaling.h"
+#include "config/settings.h"
 
 namespace tensorferry {
 namespace {
 
-constexpr const char* kRules = "logical_axis_rules";
 constexpr const char* kReplaces = "override_logical_axis_rules";
 
 }  // namespace
@@ -29,22 +29,22 @@ AxisRules::AxisRules(const Settings& settings, const Settings& preset)
     return;
   }
   const Settings base;
-  const bool has_own = settings.spelling(kRules) != preset.spelling(kRules);
+  const bool has_own = settings.spelling(kAxisRulesKey) != preset.spelling(kAxisRulesKey);
   if (!has_own || !settings.flag(kReplaces)) {
     if (!preset.flag(kReplaces)) lay_over(base);
-    if (preset.spelling(kRules) != base.spelling(kRules)) lay_over(preset);
+    if (preset.spelling(kAxisRulesKey) != base.spelling(kAxisRulesKey)) lay_over(preset);
   }
   if (has_own) lay_over(settings);
 }
 
 // New rules replace the earlier ones of the same name, and go last.
 void AxisRules::lay_over(const Settings& source) {
-  const auto added = source.rules(kRules);
+  const auto added = source.rules(kAxisRulesKey);
   for (const auto& rule : added) {
     for (const std::string& axis : rule.second) {
       if (is_one_of(axis, mesh_axes_) || is_sized(axis)) continue;
-      throw MeshError(
-          fmt::format("{} places {} on `{}`, which is no mesh axis", kRules, rule.first, axis));
+      throw MeshError(fmt::format("{} places {} on `{}`, which is no mesh axis", kAxisRulesKey,
+                                  rule.first, axis));
     }
     std::erase_if(rules_, [&](const auto& old) { return old.first == rule.first; });
   }

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "config/scaling.h"
+#include "mesh/mesh.h"
 
 namespace tensorferry {
 namespace {
@@ -14,7 +15,6 @@ namespace {
 constexpr int kMostChanges = 3;
 constexpr size_t kMostTrials = 100'000;
 constexpr size_t kMostOffers = 4;
-constexpr int64_t kMostDevices = int64_t{1} << 31;
 
 // Gives the one -1 its size. Returns the product, or 0 if the sizes cannot make up `total`.
 // A total of 0 is not known.

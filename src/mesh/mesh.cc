@@ -6,11 +6,7 @@
 #include "config/scaling.h"
 
 namespace tensorferry {
-namespace {
-
-constexpr int64_t kMostDevices = int64_t{1} << 31;
-
-}  // namespace
+namespace {}  // namespace
 
 Mesh::Mesh(const Settings& settings, const Settings& preset, std::optional<int64_t> devices)
     : Mesh(settings, AxisRules(settings, preset), devices) {}

@@ -7,6 +7,8 @@
 
 namespace tensorferry {
 
+constexpr int64_t kMostDevices = int64_t{1} << 31;
+
 // How one dimension of a tensor is split over devices.
 struct Split {
   int64_t pieces = 1;

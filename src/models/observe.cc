@@ -338,7 +338,7 @@ Settings closest_settings(const WeightTree& tree) {
     // Gemma 4 alone has presets with and without experts.
     if (!tried.emplace(&family_of(plain), plain.integer("num_experts") > 1).second) continue;
     try {
-      const Settings settings = at_own_sizes(tree, plain);
+      Settings settings = at_own_sizes(tree, plain);
       const size_t count = count_mismatches(tree, settings);
       if (count == 0) return settings;
       if (count < fewest) best = settings;

@@ -10,14 +10,14 @@ namespace {
 
 constexpr const char* kTower = "vision_encoder.Gemma3VisionEncoderLayer_0.";
 
-struct Size {
+struct TowerSize {
   const char* maxtext;
   const char* hf;
   int64_t VisionTower::*member;
   int64_t hf_default;
 };
 
-constexpr Size kSizes[] = {
+constexpr TowerSize kTowerSizes[] = {
     {"hidden_size_for_vit", "hidden_size", &VisionTower::width, 768},
     {"num_hidden_layers_for_vit", "num_hidden_layers", &VisionTower::layers, 12},
     {"num_attention_heads_for_vit", "num_attention_heads", &VisionTower::heads, 12},
@@ -96,14 +96,14 @@ void add_siglip(WeightList& weights) {
 
 VisionTower read_hf_siglip(const HfConfig& config) {
   VisionTower tower;
-  for (const Size& size : kSizes)
+  for (const TowerSize& size : kTowerSizes)
     tower.*size.member = config.child("vision_config").positive(size.hf, size.hf_default);
   return tower;
 }
 
 void write_hf_siglip(const VisionTower& tower, Json text, Json& whole) {
   Json& vision = whole["vision_config"];
-  for (const Size& size : kSizes) vision[size.hf] = tower.*size.member;
+  for (const TowerSize& size : kTowerSizes) vision[size.hf] = tower.*size.member;
   vision.update({{"model_type", "siglip_vision_model"}, {"vision_use_head", false}});
   whole.update({{"architectures", Json::array({"Gemma3ForConditionalGeneration"})},
                 {"model_type", "gemma3"}});
@@ -116,14 +116,14 @@ void write_hf_siglip(const VisionTower& tower, Json text, Json& whole) {
 
 VisionTower read_maxtext_siglip(const Settings& settings) {
   VisionTower tower;
-  for (const Size& size : kSizes) tower.*size.member = settings.positive(size.maxtext);
+  for (const TowerSize& size : kTowerSizes) tower.*size.member = settings.positive(size.maxtext);
   return tower;
 }
 
 Overrides siglip_settings(const VisionTower& tower) {
   Overrides out = {{"use_multimodal", "true"},
                    {"conv_stride_for_vit", format_setting(tower.patch)}};
-  for (const Size& size : kSizes) out[size.maxtext] = format_setting(tower.*size.member);
+  for (const TowerSize& size : kTowerSizes) out[size.maxtext] = format_setting(tower.*size.member);
   return out;
 }
 

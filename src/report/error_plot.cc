@@ -25,7 +25,7 @@ struct Series {
   }
 };
 
-std::vector<Series> collect(const Report& report) {
+std::vector<Series> collect_series(const Report& report) {
   std::vector<Series> all = {{"end to end", "#8a94a0"},
                              {"weights", "#9a5bc4"},
                              {"norms", "#2f9e6e"},
@@ -57,7 +57,7 @@ double y_of(double power) { return kTop + kHeight * (kHighest - power) / (kHighe
 }  // namespace
 
 std::string error_plot(const Report& report) {
-  const std::vector<Series> all = collect(report);
+  const std::vector<Series> all = collect_series(report);
   if (all.empty()) return "";
   const int64_t layers = all[0].errors.rbegin()->first + 1;
   const auto x_of = [&](int64_t layer) {

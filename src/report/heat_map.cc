@@ -27,7 +27,7 @@ class Marks {
   int64_t layers = 0;
 };
 
-Marks collect(const Report& report) {
+Marks collect_marks(const Report& report) {
   Marks marks;
   for (const CheckResult& check : report.checks) {
     for (const Cell& cell : check.cells) {
@@ -68,7 +68,7 @@ std::string cell_html(const std::string& role, int64_t layer, const Mark& mark, 
 }  // namespace
 
 std::string heat_map(const Report& report) {
-  const Marks marks = collect(report);
+  const Marks marks = collect_marks(report);
   if (marks.roles.empty()) return "";
   std::string html =
       R"(<h2>Weights by layer</h2><p class="legend">Darker is larger, from a quarter to four times the row's median

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kStepBytes = 16;
 
 // What one move adds to each row. Offsets and lengths are in bytes.
-struct Run {
+struct SplicedRun {
   int64_t offset = 0;
   int64_t length = 0;
   const std::byte* data = nullptr;  // For the output's first row.
@@ -30,18 +30,19 @@ bool spans_all_rows(const Move& move, const Shape& shape) {
 }
 
 // Empty unless every move is one.
-std::vector<Run> runs_of(const Plan& plan, size_t index, const std::map<size_t, View>& sources) {
+std::vector<SplicedRun> runs_of(const Plan& plan, size_t index,
+                                const std::map<size_t, View>& sources) {
   const OutputTensor& output = plan.outputs[index];
   const int64_t size = size_of(output.dtype);
-  std::vector<Run> runs;
+  std::vector<SplicedRun> runs;
   for (const Move& move : plan.moves[index]) {
     if (plan.sources[move.source].dtype != output.dtype || !move.arithmetic.is_none() ||
         !spans_all_rows(move, output.shape)) {
       return {};
     }
     const View& view = sources.at(move.source);
-    Run run{move.to.origin.back() * size, move.block.back() * size,
-            view.data + offset_in(view.box, view.strides, move.from.origin) * size};
+    SplicedRun run{move.to.origin.back() * size, move.block.back() * size,
+                   view.data + offset_in(view.box, view.strides, move.from.origin) * size};
     run.strides = move.from.block_strides(move.block, view.strides);
     if (run.strides.back() != 1 || run.offset % kStepBytes != 0 || run.length % kStepBytes != 0) {
       return {};
@@ -49,7 +50,7 @@ std::vector<Run> runs_of(const Plan& plan, size_t index, const std::map<size_t, 
     runs.push_back(std::move(run));
   }
   std::sort(runs.begin(), runs.end(),
-            [](const Run& a, const Run& b) { return a.offset < b.offset; });
+            [](const SplicedRun& a, const SplicedRun& b) { return a.offset < b.offset; });
   return runs;
 }
 
@@ -89,7 +90,7 @@ bool splice_rows(const Plan& plan, const Tile& tile, const std::map<size_t, View
   if (row_bytes % kStepBytes != 0 || reinterpret_cast<uintptr_t>(place) % kStepBytes != 0) {
     return false;
   }
-  const std::vector<Run> runs = runs_of(plan, tile.output, sources);
+  const std::vector<SplicedRun> runs = runs_of(plan, tile.output, sources);
   if (runs.empty()) return false;
 
   const Box whole = Box::whole(output.shape);
@@ -98,7 +99,7 @@ bool splice_rows(const Plan& plan, const Tile& tile, const std::map<size_t, View
   Shape row = rows.start;
   do {
     int64_t done = 0;
-    for (const Run& run : runs) {
+    for (const SplicedRun& run : runs) {
       stream_zeros(place + done, run.offset - done);
       stream_copy(run.data + offset_in(whole, run.strides, row) * size, place + run.offset,
                   run.length);

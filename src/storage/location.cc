@@ -74,7 +74,7 @@ void require_writable_kind(const Path& destination) {
 Path real_path(const Path& path) {
   if (is_remote(path)) return plain_url(path);
   std::error_code error;
-  const Path real = fs::weakly_canonical(fs::absolute(path), error);
+  Path real = fs::weakly_canonical(fs::absolute(path), error);
   if (error) fail_system("examine", path, error.value());
   return real;
 }

@@ -57,8 +57,8 @@ void add_activations(const PlannedRun& run, double inputs, Amount& activations) 
   activations.add(inputs, is_one_of(input, saved.offloaded) && run.tags.contains(input));
   for (const auto& [names, is_offloaded] :
        {std::pair(&saved.on_device, false), std::pair(&saved.offloaded, true)}) {
-    const auto bytes_of = [&](const std::string& tag) {
-      return run.tags.contains(tag) && is_one_of(tag, *names) ? run.tags.at(tag).value_or(0) : 0;
+    const auto bytes_of = [&run, kept = names](const std::string& tag) {
+      return run.tags.contains(tag) && is_one_of(tag, *kept) ? run.tags.at(tag).value_or(0) : 0;
     };
     for (const std::string& tag : *names) {
       // The experts' values carry two tags, and are kept once.

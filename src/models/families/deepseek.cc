@@ -129,7 +129,7 @@ class DeepSeek : public Family {
   bool is_v3() const { return this == &deepseek3(); }
 };
 
-constexpr const char* kSharedDefaults =
+constexpr const char* kDeepSeekDefaults =
     R"("q_lora_rank": 1536, "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64,
        "v_head_dim": 128)";
 
@@ -141,7 +141,7 @@ const Family& deepseek2() {
        fmt::format(R"({{{}, "vocab_size": 102400, "hidden_size": 4096, "intermediate_size": 11008,
            "num_hidden_layers": 32, "num_attention_heads": 32, "default expert count": 64,
            "moe_intermediate_size": 1407, "n_shared_experts": 2, "routed_scaling_factor": 1}})",
-                   kSharedDefaults)});
+                   kDeepSeekDefaults)});
   return family;
 }
 
@@ -153,7 +153,7 @@ const Family& deepseek3() {
            "num_experts_per_tok": 8, "moe_intermediate_size": 2048, "n_shared_experts": 1,
            "n_group": 8, "topk_group": 4, "first_k_dense_replace": 3, "norm_topk_prob": true,
            "routed_scaling_factor": 2.5}})",
-                   kSharedDefaults),
+                   kDeepSeekDefaults),
        "kimi_k2"});
   return family;
 }

@@ -7,7 +7,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kCycle = 2;
+constexpr int64_t kGptOssCycle = 2;
 
 // Sliding and full layers in turn, with sinks, biases everywhere, and experts that clamp.
 class GptOss : public Family {
@@ -36,8 +36,8 @@ class GptOss : public Family {
     a.activation = kOffsetSwiglu;
     if (config.number("swiglu_alpha", kOffsetSwigluSlope) != kOffsetSwigluSlope)
       a.unsupported.emplace_back("another swiglu_alpha");
-    a.cycle = kCycle;
-    a.windows = cycled_windows(a.layers, kCycle, config.positive("sliding_window", 0));
+    a.cycle = kGptOssCycle;
+    a.windows = cycled_windows(a.layers, kGptOssCycle, config.positive("sliding_window", 0));
     read_layer_types(config, a);
     if (config.has("rope_parameters") || config.json().contains("rope_scaling")) return;
     const HfConfig assumed = config.with_defaults(
@@ -57,7 +57,7 @@ class GptOss : public Family {
 
   void read_maxtext(const Settings& settings, Architecture& a) const override {
     read_maxtext_experts(settings, ExpertSize::kOfMlp, a);
-    read_window_cycle(settings, kCycle, a);
+    read_window_cycle(settings, kGptOssCycle, a);
     a.qkv_bias = a.out_bias = settings.flag("attention_bias");
     a.sinks = settings.flag("attention_sink");
     a.experts->limit = settings.number("mlp_activations_limit");

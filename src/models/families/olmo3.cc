@@ -6,7 +6,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kCycle = 4;
+constexpr int64_t kOlmoCycle = 4;
 constexpr double kDefaultBase = 5e5;
 
 // Norms after each block and none before, and three sliding layers to each full one.
@@ -38,8 +38,8 @@ class Olmo3 : public Family {
     place_norms(a);
     a.qk_norm = a.qk_norm_spans_heads = true;
     a.qkv_bias = a.out_bias = config.flag("attention_bias");
-    a.cycle = kCycle;
-    a.windows = cycled_windows(a.layers, kCycle, config.positive("sliding_window", 0));
+    a.cycle = kOlmoCycle;
+    a.windows = cycled_windows(a.layers, kOlmoCycle, config.positive("sliding_window", 0));
     read_layer_types(config, a);
     const HfConfig parameters = config.child("rope_parameters");
     a.rotary = read_hf_rotary(
@@ -58,7 +58,7 @@ class Olmo3 : public Family {
 
   void read_maxtext(const Settings& settings, Architecture& a) const override {
     place_norms(a);
-    read_window_cycle(settings, kCycle, a);
+    read_window_cycle(settings, kOlmoCycle, a);
     a.qk_norm = settings.flag("use_qk_norm");
     a.qk_norm_spans_heads = a.qk_norm && settings.text("model_name").starts_with("olmo3");
     a.qkv_bias = a.out_bias = settings.flag("attention_bias");

@@ -6,7 +6,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr const char* kSharedDefaults =
+constexpr const char* kQwenDefaults =
     R"("vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
        "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 32,
        "sliding_window": 4096, "max_window_layers": 28)";
@@ -48,13 +48,13 @@ class Qwen : public Family {
 
 const Family& qwen2() {
   static const Qwen family(
-      {"Qwen2.5", "qwen2", "qwen2", "Qwen2ForCausalLM", fmt::format("{{{}}}", kSharedDefaults)});
+      {"Qwen2.5", "qwen2", "qwen2", "Qwen2ForCausalLM", fmt::format("{{{}}}", kQwenDefaults)});
   return family;
 }
 
 const Family& qwen3() {
   static const Qwen family({"Qwen3", "qwen3", "qwen3", "Qwen3ForCausalLM",
-                            fmt::format(R"({{{}, "head_dim": 128}})", kSharedDefaults)});
+                            fmt::format(R"({{{}, "head_dim": 128}})", kQwenDefaults)});
   return family;
 }
 

@@ -99,7 +99,7 @@ class QwenHybrid : public Family {
   }
 };
 
-constexpr const char* kSharedDefaults =
+constexpr const char* kHybridDefaults =
     R"("hidden_size": 2048, "intermediate_size": 5632, "num_attention_heads": 16,
        "num_key_value_heads": 2, "head_dim": 256, "partial_rotary_factor": 0.25,
        "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
@@ -113,7 +113,7 @@ const Family& qwen3_next() {
       {"Qwen3-Next", "qwen3_next", "qwen3_next", "Qwen3NextForCausalLM",
        fmt::format(R"({{{}, "vocab_size": 151936, "num_hidden_layers": 48,
                        "default expert count": 512, "num_experts_per_tok": 10}})",
-                   kSharedDefaults)});
+                   kHybridDefaults)});
   return family;
 }
 
@@ -122,7 +122,7 @@ const Family& qwen3_5() {
       {"Qwen3.5", "qwen3_5", "qwen3_5_moe_text", "Qwen3_5MoeForCausalLM",
        fmt::format(R"({{{}, "vocab_size": 248320, "num_hidden_layers": 40,
                        "default expert count": 256, "num_experts_per_tok": 8}})",
-                   kSharedDefaults),
+                   kHybridDefaults),
        "qwen3_5_moe"});
   return family;
 }
