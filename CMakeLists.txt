@@ -45,7 +45,8 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  libcrypto libcurl libhwy libisal libzstd yaml-cpp zlib)
+  libcrypto libhwy libisal libzstd yaml-cpp zlib)
+pkg_check_modules(CURL REQUIRED libcurl)
 pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
 
 find_package(OpenMP REQUIRED)
@@ -59,11 +60,11 @@ file(GLOB_RECURSE LIBRARY_SOURCES CONFIGURE_DEPENDS src/*.cc)
 list(FILTER LIBRARY_SOURCES EXCLUDE REGEX "/src/cli/[^/]*$")
 add_library(tensorferry STATIC ${LIBRARY_SOURCES} ${EMBEDDED_DATA})
 compile_by_folder(tensorferry)
-target_include_directories(tensorferry PUBLIC src)
+target_include_directories(tensorferry PUBLIC src PRIVATE ${CURL_INCLUDE_DIRS})
 target_compile_definitions(tensorferry PUBLIC TENSORFERRY_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tensorferry
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE PkgConfig::LIBRARIES PkgConfig::MSGPACK ${ONEDNN} ${OpenMP_CXX_LIBRARIES})
+  PRIVATE PkgConfig::LIBRARIES PkgConfig::MSGPACK ${ONEDNN} ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
 
 file(GLOB COMMAND_SOURCES CONFIGURE_DEPENDS src/cli/*.cc)
 list(FILTER COMMAND_SOURCES EXCLUDE REGEX "/main\\.cc$")

@@ -19,7 +19,9 @@ file(GLOB BINDING_SOURCES CONFIGURE_DEPENDS python/bindings/*.cc)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${BINDING_SOURCES})
 compile_by_folder(_core)
 target_include_directories(_core PRIVATE python)
-target_link_libraries(_core PRIVATE tensorferry_commands)
+# The program loads libcurl on first use. Here it is named, so that auditwheel takes it along.
+target_link_libraries(_core PRIVATE tensorferry_commands
+  -Wl,--push-state,--no-as-needed ${CURL_LINK_LIBRARIES} -Wl,--pop-state)
 # Frameworks in the same process carry their own copies of fmt, Highway and oneDNN.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(_core PROPERTIES

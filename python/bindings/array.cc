@@ -9,12 +9,6 @@ namespace {
 
 nb::module_ helpers() { return nb::module_::import_("tensorferry.arrays"); }
 
-Shape shape_from(nb::handle sizes) {
-  Shape shape;
-  for (const nb::handle size : sizes) shape.push_back(nb::cast<int64_t>(size));
-  return shape;
-}
-
 Array describe(nb::object numpy, DType dtype) {
   Array array{std::move(numpy)};
   const nb::object address = array.numpy.attr("ctypes").attr("data");
@@ -31,6 +25,12 @@ Array describe(nb::object numpy, DType dtype) {
 }
 
 }  // namespace
+
+Shape shape_from(nb::handle sizes) {
+  Shape shape;
+  for (const nb::handle size : sizes) shape.push_back(nb::cast<int64_t>(size));
+  return shape;
+}
 
 Array array_from(nb::handle array, std::string_view name, Strides strides) {
   const nb::object numpy =

@@ -41,4 +41,6 @@ nb::object numpy_dtype(DType dtype);
 DType dtype_from(nb::handle dtype, std::string_view name);
 nb::tuple to_tuple(const Shape& shape);
 
+Shape shape_from(nb::handle sizes);
+
 }  // namespace tensorferry::python

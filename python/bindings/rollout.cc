@@ -15,12 +15,6 @@
 namespace tensorferry::python {
 namespace {
 
-Shape shape_from(nb::handle sizes) {
-  Shape shape;
-  for (const nb::handle size : sizes) shape.push_back(nb::cast<int64_t>(size));
-  return shape;
-}
-
 // Tensors cross as (name, shape, dtype).
 std::vector<TensorInfo> infos_from(nb::handle tensors) {
   std::vector<TensorInfo> infos;

@@ -1,6 +1,5 @@
 #include "storage/cloud/http.h"
 
-#include <curl/curl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +14,7 @@
 #include "base/interrupt.h"
 #include "base/json.h"
 #include "base/units.h"
+#include "storage/cloud/libcurl.h"
 
 namespace tensorferry {
 namespace {
@@ -30,14 +30,14 @@ constexpr size_t kMostIdleConnections = 64;
 
 // The multi handle owns the sockets, and lets a transfer be left between two polls.
 struct Connection {
-  std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi{curl_multi_init(),
-                                                              curl_multi_cleanup};
-  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy{curl_easy_init(), curl_easy_cleanup};
+  std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi{curl().multi_init(),
+                                                              curl().multi_cleanup};
+  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy{curl().easy_init(), curl().easy_cleanup};
 };
 
 class ConnectionPool {
  public:
-  ConnectionPool() { curl_global_init(CURL_GLOBAL_DEFAULT); }
+  ConnectionPool() { curl().global_init(CURL_GLOBAL_DEFAULT); }
 
   std::unique_ptr<Connection> take() {
     const std::lock_guard lock(mutex_);
@@ -50,7 +50,7 @@ class ConnectionPool {
   }
 
   void give_back(std::unique_ptr<Connection> connection) {
-    curl_easy_reset(connection->easy.get());
+    curl().easy_reset(connection->easy.get());
     const std::lock_guard lock(mutex_);
     auto& idle = idle_[getpid()];
     if (idle.size() < kMostIdleConnections) idle.push_back(std::move(connection));
@@ -83,13 +83,13 @@ class Exchange {
   Exchange(const HttpRequest& request, Connection& connection)
       : request_(request), multi_(connection.multi.get()), easy_(connection.easy.get()) {
     set_options();
-    curl_multi_add_handle(multi_, easy_);
+    curl().multi_add_handle(multi_, easy_);
   }
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange() {
-    curl_multi_remove_handle(multi_, easy_);
-    curl_slist_free_all(headers_);
+    curl().multi_remove_handle(multi_, easy_);
+    curl().slist_free_all(headers_);
   }
 
   HttpResponse run() {
@@ -98,7 +98,7 @@ class Exchange {
     if (has_range && received_ == request_.range.length) return finished();
     if (code == CURLE_OK && !has_range) return finished();
     if (response_.failure.empty())
-      response_.failure = code == CURLE_OK ? "the answer ended early" : curl_easy_strerror(code);
+      response_.failure = code == CURLE_OK ? "the answer ended early" : curl().easy_strerror(code);
     response_.is_unknown_host = code == CURLE_COULDNT_RESOLVE_HOST;
     return std::move(response_);
   }
@@ -109,50 +109,50 @@ class Exchange {
 
   int status() const {
     long code = 0;
-    curl_easy_getinfo(easy_, CURLINFO_RESPONSE_CODE, &code);
+    curl().easy_getinfo(easy_, CURLINFO_RESPONSE_CODE, &code);
     return static_cast<int>(code);
   }
 
   HttpResponse finished() {
     response_.status = status();
     const char* location = nullptr;
-    curl_easy_getinfo(easy_, CURLINFO_REDIRECT_URL, &location);
+    curl().easy_getinfo(easy_, CURLINFO_REDIRECT_URL, &location);
     if (location != nullptr) response_.redirect = location;
     return std::move(response_);
   }
 
   CURLcode perform() {
-    for (int running = 1; curl_multi_perform(multi_, &running) == CURLM_OK && running > 0;) {
+    for (int running = 1; curl().multi_perform(multi_, &running) == CURLM_OK && running > 0;) {
       throw_if_interrupted();
-      curl_multi_poll(multi_, nullptr, 0, kPollMilliseconds, nullptr);
+      curl().multi_poll(multi_, nullptr, 0, kPollMilliseconds, nullptr);
     }
     int left = 0;
-    const CURLMsg* message = curl_multi_info_read(multi_, &left);
+    const CURLMsg* message = curl().multi_info_read(multi_, &left);
     return message != nullptr ? message->data.result : CURLE_FAILED_INIT;
   }
 
   void set_options() {
-    curl_easy_setopt(easy_, CURLOPT_URL, request_.url.c_str());
-    curl_easy_setopt(easy_, CURLOPT_USERAGENT, "tensorferry/" TENSORFERRY_VERSION);
-    curl_easy_setopt(easy_, CURLOPT_NOSIGNAL, 1L);
+    curl().easy_setopt(easy_, CURLOPT_URL, request_.url.c_str());
+    curl().easy_setopt(easy_, CURLOPT_USERAGENT, "tensorferry/" TENSORFERRY_VERSION);
+    curl().easy_setopt(easy_, CURLOPT_NOSIGNAL, 1L);
     // Ranges go faster over many connections than multiplexed over one.
-    curl_easy_setopt(easy_, CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
-    curl_easy_setopt(easy_, CURLOPT_BUFFERSIZE, long{256 * kKiB});
-    curl_easy_setopt(easy_, CURLOPT_UPLOAD_BUFFERSIZE, long{256 * kKiB});
-    curl_easy_setopt(easy_, CURLOPT_CONNECTTIMEOUT, request_.is_link_local ? 2L : 20L);
-    curl_easy_setopt(easy_, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(easy_, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
-    curl_easy_setopt(easy_, CURLOPT_HEADERFUNCTION, &Exchange::on_header);
-    curl_easy_setopt(easy_, CURLOPT_HEADERDATA, this);
-    curl_easy_setopt(easy_, CURLOPT_WRITEFUNCTION, &Exchange::on_data);
-    curl_easy_setopt(easy_, CURLOPT_WRITEDATA, this);
-    if (request_.is_link_local) curl_easy_setopt(easy_, CURLOPT_NOPROXY, "*");
+    curl().easy_setopt(easy_, CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
+    curl().easy_setopt(easy_, CURLOPT_BUFFERSIZE, long{256 * kKiB});
+    curl().easy_setopt(easy_, CURLOPT_UPLOAD_BUFFERSIZE, long{256 * kKiB});
+    curl().easy_setopt(easy_, CURLOPT_CONNECTTIMEOUT, request_.is_link_local ? 2L : 20L);
+    curl().easy_setopt(easy_, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl().easy_setopt(easy_, CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+    curl().easy_setopt(easy_, CURLOPT_HEADERFUNCTION, &Exchange::on_header);
+    curl().easy_setopt(easy_, CURLOPT_HEADERDATA, this);
+    curl().easy_setopt(easy_, CURLOPT_WRITEFUNCTION, &Exchange::on_data);
+    curl().easy_setopt(easy_, CURLOPT_WRITEDATA, this);
+    if (request_.is_link_local) curl().easy_setopt(easy_, CURLOPT_NOPROXY, "*");
     if (const std::string file = certificate_file(); !file.empty())
-      curl_easy_setopt(easy_, CURLOPT_CAINFO, file.c_str());
+      curl().easy_setopt(easy_, CURLOPT_CAINFO, file.c_str());
     if (request_.method == "POST") {
       set_body();
     } else if (request_.method != "GET") {
-      curl_easy_setopt(easy_, CURLOPT_CUSTOMREQUEST, request_.method.c_str());
+      curl().easy_setopt(easy_, CURLOPT_CUSTOMREQUEST, request_.method.c_str());
     }
     Strings headers = request_.headers;
     headers.emplace_back("Expect:");  // Or each upload costs a round trip more.
@@ -160,19 +160,19 @@ class Exchange {
       headers.push_back(
           fmt::format("Range: bytes={}-{}", range.offset, range.offset + range.length - 1));
     }
-    for (const std::string& line : headers) headers_ = curl_slist_append(headers_, line.c_str());
-    curl_easy_setopt(easy_, CURLOPT_HTTPHEADER, headers_);
+    for (const std::string& line : headers) headers_ = curl().slist_append(headers_, line.c_str());
+    curl().easy_setopt(easy_, CURLOPT_HTTPHEADER, headers_);
   }
 
   void set_body() {
     curl_off_t bytes = 0;
     for (const std::string_view part : request_.body) bytes += std::ssize(part);
-    curl_easy_setopt(easy_, CURLOPT_POST, 1L);
-    curl_easy_setopt(easy_, CURLOPT_POSTFIELDSIZE_LARGE, bytes);
-    curl_easy_setopt(easy_, CURLOPT_READFUNCTION, &Exchange::on_read);
-    curl_easy_setopt(easy_, CURLOPT_READDATA, this);
-    curl_easy_setopt(easy_, CURLOPT_SEEKFUNCTION, &Exchange::on_seek);
-    curl_easy_setopt(easy_, CURLOPT_SEEKDATA, this);
+    curl().easy_setopt(easy_, CURLOPT_POST, 1L);
+    curl().easy_setopt(easy_, CURLOPT_POSTFIELDSIZE_LARGE, bytes);
+    curl().easy_setopt(easy_, CURLOPT_READFUNCTION, &Exchange::on_read);
+    curl().easy_setopt(easy_, CURLOPT_READDATA, this);
+    curl().easy_setopt(easy_, CURLOPT_SEEKFUNCTION, &Exchange::on_seek);
+    curl().easy_setopt(easy_, CURLOPT_SEEKDATA, this);
   }
 
   static int on_seek(void* self, curl_off_t offset, int /*origin*/) {
@@ -317,25 +317,26 @@ void sleep_unless_interrupted(double seconds) {
 std::string url_encode(std::string_view text) {
   const std::string ended(text);
   const std::unique_ptr<char, decltype(&curl_free)> escaped(
-      curl_easy_escape(nullptr, ended.c_str(), static_cast<int>(ended.size())), curl_free);
+      curl().easy_escape(nullptr, ended.c_str(), static_cast<int>(ended.size())), curl().free);
   if (!escaped) throw std::bad_alloc();
   return escaped.get();
 }
 
 std::string url_decode(std::string_view text) {
   const std::unique_ptr<char, decltype(&curl_free)> plain(
-      curl_easy_unescape(nullptr, std::string(text).c_str(), 0, nullptr), curl_free);
+      curl().easy_unescape(nullptr, std::string(text).c_str(), 0, nullptr), curl().free);
   if (!plain) throw std::bad_alloc();
   return plain.get();
 }
 
 std::string origin_of(const std::string& url) {
-  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(curl_url(), curl_url_cleanup);
-  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return "";
+  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(curl().url(),
+                                                                   curl().url_cleanup);
+  if (curl().url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return "";
   const auto part = [&](CURLUPart which) {
     char* text = nullptr;
-    curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
-    const std::unique_ptr<char, decltype(&curl_free)> owner(text, curl_free);
+    curl().url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
+    const std::unique_ptr<char, decltype(&curl_free)> owner(text, curl().free);
     return lowercase(text == nullptr ? "" : text);
   };
   return fmt::format("{}://{}:{}", part(CURLUPART_SCHEME), part(CURLUPART_HOST),
