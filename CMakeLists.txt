@@ -76,6 +76,12 @@ if(NOT SKBUILD)
   add_executable(tensorferry_cli src/cli/main.cc)
   set_target_properties(tensorferry_cli PROPERTIES OUTPUT_NAME tensorferry)
   target_link_libraries(tensorferry_cli PRIVATE tensorferry_commands)
+  # A third of planning a large model is malloc and free. An extension cannot replace them.
+  find_library(MIMALLOC mimalloc)
+  if(MIMALLOC)
+    target_link_libraries(tensorferry_cli PRIVATE
+      -Wl,--push-state,--no-as-needed ${MIMALLOC} -Wl,--pop-state)
+  endif()
   install(TARGETS tensorferry_cli)
 endif()
 

@@ -24,6 +24,7 @@ libfmt-dev has_header fmt/core.h
 libgtest-dev has_header gtest/gtest.h
 libhwy-dev has_header hwy/base.h
 libisal-dev has_header isa-l/crc.h
+libmimalloc-dev true
 libmsgpack-dev has_header msgpack.h
 libssl-dev has_header openssl/evp.h
 libyaml-cpp-dev has_header yaml-cpp/yaml.h
