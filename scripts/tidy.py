@@ -36,7 +36,9 @@ def compiled_units() -> list[Unit]:
 def findings(unit: Unit) -> str:
     command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(unit.path)]
     done = subprocess.run([*command, "--", *unit.flags], capture_output=True, text=True)
-    return f"{done.stdout}{done.stderr}clang-tidy failed on {unit.path}.\n" if done.returncode else ""
+    return (
+        f"{done.stdout}{done.stderr}clang-tidy failed on {unit.path}.\n" if done.returncode else ""
+    )
 
 
 def main() -> int:

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "formats/ocdbt_encoding.h"
+#include "storage/cloud/bucket.h"
 
 namespace tensorferry {
 namespace {
@@ -60,6 +61,16 @@ bool is_step(const Path& folder) {
                                !trees_in(folder).empty());
 }
 
+// In a bucket Orbax saves under the final name, and the marker alone tells that it has finished.
+// But copies of older saves from a disk have none, so its absence counts only beside steps that
+// have it.
+bool lacks_marker_of_others(const std::vector<Path>& steps) {
+  constexpr size_t kStepsCompared = 4;
+  const auto has_marker = [](const Path& step) { return is_file(step / kCommitFile); };
+  if (!is_remote(steps.back()) || has_marker(steps.back())) return false;
+  return std::any_of(steps.end() - std::min(steps.size(), kStepsCompared), steps.end(), has_marker);
+}
+
 // Nothing if there are no steps. Older ones are not looked into, since a run may have thousands.
 std::optional<Path> latest_finished(const Path& root, Notes& notes) {
   std::vector<Path> steps;
@@ -73,7 +84,7 @@ std::optional<Path> latest_finished(const Path& root, Notes& notes) {
     const Path& step = steps.back();
     if (!is_step(step)) continue;
     has_steps = true;
-    if (!is_unfinished(step)) {
+    if (!is_unfinished(step) && !lacks_marker_of_others(steps)) {
       notes.say(fmt::format("using step {}, the latest finished one in {}.", *step_number(step),
                             root.string()));
       return step;
@@ -95,6 +106,12 @@ std::optional<TreeLocation> locate_orbax_tree(const Path& folder, Notes& notes) 
   if (is_orbax_tree(folder)) {
     require_finished(folder);
     require_finished(folder.parent_path());
+    if (folder.native().starts_with(kBucketScheme) && !is_file(folder / kCommitFile)) {
+      notes.warn(
+          fmt::format("{} has no {}, so Orbax takes it for unfinished. If it is a whole copy, add "
+                      "an empty file of that name.",
+                      folder.string(), kCommitFile));
+    }
     const std::optional<int64_t> own = step_number(folder);
     return TreeLocation{folder, own ? own : step_number(folder.parent_path())};
   }

@@ -17,6 +17,8 @@ namespace {
 
 using Role = WorkShare::Role;
 
+int64_t upload_buffer_bytes(const Resources& resources) { return resources.memory / 16; }
+
 const Strings& markers() {
   static const Strings kNames = {ocdbt::kManifestFile, kTreeMetadataFile, kStepMetadataFile,
                                  kCommitFile,          kAdapterFile,      kSafetensorsFile,
@@ -28,6 +30,7 @@ const Strings& markers() {
 
 Schedule schedule_for(const Transfer& transfer, const Path& destination, Resources resources) {
   resources.waits_for_network = is_remote(destination);
+  if (is_remote(destination)) resources.memory -= upload_buffer_bytes(resources);
   return make_schedule(transfer.workload(), resources);
 }
 
@@ -104,6 +107,7 @@ void Delivery::write(const Resources& resources) {
     staged_->require_room(plan.output_bytes() - saved, schedule.peak_scratch());
   }
   check_digests(transfer_.workload(), own_digests_, resources);
+  staged_->allow_buffering(upload_buffer_bytes(resources));
   const std::unique_ptr<TensorWriter> writer = destination_.open(*staged_, plan.outputs);
   execute(transfer_.workload(), schedule, staged_->scratch_folder(), resources.progress,
           [&](TaskContext& context) {

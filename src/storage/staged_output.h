@@ -58,6 +58,8 @@ class StagedOutput {
   virtual void require_room(int64_t output_bytes, int64_t scratch_bytes) const = 0;
   virtual Path scratch_folder() const = 0;
 
+  // Memory in which writes may wait, to return sooner.
+  virtual void allow_buffering(int64_t /*bytes*/) {}
   // Before any piece is written to the file.
   virtual void declare(const std::string& file, int64_t bytes) = 0;
   // These two are safe on any thread. `append` chooses a file whose name starts with `stem`.

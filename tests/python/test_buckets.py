@@ -74,6 +74,11 @@ def test_tensors_of_several_pieces_need_no_local_copy(bucket, tmp_path, out):
     assert "0 B of scratch" in run("convert", source, OUT, "--dry-run").stdout
     assert not bucket.logged("upload")
     small_files_only = ["sh", "-c", 'ulimit -f 100 && exec "$@"', "sh", PROGRAM, "convert"]
+    # Large pieces go up while their thread works on, and their failure must still stop the run.
+    bucket.hook = lambda request: error(403) if len(request.body) > 2**20 else None
+    assert "storage.objects.create" in run("convert", source, OUT, status=3).stderr
+    assert not bucket.files("out/")
+    bucket.hook = lambda _: None
     subprocess.run([*small_files_only, source, OUT], check=True)
     subprocess.run([*small_files_only, OUT, "gs://bucket/back"], check=True)
     bucket.download("back", out)
@@ -116,6 +121,20 @@ def test_run_root_skips_a_step_that_is_being_saved(tiny, bucket, out):
     bucket.put("run-2/12/items/_METADATA", b"{}")
     assert json.loads(run("inspect", "gs://bucket/run", "--json").stdout)["step"] == 10
     assert "did not finish" in run("convert", "gs://bucket/run/11", OUT, status=2).stderr
+
+
+def test_missing_marker_counts_only_beside_steps_that_have_one(tiny, bucket, out):
+    def put(step, marked):
+        for name, data in files_in(out / "0").items():
+            if marked or "commit_success" not in name:
+                bucket.put(f"run/{step}/{name}", data)
+        done = run("inspect", "gs://bucket/run", "--json")
+        return json.loads(done.stdout)["step"], "commit_success.txt" in done.stderr
+
+    run("convert", tiny, out)
+    assert put(1, marked=False) == (1, True)
+    assert put(2, marked=True) == (2, False)
+    assert put(3, marked=False) == (2, False)
 
 
 def test_commands_that_read(qwen, tmp_path):

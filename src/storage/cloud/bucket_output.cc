@@ -14,6 +14,7 @@
 #include "base/threads.h"
 #include "storage/cloud/bucket_files.h"
 #include "storage/cloud/lease.h"
+#include "storage/cloud/uploads.h"
 #include "storage/local_folder.h"
 #include "storage/staging.h"
 
@@ -63,25 +64,25 @@ class BucketOutput : public StagedOutput {
 
   Path scratch_folder() const override { return local_.path(); }
   Path path() const override { return local_.path() / "new"; }
+  void allow_buffering(int64_t bytes) override { uploads_.allow(bytes); }
   void declare(const std::string& /*file*/, int64_t /*bytes*/) override {}
 
   void write(size_t number, const std::string& file, int64_t offset, const Spans& spans) override {
-    Piece piece = Piece::of(number, file, offset, spans);
-    std::vector<std::string_view> parts;
-    for (const Span& span : spans) parts.push_back(span.bytes);
-    BucketObject object = upload_object(url_of(piece), parts, piece.crc);
-    pieces_[number] = std::move(piece);
-    const std::lock_guard lock(mutex_);
-    written_.push_back(std::move(object));
+    const Piece piece = Piece::of(number, file, offset, spans);
+    uploads_.start(url_of(piece), spans, piece, [this, piece](BucketObject object) {
+      pieces_[piece.number] = piece;
+      written_.push_back(std::move(object));
+    });
   }
 
   void append(size_t piece, const std::string& stem, const Spans& spans) override {
     write(piece, stem, Piece::kUnplaced, spans);
   }
 
-  void leave() override {}
+  void leave() override { uploads_.wait(); }
 
   void settle() override {
+    uploads_.wait();
     std::map<std::string, std::map<int64_t, BucketObject>> placed;
     int64_t data_file = 0;
     int64_t end = 0;
@@ -121,6 +122,7 @@ class BucketOutput : public StagedOutput {
 
   void discard() override {
     is_spent_ = true;
+    uploads_.wait();
     delete_objects(written_);
   }
 
@@ -217,10 +219,10 @@ class BucketOutput : public StagedOutput {
   Lease lease_;
   PrivateFolder local_;
   bool is_switching_ = false;
-  std::mutex mutex_;
   Parts written_;  // By this run.
   std::map<std::string, Path> heads_;
   std::map<std::string, Parts> files_;
+  Uploads uploads_;
 };
 
 }  // namespace
