@@ -28,7 +28,8 @@ def main(model: Path, run: Path) -> None:
                 node = node.setdefault(parent, {})
             node[leaf] = jax.device_put(mapped, may_alias=True)
 
-        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True, save_concurrent_gb=3)
+        # Orbax refuses a tensor above this limit, and a stack of experts has 3.6 GB.
+        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True, save_concurrent_gb=4)
         options = ocp.CheckpointManagerOptions(enable_async_checkpointing=False)
         with ocp.CheckpointManager(run, item_handlers={"items": handler}, options=options) as saver:
             saver.save(0, args=ocp.args.Composite(items=ocp.args.PyTreeSave(tree)))
