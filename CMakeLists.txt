@@ -44,10 +44,12 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  libcrypto libhwy libisal libzstd yaml-cpp zlib)
+# cmake/tensorferryConfig.cmake.in finds the library's dependencies again, for its users.
+set(LIBRARY_MODULES libcrypto libhwy libisal libzstd yaml-cpp zlib)
+set(MSGPACK_MODULES msgpack-c msgpack)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET ${LIBRARY_MODULES})
 pkg_check_modules(CURL REQUIRED libcurl)
-pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET msgpack-c msgpack)
+pkg_search_module(MSGPACK REQUIRED IMPORTED_TARGET ${MSGPACK_MODULES})
 
 find_package(OpenMP REQUIRED)
 find_library(ONEDNN dnnl REQUIRED)
@@ -60,11 +62,15 @@ file(GLOB_RECURSE LIBRARY_SOURCES CONFIGURE_DEPENDS src/*.cc)
 list(FILTER LIBRARY_SOURCES EXCLUDE REGEX "/src/cli/[^/]*$")
 add_library(tensorferry STATIC ${LIBRARY_SOURCES} ${EMBEDDED_DATA})
 compile_by_folder(tensorferry)
-target_include_directories(tensorferry PUBLIC src PRIVATE ${CURL_INCLUDE_DIRS})
+target_include_directories(tensorferry
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src> PRIVATE ${CURL_INCLUDE_DIRS})
+target_compile_features(tensorferry PUBLIC cxx_std_20)
 target_compile_definitions(tensorferry PUBLIC TENSORFERRY_VERSION="${PROJECT_VERSION}")
+set(PRIVATE_LIBRARIES
+  PkgConfig::LIBRARIES PkgConfig::MSGPACK ${ONEDNN} ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
 target_link_libraries(tensorferry
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE PkgConfig::LIBRARIES PkgConfig::MSGPACK ${ONEDNN} ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
+  PRIVATE "$<BUILD_INTERFACE:${PRIVATE_LIBRARIES}>")
 
 file(GLOB COMMAND_SOURCES CONFIGURE_DEPENDS src/cli/*.cc)
 list(FILTER COMMAND_SOURCES EXCLUDE REGEX "/main\\.cc$")
@@ -82,7 +88,7 @@ if(NOT SKBUILD)
     target_link_libraries(tensorferry_cli PRIVATE
       -Wl,--push-state,--no-as-needed ${MIMALLOC} -Wl,--pop-state)
   endif()
-  install(TARGETS tensorferry_cli)
+  include(cmake/install.cmake)
 endif()
 
 if(SKBUILD OR TENSORFERRY_PYTHON)

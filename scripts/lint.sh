@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-mapfile -t cpp < <(find python src tests -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' | sort)
+mapfile -t cpp < <(find examples include python src tests -name '*.cc' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh' | sort)
 if [[ ${1:-} == --fix ]]; then
   clang-format -i "${cpp[@]}"
   build/venv/bin/ruff check --quiet --fix-only .
