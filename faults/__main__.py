@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from faults import computed, experts  # noqa: F401  (they add their faults to the catalogue)
+from faults import experts, lora, quantised  # noqa: F401  (they add their faults to the catalogue)
 from faults.catalogue import CATALOGUE, Fault
 from faults.models import FAMILIES, SPARSE
 from faults.trial import DTYPES, Outcome, run_clean, run_fault

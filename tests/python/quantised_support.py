@@ -1,36 +1,9 @@
 """FP8 and MXFP4, worked out in NumPy."""
 
-import json
-import struct
-
 import ml_dtypes
 import numpy as np
 
 FP8 = ml_dtypes.float8_e4m3fn
-TYPES = {
-    "float32": "F32",
-    "float16": "F16",
-    "bfloat16": "BF16",
-    "uint8": "U8",
-    "int8": "I8",
-    "int32": "I32",
-    "float8_e4m3fn": "F8_E4M3",
-    "float8_e5m2": "F8_E5M2",
-}
-
-
-def save_model(folder, tensors, config):
-    """safetensors.numpy cannot write FP8."""
-    header, end = {}, 0
-    for name, t in tensors.items():
-        offsets = [end, end := end + t.nbytes]
-        header[name] = {"dtype": TYPES[t.dtype.name], "shape": t.shape, "data_offsets": offsets}
-    text = json.dumps(header).encode()
-    data = b"".join(t.tobytes() for t in tensors.values())
-    folder.mkdir(parents=True)
-    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
-    (folder / "config.json").write_text(json.dumps(config))
-    return folder
 
 
 def fp8_config(block=(128, 128)):

@@ -424,14 +424,11 @@ def test_shapes_check_reads_metadata_in_a_fixed_number_of_requests(bucket, write
 
 @pytest.fixture
 def trigger(qwen, bucket):
-    document = {
-        "run_name": "nightly",
-        "maxtext_model_name": qwen.name,
-        "checkpoint_gcs_path": "gs://bucket/q/scanned",
-        "hf_model_path": "gs://bucket/q/hf",
-        "maxtext_overrides": qwen.overrides,
-        "report_gcs_dir": "gs://bucket/reports",
-    }
+    document = qwen.trigger(
+        checkpoint_gcs_path="gs://bucket/q/scanned",
+        hf_model_path="gs://bucket/q/hf",
+        report_gcs_dir="gs://bucket/reports",
+    )
     bucket.put("trigger.json", json.dumps(document).encode())
     return ["validate", "--trigger=gs://bucket/trigger.json", "--checks=shapes,compare"]
 

@@ -194,12 +194,7 @@ def test_tokenizer_that_cannot_be_fetched_is_a_warning(qwen, hub, failing, out):
 
 def test_trigger_may_name_hub_models(qwen, hub, tmp_path):
     def triggered(status, **fields):
-        document = {
-            "run_name": "nightly",
-            "maxtext_model_name": qwen.name,
-            "checkpoint_gcs_path": str(qwen / "scanned"),
-            "maxtext_overrides": qwen.overrides | {"tokenizer_path": "me/words"},
-        }
+        document = qwen.trigger(maxtext_overrides=qwen.overrides | {"tokenizer_path": "me/words"})
         (tmp_path / "t.json").write_text(json.dumps(document | fields))
         return run("validate", "--trigger=t.json", "--json", status=status, cwd=tmp_path)
 
@@ -226,14 +221,9 @@ def test_token_may_be_given_as_maxtext_takes_it(qwen, hub, tmp_path):
     run(*words, status=3)
     imported = run(*words, f"hf_access_token={TOKEN}")
 
-    trigger = {
-        "run_name": "nightly",
-        "maxtext_model_name": qwen.name,
-        "checkpoint_gcs_path": str(tmp_path / "out"),
-        "maxtext_overrides": qwen.overrides,
-        "hf_model_path": NAME,
-        "hf_token": TOKEN,
-    }
+    trigger = qwen.trigger(
+        checkpoint_gcs_path=str(tmp_path / "out"), hf_model_path=NAME, hf_token=TOKEN
+    )
     (tmp_path / "t.json").write_text(json.dumps(trigger))
     compared = run("validate", "--trigger=t.json", "--checks=compare", cwd=tmp_path)
 

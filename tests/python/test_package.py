@@ -276,14 +276,7 @@ def test_prompt_goes_through_the_tokenizer(with_tokenizer, out):
 @pytest.mark.parametrize("has_tokenizer", [True, False])
 def test_trigger_prompts_may_be_text(golden, with_tokenizer, has_tokenizer, tmp_path):
     llama = golden("llama")
-    trigger = {
-        "run_name": "run",
-        "maxtext_model_name": llama.name,
-        "checkpoint_gcs_path": str(llama / "scanned"),
-        "maxtext_overrides": llama.overrides,
-        "hf_model_path": str(llama.hf),
-        "prompts": [[4], "w5 w6"],
-    }
+    trigger = llama.trigger(hf_model_path=str(llama.hf), prompts=[[4], "w5 w6"])
     (tmp_path / "trigger.json").write_text(json.dumps(trigger))
     words = ["--checks", "forward", "--tokens", "1,2", "--max-tokens", 2]
     words += [f"tokenizer_path={with_tokenizer}"] * has_tokenizer

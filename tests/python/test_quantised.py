@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from quantised_support import fp8_config, from_mxfp4, random_mxfp4, save_model, to_fp8
+from quantised_support import fp8_config, from_mxfp4, random_mxfp4, to_fp8
 from support import (
     BF16,
     assert_same,
@@ -37,7 +37,7 @@ def quantised(plain, folder, block=(128, 128), edit=None, **options):
     config = load_config(plain) | {"quantization_config": fp8_config(block)}
     if edit:
         edit(stored, config)
-    return save_model(folder / "fp8", stored, config), exact
+    return save_hf(folder / "fp8", stored, config), exact
 
 
 @pytest.mark.parametrize("dtype", [None, "float32", "float16"])
@@ -174,7 +174,7 @@ def mxfp4_gpt_oss(golden, folder):
 
 def test_mxfp4_is_read_as_its_bfloat16_twin(golden, tmp_path, out):
     stored, config, twin = mxfp4_gpt_oss(golden, tmp_path)
-    source = save_model(tmp_path / "mxfp4", stored, config)
+    source = save_hf(tmp_path / "mxfp4", stored, config)
     run("convert", source, out, "--to", "hf")
     assert_same(load_hf(out), load_hf(twin))
     assert "quantization_config" not in load_config(out)
@@ -187,7 +187,7 @@ def test_mxfp4_is_read_as_its_bfloat16_twin(golden, tmp_path, out):
 
 def test_mxfp4_faults_are_named(golden, tmp_path, out):
     stored, config, twin = mxfp4_gpt_oss(golden, tmp_path)
-    source = save_model(tmp_path / "mxfp4", stored, config)
+    source = save_hf(tmp_path / "mxfp4", stored, config)
     name = "model.layers.1.mlp.experts.down_proj"
     blocks, scales = stored[name + "_blocks"], stored.pop(name + "_scales")
     for code, values in {
@@ -197,4 +197,4 @@ def test_mxfp4_faults_are_named(golden, tmp_path, out):
         wrong = edited_hf(twin, tmp_path / code, {name: values.astype(BF16)})
         errors = report_of("diff", wrong, source, status=1).errors
         assert {(error["code"], error["layer"]) for error in errors} == {(code, 1)}
-    refused(save_model(tmp_path / "lost", stored, config), out, naming=[name + "_scales", "MXFP4"])
+    refused(save_hf(tmp_path / "lost", stored, config), out, naming=[name + "_scales", "MXFP4"])

@@ -136,14 +136,7 @@ def test_report_is_a_single_machines(cluster, golden, case, tmp_path, out):
 
 
 def test_trigger_leaves_one_report_even_for_bad_input(cluster, golden, bucket, tmp_path):
-    qwen = golden("qwen3")
-    document = {
-        "run_name": "nightly",
-        "maxtext_model_name": qwen.name,
-        "checkpoint_gcs_path": str(qwen / "scanned"),
-        "maxtext_overrides": qwen.overrides,
-        "report_gcs_dir": "gs://bucket/reports",
-    }
+    document = golden("qwen3").trigger(report_gcs_dir="gs://bucket/reports")
     (trigger := tmp_path / "trigger.json").write_text(json.dumps(document))
     assert tensorferry.ray.validate(trigger=trigger)
     with pytest.raises(tensorferry.InputError, match="does not exist"):
