@@ -25,7 +25,7 @@ DISAGREEMENTS = {"olmo3": "YaRN"}
 def goldens_of(family, golden):
     names = {model["name"] for model in MODELS if model["family"] == family}
     found = [model for model in golden.all() if model.name in names]
-    assert found, f"{family} has no golden: see docs/adding-a-family.md"
+    assert found, f"{family} has no golden: see docs/architecture.md#adding-a-family"
     return found
 
 
