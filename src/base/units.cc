@@ -28,10 +28,10 @@ double unit_size(std::string_view unit) {
 }  // namespace
 
 int64_t parse_bytes(std::string_view text, std::string_view setting) {
-  const std::string plain = replace_all(lowercase(text), " ", "");
+  const std::string plain = lowercase(trimmed(text));
   double number = 0;
   const char* unit = std::from_chars(plain.data(), plain.data() + plain.size(), number).ptr;
-  const double bytes = number * unit_size(unit);
+  const double bytes = number * unit_size(trimmed(unit));
   if (!(bytes >= 1 && bytes < 0x1p60)) {
     fail("{}: '{}' is not a size. Write it like 512MiB or 5GB.", setting, text);
   }

@@ -1,9 +1,12 @@
 // Upstream's golden files: one JSON record to a line, with `tokens` and `logits`.
 
+#include <cmath>
 #include <fstream>
+#include <set>
 
 #include "base/json.h"
 #include "checks/forward_parts.h"
+#include "config/schema.h"
 #include "storage/local_copy.h"
 
 namespace tensorferry {
@@ -31,7 +34,11 @@ class GoldenRecord : public Json::json_sax_t {
   }
 
   bool number_float(double value, const std::string& /*text*/) override {
-    if (key_ == "tokens") tokens.push_back(static_cast<int64_t>(value));
+    if (key_ == "tokens") {
+      if (!(value >= 0 && value < 0x1p31) || value != std::floor(value))
+        fail("{} has {} among its tokens, which is no token id.", origin_, value);
+      tokens.push_back(static_cast<int64_t>(value));
+    }
     if (key_ == "logits") row_.push_back(static_cast<float>(value));
     return true;
   }
@@ -42,7 +49,9 @@ class GoldenRecord : public Json::json_sax_t {
     return number_float(static_cast<double>(value), "");
   }
   bool key(std::string& name) override {
-    key_ = name;
+    key_ = depth_ == 1 && is_one_of(name, {"tokens", "logits"}) ? name : "";
+    if (!key_.empty() && !seen_.insert(key_).second)
+      fail("{} has {} twice. Write one record to a line, with no list around them.", origin_, key_);
     return true;
   }
   bool end_array() override {
@@ -56,22 +65,38 @@ class GoldenRecord : public Json::json_sax_t {
   }
   bool parse_error(size_t position, const std::string& /*token*/,
                    const nlohmann::detail::exception& /*error*/) override {
-    fail("{} is not valid JSON at byte {}. Golden logits must be a .jsonl file.", origin_,
+    fail("{} is not valid JSON at byte {}. Golden logits must be a .jsonl file in UTF-8.", origin_,
          position);
   }
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool string(std::string& /*value*/) override { return true; }
+  bool null() override { return no_number("null"); }
+  bool boolean(bool value) override { return no_number(value ? "true" : "false"); }
+  bool string(std::string& value) override {
+    const std::optional<double> number = python_number(value);
+    return number ? number_float(*number, value) : no_number("text");
+  }
   bool binary(Json::binary_t& /*value*/) override { return true; }
-  bool start_object(size_t /*size*/) override { return true; }
-  bool end_object() override { return true; }
+  bool start_object(size_t /*size*/) override {
+    ++depth_;
+    return true;
+  }
+  bool end_object() override {
+    --depth_;
+    return true;
+  }
   bool start_array(size_t /*size*/) override { return true; }
 
  private:
+  bool no_number(std::string_view found) const {
+    if (!key_.empty()) fail("{} has {} among its {}, which must be numbers.", origin_, found, key_);
+    return true;
+  }
+
   static constexpr int64_t kFloat = sizeof(float);
   std::string origin_;
   File file_ = File::scratch(scratch_folder());
-  std::string key_;
+  int depth_ = 0;
+  std::string key_;  // Empty within a member that is not read.
+  std::set<std::string> seen_;
   std::vector<float> row_;
 };
 

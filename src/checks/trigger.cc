@@ -4,6 +4,8 @@
 
 #include "base/encoding.h"
 #include "base/json.h"
+#include "config/schema.h"
+#include "config/value.h"
 #include "forward/evaluation.h"
 #include "storage/cloud/hub.h"
 #include "storage/location.h"
@@ -36,7 +38,7 @@ std::string with_commas(const std::string& text) {
 }
 
 std::string setting_text(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
+  return value.is_string() ? trimmed(value.get<std::string>()) : value.dump();
 }
 
 class Reader {
@@ -89,7 +91,7 @@ class Reader {
     }
     const std::string reference = text("hf_model_path", false);
     if (contains(reference, "://") || is_hub_name(reference) || is_present(reference) ||
-        reference.starts_with('/') || reference.starts_with('.')) {
+        reference.find_first_of("/.~") == 0) {
       options.reference = model_path(reference);
     } else if (!reference.empty()) {
       notes_.warn(
@@ -171,16 +173,19 @@ class Reader {
   }
 
   void read_decoding(ValidateOptions& options) const {
-    const std::string skip = lowercase(setting_text(member(document_, "skip_decoding")));
-    if (!is_one_of(skip, {"true", "false", "null", ""}))
-      refuse("skip_decoding", "must be true or false.");
-    if (skip == "true" || !has("prompts") || member(document_, "prompts").empty()) return;
+    const std::optional<Json> skip = has("skip_decoding")
+                                         ? coerce(setting_text(document_["skip_decoding"]), "bool")
+                                         : Json(false);
+    if (!skip) refuse("skip_decoding", "must be true or false.");
+    if (*skip == true || !has("prompts") || member(document_, "prompts").empty()) return;
     options.forward.decode = true;
     options.forward_overrides.merge(overrides("decode_maxtext_overrides", false));
     const Json& given = member(document_, "prompts");
     for (const Json& prompt :
          given.is_array() && given[0].is_number() ? Json::array({given}) : given) {
-      const std::string ids = setting_text(prompt);
+      const std::optional<Json> taken = coerce(prompt, "str|list[int]");
+      if (!taken) refuse("prompts", "must hold texts, or lists of token ids.");
+      const std::string ids = value_text(*taken);
       if (ids.find_first_not_of("0123456789,[] ") == std::string::npos) {
         options.forward.prompts.push_back(parse_tokens(ids, origin_ + ": prompts"));
       } else {

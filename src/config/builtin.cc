@@ -58,6 +58,14 @@ const Strings& model_names() {
   return names;
 }
 
+std::string spelled_model_name(const std::string& name) {
+  const std::string wanted = lowercase(trimmed(name));
+  for (const std::string& known : model_names()) {
+    if (lowercase(known) == wanted) return known;
+  }
+  return wanted == "default" ? wanted : name;
+}
+
 std::optional<Overrides> builtin_file(const std::string& name) {
   std::string_view text = embedded_file("maxtext_files.txt");
   const std::string heading = "\n[" + name + "]\n";

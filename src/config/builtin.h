@@ -25,6 +25,8 @@ const Declaration* find_declaration(std::string_view key);
 Strings choices_of(std::string_view type);
 // Every model_name but "default".
 const Strings& model_names();
+// MaxText's own spelling of a name in any letter case. A name that it lacks comes back as it is.
+std::string spelled_model_name(const std::string& name);
 
 // A file of MaxText's configs/ folder, such as "base.yml" or "models/qwen3-8b.yml".
 std::optional<Overrides> builtin_file(const std::string& name);

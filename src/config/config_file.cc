@@ -13,10 +13,7 @@ namespace {
 // Paths and prompts are the user's text here, whatever YAML would make of them.
 Strings words_of(const Overrides& arguments) {
   Strings words;
-  for (auto [key, text] : arguments) {
-    for (const std::string& name : key == "model_name" ? model_names() : Strings{}) {
-      if (lowercase(name) == lowercase(text)) text = name;
-    }
+  for (const auto& [key, text] : arguments) {
     const bool is_yaml = Settings::is_read(key) && !key.ends_with("_path");
     words.push_back(key + "=" + (is_yaml ? text : spell(replace_all(text, "${", "\\${"))));
   }
@@ -84,6 +81,24 @@ StatedSettings read_stated_settings(const Path& file, const Overrides& arguments
         format_setting(sources.merged.contains("mesh_axes"));
   }
   return stated;
+}
+
+bool names_config_file(const std::string& word) {
+  const bool is_yaml = is_one_of(lowercase(Path(word).extension().string()), {".yml", ".yaml"});
+  return is_yaml && !is_setting_word(word);
+}
+
+bool is_setting_word(const std::string& word) {
+  return word.find('=') < word.find('/') && !is_present(word);
+}
+
+std::string stated_text(const Overrides& file, const Overrides& overrides, const std::string& key) {
+  for (const Overrides* place : {&overrides, &file}) {
+    if (!place->contains(key)) continue;
+    const std::string& text = place->at(key);
+    return is_one_of(lowercase(text), {"null", "none", "~", "''", "\"\""}) ? "" : text;
+  }
+  return "";
 }
 
 Overrides read_config_file(const Path& file) {

@@ -18,4 +18,11 @@ StatedSettings read_stated_settings(const Path& file, const Overrides& arguments
 // Only the settings of the files.
 Overrides read_config_file(const Path& file);
 
+// A path or a name among those settings. Empty if it is unset, or any of the spellings of null.
+std::string stated_text(const Overrides& file, const Overrides& overrides, const std::string& key);
+
+// What a word of a command line is. A path may have `=` in it, and a setting may end in .yml.
+bool names_config_file(const std::string& word);
+bool is_setting_word(const std::string& word);
+
 }  // namespace tensorferry

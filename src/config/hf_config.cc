@@ -1,11 +1,48 @@
 #include "config/hf_config.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
 #include "base/json.h"
+#include "config/schema.h"
 
 namespace tensorferry {
+namespace {
+
+bool has_ending(std::string_view key, std::initializer_list<std::string_view> endings) {
+  return std::any_of(endings.begin(), endings.end(),
+                     [&](std::string_view ending) { return key.ends_with(ending); });
+}
+
+// Gives "true", "4096" and 4096.0 the types that they mean. Members that we only pass on need it
+// too, since transformers checks their types when it loads an export.
+void restore_types(Json& value, const std::string& key, const std::string& origin) {
+  if (has_ending(key, {"name", "path", "version", "label", "label2id"})) return;
+  if (value.is_structured()) {
+    for (const auto& item : value.items())
+      restore_types(item.value(), value.is_object() ? item.key() : key, origin);
+    return;
+  }
+  if (value.is_string()) {
+    const std::string text = lowercase(value.get<std::string>());
+    const Json meant = text.find_first_of("[{") == std::string::npos
+                           ? Json::parse(text, nullptr, /*allow_exceptions=*/false)
+                           : Json();
+    if (meant.is_number() || meant.is_boolean()) value = meant;
+  }
+  const bool is_id = key.ends_with("_token_id");
+  const bool is_count =
+      is_id || key.starts_with("num_") ||
+      has_ending(key, {"_index", "_size", "_layers", "_embeddings", "_window", "_pattern", "_step",
+                       "_experts", "_rank", "_per_image", "_tp"});
+  if (is_count && value.is_number_float()) value = coerce(value, "int").value_or(value);
+  if (is_id && !value.is_null() && !value.is_number_integer())
+    fail("{}: {} has {}, which is no token id. Give the token's number.", origin, key,
+         value.dump());
+}
+
+}  // namespace
 
 HfConfig::HfConfig(Json json, std::string origin)
     : json_(std::make_shared<Json>(std::move(json))), origin_(std::move(origin)) {}
@@ -14,7 +51,9 @@ HfConfig HfConfig::read(const Path& file) {
   if (!is_present(file)) {
     fail("{} is missing. Put the model's {} beside its weights.", file.string(), kHfConfigFile);
   }
-  return {parse_json_object(read_file(file), file.string()), file};
+  Json json = parse_json_object(read_file(file), file.string());
+  restore_types(json, "", file);
+  return {std::move(json), file};
 }
 
 HfConfig HfConfig::with_defaults(const std::string& defaults) const {

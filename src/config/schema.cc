@@ -94,7 +94,7 @@ std::optional<Json> as_one_type(const Json& value, std::string_view type) {
 }  // namespace
 
 Trainer parse_trainer(const std::string& name) {
-  const auto found = std::find(trainer_names().begin(), trainer_names().end(), name);
+  const auto found = std::find(trainer_names().begin(), trainer_names().end(), lowercase(name));
   if (found == trainer_names().end()) fail("--trainer {} must be pretrain, sft or rl.", name);
   return static_cast<Trainer>(found - trainer_names().begin());
 }

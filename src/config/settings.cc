@@ -47,13 +47,19 @@ std::string unquote(const std::string& text) {
 }
 
 std::optional<bool> to_flag(const std::string& text) {
-  if (is_one_of(lowercase(text), {"true", "yes", "on", "y", "t", "1"})) return true;
-  if (is_one_of(lowercase(text), {"false", "no", "off", "n", "f", "0"})) return false;
-  return std::nullopt;
+  const std::optional<Json> flag = coerce(trimmed(text), "bool");
+  return flag ? std::optional(flag->get<bool>()) : std::nullopt;
+}
+
+bool is_null(const std::string& text) { return is_one_of(lowercase(text), {"none", "null", "~"}); }
+
+bool may_be_null(const std::string& key) {
+  const Declaration* declared = find_declaration(key);
+  return declared == nullptr || coerce(nullptr, declared->type) || is_null(defaults().at(key));
 }
 
 std::optional<double> to_number(const std::string& text) {
-  if (is_one_of(lowercase(text), {"none", "null", "~"})) return 0;
+  if (is_null(text)) return 0;
   // In YAML, 010 is 8 and 0x10 is 16.
   if (const Json typed = plain_value(text); typed.is_number_integer()) return typed.get<double>();
   const std::optional<double> value = python_number(text);
@@ -129,7 +135,8 @@ bool Settings::flag(const std::string& key) const {
 
 double Settings::number(const std::string& key) const {
   const std::optional<double> value = to_number(text(key));
-  if (!value) fail("{}={} must be a number.", key, text(key));
+  if (!value || (is_null(text(key)) && !may_be_null(key)))
+    fail("{}={} must be a number.", key, text(key));
   return *value;
 }
 

@@ -19,7 +19,9 @@ std::string shown(const std::string& key, const Json& value) {
 }
 
 // Messages name a local file as the user did.
-Path as_given(const Path& file) { return contains(file.native(), "://") ? user_path(file) : file; }
+Path as_given(const Path& file) {
+  return contains(file.native(), "://") || file.native().starts_with('~') ? user_path(file) : file;
+}
 
 // MaxText finds its own files by their path in a checkout, wherever it is run from.
 Layer first_file(const ConfigRequest& request, const Release& release) {
@@ -115,6 +117,22 @@ std::optional<Layer> find_model_file(const Sources& sources, const std::string& 
   return sources.release.file(name);
 }
 
+// Finds the model's file, and gives `name` the letter case that MaxText has for it.
+void choose_model(Json& name, bool is_lenient, Sources& sources, Notes& notes) {
+  if (!name.is_string()) return;
+  sources.model = find_model_file(sources, name);
+  const std::string spelled = spelled_model_name(name);
+  if (sources.model || name == spelled) return;
+  if (!is_lenient) {
+    notes.warn(fmt::format(
+        "model_name={0} is read as {1}, but MaxText itself refuses that spelling. Write {1}.",
+        value_text(name), spelled));
+  }
+  Json& arguments = sources.arguments.values;
+  name = (arguments.contains("model_name") ? arguments : sources.merged)["model_name"] = spelled;
+  sources.model = find_model_file(sources, spelled);
+}
+
 void refuse_conflicts(const Layer& model, const Layer& arguments) {
   Strings conflicts;
   for (const auto& item : arguments.values.items()) {
@@ -182,7 +200,7 @@ Json merged_rules(const Sources& sources) {
 
 // A variable is read as the type of the value that it replaces.
 Json parse_variable(const std::string& key, const std::string& text, const Json& present) {
-  if (present.is_string()) return text;
+  if (present.is_string()) return key == "model_name" ? spelled_model_name(text) : text;
   if (present.is_null() || present.is_structured()) {
     fail("{} cannot set {}, whose value is a list, a map or null. Pass it as an argument.",
          variable_of(key), key);
@@ -250,7 +268,7 @@ const Layer* Sources::source_of(const std::string& key) const {
 
 Sources gather(const ConfigRequest& request, Notes& notes) {
   Sources sources{.merged = Json::object()};
-  if (!request.file.empty()) sources.release = Release::around(request.file);
+  if (!request.file.empty()) sources.release = Release::around(as_given(request.file));
   read_chain(request, sources);
   sources.arguments = argument_layer(request.words);
   Json& merged = sources.merged;
@@ -268,7 +286,7 @@ Sources gather(const ConfigRequest& request, Notes& notes) {
     interpolate(early, request.environment);
     name = early["model_name"];
   }
-  if (name.is_string()) sources.model = find_model_file(sources, name);
+  choose_model(name, request.is_lenient, sources, notes);
   if (sources.model) {
     if (!may_override) refuse_conflicts(*sources.model, sources.arguments);
     warn_of_beaten(sources, *sources.model, notes);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/json.h"
+#include "config/config_file.h"
 #include "formats/orbax_directory.h"
 #include "models/lora.h"
 #include "storage/location.h"
@@ -15,12 +16,7 @@ constexpr const char* kAlpha = "lora.lora_alpha";
 constexpr const char* kRank = "lora.lora_rank";
 
 std::string said(const ModelRequest& request, const std::string& key) {
-  for (const Overrides* place : {&request.overrides, &request.file}) {
-    if (!place->contains(key)) continue;
-    return is_one_of(lowercase(place->at(key)), {"null", "none", "''", "\"\""}) ? ""
-                                                                                : place->at(key);
-  }
-  return "";
+  return stated_text(request.file, request.overrides, key);
 }
 
 // MaxText's default of 0 means that nothing was said.

@@ -1,5 +1,6 @@
 #include "models/companion_files.h"
 
+#include "base/encoding.h"
 #include "base/units.h"
 #include "storage/local_copy.h"
 
@@ -14,6 +15,13 @@ bool is_companion(const std::string& name) {
          is_one_of(name, {kGenerationFile, "special_tokens_map.json", "added_tokens.json",
                           "vocab.json", "vocab.txt", "merges.txt", "tekken.json", "tiktoken.model",
                           "preprocessor_config.json", "processor_config.json"});
+}
+
+// transformers cannot read JSON that starts with a byte-order mark, which is never ASCII.
+bool is_marked_json(const Path& name, const File& file) {
+  unsigned char first = 0;
+  if (name.extension() == ".json" && file.size() > 0) file.read(0, &first, 1);
+  return first >= 0x80;
 }
 
 }  // namespace
@@ -37,8 +45,13 @@ FileSet companion_files(const Path& folder) {
 
 void copy_files(const FileSet& files, const Path& folder) {
   for (const auto& [name, path] : files) {
+    const File from = File::open(path);
+    if (is_marked_json(name, from)) {
+      write_file(folder / name, to_utf8(read_file(path), path.string()));
+      continue;
+    }
     const File to = File::create(folder / name);
-    copy_content(File::open(path), to);
+    copy_content(from, to);
     to.flush();
   }
 }

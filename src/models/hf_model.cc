@@ -220,6 +220,10 @@ void read_layer_types(const HfConfig& config, Architecture& a) {
          config.origin(), types.size(), a.layers);
   }
   for (size_t layer = 0; layer < types.size(); ++layer) {
+    if (!is_one_of(types[layer], {"full_attention", "sliding_attention"})) {
+      fail("{}: layer_types has '{}', and each must be full_attention or sliding_attention.",
+           config.origin(), types[layer]);
+    }
     a.windows[layer] =
         types[layer] == "sliding_attention" ? config.positive("sliding_window", 0) : 0;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "config/config_file.h"
 #include "models/blocks.h"
 #include "models/family.h"
 #include "models/hf_model.h"
@@ -174,9 +175,10 @@ void find_model(KnownModel& known, const ModelRequest& request, Certainty certai
 }  // namespace
 
 std::string ModelRequest::name() const {
-  if (overrides.contains("model_name")) return overrides.at("model_name");
-  if (file.contains("model_name") && file.at("model_name") != "default")
-    return file.at("model_name");
+  const std::string stated = stated_text(file, overrides, "model_name");
+  // In a file, `default` is only what base.yml says.
+  if (!stated.empty() && (overrides.contains("model_name") || lowercase(stated) != "default"))
+    return stated;
   return overrides.contains("decoder_block") ? "default" : "";
 }
 

@@ -50,6 +50,15 @@ bool has_family(const Preset& preset) {
   });
 }
 
+// People know a model by its name on the Hub.
+std::string model_suggestion(const std::string& name) {
+  for (const Preset& model : published()) {
+    if (!model.hub.empty() && lowercase("/" + model.hub).ends_with(lowercase("/" + name)))
+      return fmt::format(" Did you mean {}?", model.name);
+  }
+  return suggestion(name.substr(name.rfind('/') + 1), model_names());
+}
+
 }  // namespace
 
 Settings Preset::settings(const Overrides& file) const {
@@ -81,17 +90,18 @@ const std::vector<Preset>& presets() {
 
 const Preset& find_preset(const std::string& name) {
   static const Preset none{"default", {}, {}};
-  if (name == none.name) return none;
   static std::mutex mutex;
-  static std::map<std::string, Preset> by_lowercase_name;
-  const std::string wanted = lowercase(name);
+  static std::map<std::string, Preset> by_name;
   const std::lock_guard lock(mutex);
-  if (by_lowercase_name.contains(wanted)) return by_lowercase_name.at(wanted);
-  for (const std::string& known : model_names()) {
-    if (lowercase(known) == wanted) return by_lowercase_name[wanted] = read_preset(known);
+  if (by_name.contains(name)) return by_name.at(name);
+  const std::string spelled = spelled_model_name(name);
+  if (spelled == none.name) return none;
+  if (!is_one_of(spelled, model_names())) {
+    fail("the model '{}' is not supported.{} `tensorferry models` lists those that are.", name,
+         model_suggestion(name));
   }
-  fail("the model '{}' is not supported.{} `tensorferry models` lists those that are.", name,
-       suggestion(name, model_names()));
+  if (!by_name.contains(spelled)) by_name[spelled] = read_preset(spelled);
+  return by_name.at(spelled);
 }
 
 Strings names_of(const std::vector<const Preset*>& some) {

@@ -20,7 +20,9 @@ Renderer renderer_for(const Path& file) {
 void save_report(const Report& report, const Path& file) {
   require_writable_kind(file);
   if (is_folder(file)) fail("{} is a folder. Name a file for the report.", file.string());
-  publish_file(file, [&](const Path& staged) { write_file(staged, renderer_for(file)(report)); });
+  // Through a link, or the report that it points to would pass for this one.
+  publish_file(real_path(file),
+               [&](const Path& staged) { write_file(staged, renderer_for(file)(report)); });
 }
 
 std::string FindingGroup::others() const {

@@ -1,5 +1,6 @@
 #include "storage/location.h"
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "storage/cloud/bucket.h"
 #include "storage/cloud/google_credentials.h"
@@ -39,6 +40,14 @@ Path remote_path(const std::string& scheme, const std::string& rest) {
   return url;
 }
 
+// No shell has seen a path in a file, in a Python call or after `--flag=`.
+std::string with_home(const std::string& text) {
+  if (text != "~" && !text.starts_with("~/")) return text;
+  const std::string home = first_variable({"HOME"});
+  if (home.empty()) fail("{} starts with ~, but HOME is not set. Write the path in full.", text);
+  return home + text.substr(1);
+}
+
 }  // namespace
 
 RemoteStore* store_of(const std::string& path) {
@@ -51,7 +60,7 @@ Path user_path(const std::string& text) {
   if (const size_t end = text.find("://"); end != std::string::npos)
     return remote_path(lowercase(text.substr(0, end + 3)), text.substr(end + 3));
   // `..` after a link does not mean the link's parent, so only the system can resolve it.
-  const Path absolute = fs::absolute(text);
+  const Path absolute = fs::absolute(with_home(text));
   const Path path = is_one_of("..", split(text, '/')) ? fs::weakly_canonical(absolute)
                                                       : absolute.lexically_normal();
   return path.has_filename() ? path : path.parent_path();
