@@ -1,6 +1,7 @@
 // The command line, as the `tensorferry` program and as the engine of the functions that mirror it.
 
 #include "bindings/binding.h"
+#include "cli/colour.h"
 #include "cli/console.h"
 #include "cli/program.h"
 
@@ -45,6 +46,9 @@ const Submodule kCommands("commands", [](nb::module_& module) {
              "Runs the program, which takes over the process's signals. Returns its exit status.");
   module.def("run", &run, nb::arg("words"), nb::arg("progress").none(),
              "Runs one command, and returns what it would print.");
+  module.def(
+      "coloured", [](nb::handle text) { return to_python(coloured(text_from(text))); },
+      nb::arg("text"), "A report or a message, as the program colours it for a terminal.");
 });
 
 }  // namespace

@@ -78,6 +78,7 @@ class Conversion(_Record):
 
     `written` is false for a dry run and for a part. `resumed_bytes` were already staged by earlier
     runs. `maxtext_arguments` are the settings with which MaxText loads the result, as one line.
+    `kept_precision` names the tensors that `dtype` would have damaged, and that were not cast.
     """
 
     destination: str
@@ -88,6 +89,7 @@ class Conversion(_Record):
     scratch_bytes: int
     memory_bytes: int
     maxtext_arguments: str | None
+    kept_precision: list[str]
 
 
 class Model(_Record):

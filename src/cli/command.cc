@@ -1,21 +1,29 @@
 #include "cli/command.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "cli/console.h"
 #include "config/config_file.h"
+#include "config/schema.h"
 #include "storage/read_ahead.h"
 
 namespace tensorferry {
 
 int64_t Arguments::count(const std::string& name, int64_t otherwise) const {
   if (!has(name)) return otherwise;
-  const std::string digits = text(name);
-  if (!is_digits(digits) || digits.size() > 9 || std::stoll(digits) == 0) {
-    fail("{} must be a whole number above 0, not '{}'.", name, digits);
-  }
-  return std::stoll(digits);
+  const double number = python_number(text(name)).value_or(0);
+  if (!(number >= 1 && number < 1e9) || number != std::floor(number))
+    fail("{} must be a whole number above 0, not '{}'.", name, text(name));
+  return static_cast<int64_t>(number);
+}
+
+int64_t Arguments::bytes(const std::string& name, int64_t otherwise) const {
+  if (!has(name)) return otherwise;
+  const int64_t size = parse_bytes(text(name), name);
+  if (size < 1000) fail("{} {} is that many bytes. Give a unit, as in 512MiB.", name, text(name));
+  return size;
 }
 
 void Arguments::take_word(const std::string& key, const std::string& option) {
@@ -27,10 +35,7 @@ void Arguments::take_word(const std::string& key, const std::string& option) {
 
 Resources Arguments::resources() const {
   Resources resources;
-  if (has("--memory")) resources.memory = parse_bytes(text("--memory"), "--memory");
-  if (resources.memory < kKiB) {
-    fail("--memory {} is that many bytes. Give a unit, as in 512MiB.", text("--memory"));
-  }
+  resources.memory = bytes("--memory", resources.memory);
   set_read_ahead_budget(resources.memory);
   constexpr int64_t kMostThreads = 1024;
   resources.threads =
@@ -43,8 +48,7 @@ ModelRequest Arguments::request() const {
   ModelRequest request;
   Strings settings = words;
   Path file;
-  if (!words.empty() && !contains(words[0], "=") &&
-      (words[0].ends_with(".yml") || words[0].ends_with(".yaml"))) {
+  if (!words.empty() && names_config_file(words[0])) {
     file = words[0];
     settings.erase(settings.begin());
   }
@@ -70,5 +74,11 @@ Option model_option() {
   return {"--model", "NAME", "MaxText's model_name; see `tensorferry models`"};
 }
 Option json_option() { return {"--json", "", "Print JSON"}; }
+Option dtype_option() {
+  return {"--dtype",
+          "TYPE",
+          "Cast floats to float32, bfloat16 or float16 (default: keep)",
+          {"float32", "bfloat16", "float16"}};
+}
 
 }  // namespace tensorferry

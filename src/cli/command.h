@@ -20,6 +20,7 @@ struct Option {
   std::string name;
   std::string value_name;
   std::string help;
+  Strings choices;  // What the shell offers as its value.
 };
 
 class Arguments {
@@ -30,6 +31,7 @@ class Arguments {
   bool has(const std::string& name) const { return values.contains(name); }
   std::string text(const std::string& name) const { return has(name) ? values.at(name) : ""; }
   int64_t count(const std::string& name, int64_t otherwise) const;
+  int64_t bytes(const std::string& name, int64_t otherwise) const;
   // Takes `key=value` out of the words, as the value of `option`.
   void take_word(const std::string& key, const std::string& option);
   // --memory and --threads.
@@ -41,7 +43,7 @@ class Arguments {
 struct Command {
   std::string name;
   std::string summary;
-  std::string example;
+  std::string example;  // One to a line.
   std::vector<Option> options;
   bool takes_settings = false;
   std::function<int(const Arguments&, Notes&)> run;
@@ -52,6 +54,7 @@ Option memory_option();
 Option threads_option();
 Option model_option();
 Option json_option();
+Option dtype_option();
 
 Command inspect_command();
 Command convert_command();

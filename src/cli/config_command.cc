@@ -2,6 +2,8 @@
 
 #include "checks/run/planned_run.h"
 #include "cli/console.h"
+#include "config/builtin.h"
+#include "config/config_file.h"
 #include "config/value.h"
 #include "report/config_report.h"
 #include "report/render.h"
@@ -13,19 +15,19 @@ namespace {
 ConfigRequest request_of(const Arguments& arguments) {
   ConfigRequest request{.words = arguments.words, .environment = process_environment()};
   Strings& words = request.words;
-  if (!words.empty() && (words[0].ends_with(".yml") || words[0].ends_with(".yaml")) &&
-      (!contains(words[0], "=") || is_present(words[0]))) {
+  if (!words.empty() && names_config_file(words[0])) {
     request.file = words[0];
     words.erase(words.begin());
   }
   if (arguments.has("--trainer")) request.trainer = parse_trainer(arguments.text("--trainer"));
   if (!arguments.has("--model")) return request;
-  const std::string model = "model_name=" + arguments.text("--model");
+  const std::string model = "model_name=" + spelled_model_name(arguments.text("--model"));
   for (const std::string& word : words) {
-    if (word.starts_with("model_name=") && word != model)
+    if (word.starts_with("model_name=") && lowercase(word) != lowercase(model))
       fail("--model {} contradicts {}. Give one.", arguments.text("--model"), word);
   }
-  words.push_back(model);
+  // A word of the user's comes later and wins, since it is what MaxText will be given.
+  words.insert(words.begin(), model);
   return request;
 }
 
@@ -53,9 +55,10 @@ void show(const Config& config, bool as_json, bool with_origins) {
 }
 
 int run_config(const Arguments& arguments, Notes& notes) {
-  const std::string action = arguments.text("ACTION");
+  const std::string action = lowercase(arguments.text("ACTION"));
   if (action != "show" && action != "check")
-    fail("'{}' is neither `show` nor `check`. See `tensorferry config --help`.", action);
+    fail("'{}' is neither `show` nor `check`. Write one first, as in `config check run.yml`.",
+         arguments.text("ACTION"));
   const char* others = action == "show" ? "--report" : "--origins";
   if (arguments.has(others))
     fail("{} does not apply to `config {}`. Leave it out.", others, action);
@@ -71,7 +74,8 @@ int run_config(const Arguments& arguments, Notes& notes) {
   }
   const Report report = check_run(request, devices);
   if (arguments.has("--report")) save_report(report, user_path(arguments.text("--report")));
-  print_result(arguments.has("--json") ? render_json(report) : render_config_text(report));
+  arguments.has("--json") ? print_result(render_json(report))
+                          : print_report(render_config_text(report));
   return report.failed() ? 1 : 0;
 }
 
@@ -80,9 +84,16 @@ int run_config(const Arguments& arguments, Notes& notes) {
 Command config_command() {
   return {"config",
           "Show a MaxText run's settings, or check its mesh, remat and memory",
-          "tensorferry config check run.yml --devices 256 ici_tensor_parallelism=4",
-          {{"ACTION", "", "show or check; then a .yml file, if any, and the settings"},
-           {"--trainer", "NAME", "pretrain, sft or rl (default: the one that the file is for)"},
+          "tensorferry config check run.yml --devices 256 ici_tensor_parallelism=4\n"
+          "tensorferry config show run.yml --origins",
+          {{"ACTION",
+            "",
+            "show or check; then a .yml file, if any, and the settings",
+            {"show", "check"}},
+           {"--trainer",
+            "NAME",
+            "pretrain, sft or rl (default: the one that the file is for)",
+            {"pretrain", "sft", "rl"}},
            {"--devices", "N", "Devices of the run (default: the product of the mesh's axes)"},
            model_option(),
            {"--origins", "", "With show: say where each value came from"},

@@ -7,22 +7,33 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/colour.h"
 
 namespace tensorferry {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::string_view kClearLine = "\r\x1b[K";
 constexpr size_t kBarWidth = 24;
-bool bar_is_showing = false;
+size_t bar_length = 0;  // Of the one that is showing.
 
 void put(std::string_view text, FILE* stream) {
-  if (std::exchange(bar_is_showing, false)) put(kClearLine, stderr);
+  // Spaces clear the bar on a terminal that knows no escape codes, too.
+  if (const size_t length = std::exchange(bar_length, 0); length > 0)
+    put("\r" + std::string(length, ' ') + "\r", stderr);
   const bool written = std::fwrite(text.data(), 1, text.size(), stream) == text.size();
   if ((std::fflush(stream) != 0 || !written) && stream == stdout) {
     throw EnvironmentError("cannot write to standard output.");
   }
+}
+
+void put_in_colour(std::string_view text, FILE* stream) {
+  const std::string safe = printable(text);
+  put(isatty(fileno(stream)) != 0 ? coloured(safe) : safe, stream);
+}
+
+void put_message(std::string_view label, std::string_view text) {
+  put_in_colour(fmt::format("{}: {}\n", label, hide_tokens(std::string(text))), stderr);
 }
 
 void draw_bar(int64_t done, int64_t total, double seconds) {
@@ -32,11 +43,12 @@ void draw_bar(int64_t done, int64_t total, double seconds) {
   const std::string left =
       done == total ? "finishing"
                     : format_seconds(seconds / std::max(fraction, 1e-6) - seconds) + " left";
-  put(fmt::format("[{}{}] {:3.0f}%  {} of {}  {}/s  {}", std::string(filled, '#'),
+  const std::string bar =
+      fmt::format("[{}{}] {:3.0f}%  {} of {}  {}/s  {}", std::string(filled, '#'),
                   std::string(kBarWidth - filled, '.'), 100 * fraction, format_bytes(done),
-                  format_bytes(total), format_bytes(rate), left),
-      stderr);
-  bar_is_showing = true;
+                  format_bytes(total), format_bytes(rate), left);
+  put(bar, stderr);
+  bar_length = bar.size();
 }
 
 }  // namespace
@@ -54,9 +66,11 @@ void print_result(std::string_view text) {
   }
 }
 
-void print_error(std::string_view message) {
-  put(fmt::format("error: {}\n", printable(hide_tokens(std::string(message)))), stderr);
+void print_report(std::string_view text) {
+  thread_capture() != nullptr ? print_result(text) : put_in_colour(text, stdout);
 }
+
+void print_error(std::string_view message) { put_message("error", message); }
 
 void print_notes(Notes& notes) {
   for (const Note& note : notes.take()) {
@@ -64,9 +78,7 @@ void print_notes(Notes& notes) {
       note.is_warning ? capture->notes.warn(note.text) : capture->notes.say(note.text);
       continue;
     }
-    put(fmt::format("{}: {}\n", note.is_warning ? "warning" : "note",
-                    printable(hide_tokens(note.text))),
-        stderr);
+    put_message(note.is_warning ? "warning" : "note", note.text);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "cli/console.h"
+#include "cli/mistyped_path.h"
 #include "convert/conversion.h"
 #include "report/tensor_table.h"
 #include "storage/location.h"
@@ -12,6 +13,11 @@
 
 namespace tensorferry {
 namespace {
+
+// In the order of their enumerations.
+Strings target_names() { return {"hf", "maxtext", "safetensors", "peft"}; }
+Strings tree_names() { return {"linen", "nnx-sft", "nnx-rl"}; }
+Strings version_names() { return {"e591f30", "0.2.7"}; }
 
 // The position of the option's value among `choices`.
 size_t choose(const Arguments& arguments, const std::string& name, const Strings& choices) {
@@ -53,12 +59,23 @@ std::string format_plan(const Conversion& conversion, const ConvertOptions& opti
          format_table(rows) + "Dry run: nothing was written.\n";
 }
 
+// The outputs that do not have the dtype that was asked for.
+std::vector<const OutputTensor*> kept_outputs(const Conversion& conversion) {
+  std::vector<const OutputTensor*> kept;
+  for (const OutputTensor& output : conversion.plan().outputs) {
+    if (output.dtype != conversion.dtype().value_or(output.dtype)) kept.push_back(&output);
+  }
+  return kept;
+}
+
 std::string format_outcome(const Conversion& conversion, const ConvertOptions& options,
                            bool has_run) {
   Json tensors = Json::object();
   for (const OutputTensor& tensor : conversion.plan().outputs) {
     tensors[tensor.name] = {{"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}};
   }
+  Strings kept;
+  for (const OutputTensor* output : kept_outputs(conversion)) kept.push_back(output->name);
   const std::string& loading = conversion.output().maxtext_arguments;
   return format_json({{"schema", 1},
                       {"destination", options.destination.string()},
@@ -68,16 +85,16 @@ std::string format_outcome(const Conversion& conversion, const ConvertOptions& o
                       {"scratch_bytes", conversion.schedule().peak_scratch()},
                       {"memory_bytes", conversion.schedule().peak_memory()},
                       {"maxtext_arguments", loading.empty() ? Json() : Json(loading)},
+                      {"kept_precision", kept},
                       {"tensors", tensors}});
 }
 
-std::string format_kept(const Plan& plan, std::optional<DType> asked) {
+std::string format_kept(const Conversion& conversion) {
   Strings kept;
-  for (const OutputTensor& output : plan.outputs) {
-    if (output.dtype != asked.value_or(output.dtype))
-      kept.push_back(fmt::format("{} ({})", output.name, name_of(output.dtype)));
-  }
-  if (kept.empty()) return "";
+  for (const OutputTensor* output : kept_outputs(conversion))
+    kept.push_back(fmt::format("{} ({})", output->name, name_of(output->dtype)));
+  const std::optional<DType> asked = conversion.dtype();
+  if (!asked || kept.empty()) return "";
   return fmt::format("Kept the precision of {}, which {} would damage: {}.\n",
                      count_of(kept.size(), "tensor"), name_of(*asked), list_some(kept, 3));
 }
@@ -88,9 +105,8 @@ int convert(const Arguments& arguments, Notes& notes) {
   options.destination = user_path(arguments.text("DST"));
   options.request = arguments.request();
   if (arguments.has("--to")) {
-    options.target =
-        static_cast<Target>(choose(arguments, "--to", {"hf", "maxtext", "safetensors", "peft"}));
-  } else if (options.destination.extension() == ".safetensors") {
+    options.target = static_cast<Target>(choose(arguments, "--to", target_names()));
+  } else if (lowercase(options.destination.extension().string()) == ".safetensors") {
     fail(
         "{} looks like one file, but a model is written as a folder. Pass --to safetensors for the "
         "tensors as they are, or name a folder.",
@@ -125,13 +141,13 @@ std::vector<Option> with_conversion_options(std::vector<Option> own) {
   own.insert(
       own.end(),
       {model_option(),
-       {"--dtype", "TYPE", "Cast floats to float32, bfloat16 or float16 (default: keep)"},
+       dtype_option(),
        {"--tokenizer", "DIR", "Take tokenizer and generation files from this folder or Hub model"},
        {"--shard-size", "SIZE", "Largest Hugging Face file (default 5GB)"},
        {"--compress", "", "Write Orbax chunks as zstd"},
-       {"--tree", "KIND", "linen (default), or nnx-sft or nnx-rl for Tunix"},
+       {"--tree", "KIND", "linen (default), or nnx-sft or nnx-rl for Tunix", tree_names()},
        {"--maxtext-version", "NAME",
-        "e591f30 (default) or 0.2.7, where their scanned layouts differ"},
+        "e591f30 (default) or 0.2.7, where their scanned layouts differ", version_names()},
        {"--part", "I/N", "Write one of N parts, each of which any machine can run"},
        {"--commit", "", "Join the finished parts into the output"},
        {"--dry-run", "", "Print the plan and the disk and memory it needs"},
@@ -151,18 +167,16 @@ int run_conversion(ConvertOptions options, const Arguments& arguments, Notes& no
   if (arguments.has("--dtype"))
     options.dtype = parse_weight_dtype(arguments.text("--dtype"), "--dtype");
   if (arguments.has("--tokenizer")) options.tokenizer = model_path(arguments.text("--tokenizer"));
-  if (arguments.has("--shard-size")) {
-    options.shard_bytes = parse_bytes(arguments.text("--shard-size"), "--shard-size");
-  }
+  options.shard_bytes = arguments.bytes("--shard-size", options.shard_bytes);
   if (arguments.has("--tree")) {
-    options.tree =
-        static_cast<TreeKind>(choose(arguments, "--tree", {"linen", "nnx-sft", "nnx-rl"}));
+    options.tree = static_cast<TreeKind>(choose(arguments, "--tree", tree_names()));
   }
   if (arguments.has("--maxtext-version")) {
     options.maxtext_version =
-        static_cast<MaxTextVersion>(choose(arguments, "--maxtext-version", {"e591f30", "0.2.7"}));
+        static_cast<MaxTextVersion>(choose(arguments, "--maxtext-version", version_names()));
   }
 
+  explain_if_mistyped(options.source);
   Conversion conversion(options, notes);
   if (!arguments.has("--dry-run")) conversion.begin(notes);
   print_notes(notes);
@@ -190,7 +204,7 @@ int run_conversion(ConvertOptions options, const Arguments& arguments, Notes& no
         count_of(conversion.plan().outputs.size(), "tensor"),
         format_bytes(conversion.plan().output_bytes()), format_seconds(seconds.count())));
   }
-  print_result(format_kept(conversion.plan(), conversion.dtype()));
+  print_result(format_kept(conversion));
   if (!output.maxtext_arguments.empty()) {
     print_result(fmt::format("MaxText loads it with:\n  {}\n", output.maxtext_arguments));
   }
@@ -200,11 +214,13 @@ int run_conversion(ConvertOptions options, const Arguments& arguments, Notes& no
 Command convert_command() {
   return {"convert",
           "Convert between MaxText and Hugging Face, rescan, or flatten to safetensors",
-          "tensorferry convert Qwen3-4B qwen3-maxtext scan_layers=false",
+          "tensorferry convert hf://Qwen/Qwen3-4B qwen3-maxtext scan_layers=false\n"
+          "tensorferry convert run/checkpoints qwen3-hf --model qwen3-4b --tokenizer Qwen3-4B",
           with_conversion_options(
-              {{"SRC", "", "The checkpoint to read"},
+              {{"SRC", "", "An Orbax run, step or tree, a Hugging Face folder, or hf://org/name"},
                {"DST", "", "The folder to create; a file for --to safetensors"},
-               {"--to", "FORMAT", "hf, maxtext, safetensors or peft (default: the other side)"}}),
+               {"--to", "FORMAT", "hf, maxtext, safetensors or peft (default: the other side)",
+                target_names()}}),
           true,
           convert};
 }

@@ -1,6 +1,8 @@
 #include "base/json.h"
 #include "cli/command.h"
 #include "cli/console.h"
+#include "cli/mistyped_path.h"
+#include "config/config_file.h"
 #include "convert/lora_output.h"
 #include "forward/generate.h"
 #include "forward/tokenizer.h"
@@ -13,7 +15,7 @@ namespace {
 
 // The model as its own framework would run it.
 KnownModel open_runnable(const Arguments& arguments, Notes& notes) {
-  WeightTree tree = open_weights(user_path(arguments.text("PATH")), notes);
+  WeightTree tree = open_weights(source_path(arguments.text("PATH")), notes);
   const bool is_hf = tree.side == Side::kHf;
   const Adapter adapter = adapter_to_merge(tree, arguments.request(), notes);
   const ModelRequest request = without_lora(arguments.request());
@@ -56,7 +58,7 @@ int run_logits(const Arguments& arguments, Notes& notes) {
   sources.push_back(known.tree.checkpoint.path);
   check_destination(file, sources, true);
   Coverage coverage;
-  publish_file(file, [&](const Path& staged) {
+  publish_file(real_path(file), [&](const Path& staged) {
     coverage = write_logits(known, tokens, staged, arguments.resources());
   });
   if (coverage.experts > 0) notes.say(coverage.text() + ".");
@@ -67,9 +69,8 @@ int run_logits(const Arguments& arguments, Notes& notes) {
 
 // One that the user names, or else the checkpoint's.
 Path tokenizer_of(const Arguments& arguments, const KnownModel& known) {
-  const Overrides settings = arguments.request().overrides;
   std::string named = arguments.text("--tokenizer");
-  if (named.empty() && settings.contains("tokenizer_path")) named = settings.at("tokenizer_path");
+  if (named.empty()) named = stated_text({}, arguments.request().overrides, "tokenizer_path");
   Path file = find_tokenizer({named.empty() ? known.files : model_path(named)});
   if (file.empty()) {
     fail("--prompt needs a tokenizer.json, and {} has none. Pass --tokenizer with its folder.",

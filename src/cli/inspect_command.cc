@@ -1,13 +1,13 @@
 #include "cli/command.h"
 #include "cli/console.h"
+#include "cli/mistyped_path.h"
 #include "report/inspection.h"
-#include "storage/location.h"
 
 namespace tensorferry {
 
 Command inspect_command() {
   const auto run = [](const Arguments& arguments, Notes& notes) {
-    const Inspection found = inspect(user_path(arguments.text("PATH")), notes);
+    const Inspection found = inspect(source_path(arguments.text("PATH")), notes);
     print_notes(notes);
     print_result(arguments.has("--json") ? format_inspection_json(found)
                                          : format_inspection(found));

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "cli/convert_command.h"
+#include "config/config_file.h"
 #include "storage/cloud/http.h"
 #include "storage/cloud/hub.h"
 #include "storage/location.h"
@@ -38,10 +39,7 @@ Arguments with_bare_flags(Arguments arguments, const std::vector<Option>& flags)
 }
 
 std::string setting(const ModelRequest& request, const std::string& key) {
-  for (const Overrides* said : {&request.overrides, &request.file}) {
-    if (said->contains(key) && said->at(key) != "null") return said->at(key);
-  }
-  return "";
+  return stated_text(request.file, request.overrides, key);
 }
 
 ConvertOptions shared_options(const Arguments& arguments, Target target) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "config/config_file.h"
 #include "config/value.h"
 #include "storage/cloud/hub.h"
 
@@ -11,6 +12,11 @@ namespace tensorferry {
 namespace {
 
 constexpr const char* kSettings = "KEY=VALUE";
+constexpr const char* kExamples =
+    "tensorferry convert hf://Qwen/Qwen3-4B out                 # import\n"
+    "tensorferry validate out --reference hf://Qwen/Qwen3-4B    # prove it, or find the fault\n"
+    "tensorferry convert run/checkpoints hf --model qwen3-4b    # export\n"
+    "tensorferry config check run.yml --devices 256             # before a run";
 
 // MaxText's hf_access_token is first put where only the Hub's client sees it.
 void hide_secrets(Strings& words) {
@@ -37,9 +43,39 @@ void hide_secrets(Strings& words) {
   }
 }
 
+std::string examples(const std::string& lines) {
+  return fmt::format("Example{}:\n  {}", contains(lines, "\n") ? "s" : "",
+                     replace_all(lines, "\n", "\n  "));
+}
+
+// Left alone, a script saved on Windows would create a folder with an invisible last letter.
+void refuse_carriage_returns(const Strings& words) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    const bool is_prompt =
+        words[i].starts_with("--prompt=") || (i > 0 && words[i - 1] == "--prompt");
+    if (is_prompt || !words[i].ends_with('\r')) continue;
+    fail("'{}' ends in a carriage return. Save the script with LF line ends, not CRLF.", words[i]);
+  }
+}
+
+// For the first flag that the command lacks.
+std::string flag_hint(const Strings& words, const Command& command) {
+  Strings flags;
+  for (const Option& option : command.options) flags.push_back(option.name);
+  for (const std::string& word : words) {
+    const std::string flag = word.substr(0, word.find('='));
+    if (!flag.starts_with("--") || is_one_of(flag, flags)) continue;
+    const std::string key = replace_all(flag.substr(2), "-", "_");
+    const bool is_setting = command.takes_settings && is_known_key(key);
+    return is_setting ? fmt::format(" Write the setting as {}=VALUE, with no dashes.", key)
+                      : suggestion(flag, flags);
+  }
+  return "";
+}
+
 void declare(const Command& command, CLI::App& parent, Strings& settings) {
   CLI::App* app = parent.add_subcommand(command.name, command.summary);
-  app->footer("Example:\n  " + command.example);
+  app->footer(examples(command.example));
   for (const Option& option : command.options) {
     if (!option.name.starts_with('-')) {
       app->add_option(option.name, option.help)->required(option.value_name != kOptional);
@@ -54,19 +90,14 @@ void declare(const Command& command, CLI::App& parent, Strings& settings) {
   }
 }
 
-// Where the path may be left out, the first setting takes its place.
-bool is_setting(const std::string& word) {
-  const size_t equals = word.find('=');
-  return word.ends_with(".yml") || (equals < word.find('/') && !is_present(word));
-}
-
 void collect(const CLI::App& app, const Command& command, Arguments& arguments) {
   for (const Option& option : command.options) {
     const CLI::Option* parsed = app.get_option(option.name);
     if (parsed->count() == 0) continue;
     const bool is_flag = option.name.starts_with('-') && option.value_name.empty();
     const std::string& value = parsed->results().back();
-    if (option.value_name == kOptional && is_setting(value)) {
+    // Where the path may be left out, the first setting takes its place.
+    if (option.value_name == kOptional && (is_setting_word(value) || names_config_file(value))) {
       arguments.words.insert(arguments.words.begin(), value);
     } else if (!is_flag || parsed->as<bool>()) {
       arguments.values[option.name] = value;
@@ -78,10 +109,12 @@ void collect(const CLI::App& app, const Command& command, Arguments& arguments) 
 
 std::optional<Invocation> parse_command_line(Strings words, const std::vector<Command>& commands) {
   hide_secrets(words);
+  refuse_carriage_returns(words);
   CLI::App app("Converts and checks LLM checkpoints between MaxText and Hugging Face.",
                "tensorferry");
   app.set_version_flag("--version", "tensorferry " TENSORFERRY_VERSION);
   app.require_subcommand(0, 1);
+  app.footer(examples(kExamples) + "\n\n`tensorferry COMMAND --help` has each command's options.");
   Invocation invocation;
   Strings names;
   for (const Command& command : commands) {
@@ -95,8 +128,7 @@ std::optional<Invocation> parse_command_line(Strings words, const std::vector<Co
          suggestion(words[0], names));
   }
   try {
-    std::reverse(words.begin(), words.end());
-    app.parse(words);
+    app.parse(Strings(words.rbegin(), words.rend()));
     if (invocation.command == nullptr)
       fail("the command must come first. See `tensorferry --help`.");
     collect(*app.get_subcommand(invocation.command->name), *invocation.command,
@@ -105,8 +137,9 @@ std::optional<Invocation> parse_command_line(Strings words, const std::vector<Co
     app.exit(request);
     return std::nullopt;
   } catch (const CLI::Error& error) {
-    fail("{}. See `tensorferry {}--help`.", error.what(),
-         invocation.command == nullptr ? "" : invocation.command->name + " ");
+    if (invocation.command == nullptr) fail("{}. See `tensorferry --help`.", error.what());
+    fail("{}.{} See `tensorferry {} --help`.", error.what(), flag_hint(words, *invocation.command),
+         invocation.command->name);
   }
   return invocation;
 }

@@ -37,12 +37,17 @@ void on_signal(int number) {
   setitimer(ITIMER_REAL, &kDeadline, nullptr);
 }
 
-// Listed for the help alone: `run_program` hands its words to Python unparsed.
+// Listed for the help and for completion alone: `run_program` hands its words to Python unparsed.
 Command guard_command() {
   return {"guard",
           "Check remat tags, and copied functions for drift, in Python sources",
           "tensorferry guard tags src/maxtext",
-          {},
+          {{"GUARD", "", "tags or drift", {"tags", "drift"}},
+           {"--exclude", "PATTERN", "Paths to leave out"},
+           {"--symbols", "LIST", "The symbols to compare"},
+           {"--accept", "ID", "A finding to let pass"},
+           {"--pyproject", "FILE", "The file with the guard's table"},
+           json_option()},
           false,
           {}};
 }
@@ -57,6 +62,14 @@ std::vector<Command> all_commands() {
       guard_command(),      to_huggingface_command(),
       to_maxtext_command(), completion_command(all_commands),
   };
+}
+
+// `help convert` is `convert --help`.
+Strings with_help_flag(Strings words) {
+  if (words.empty() || words[0] != "help") return words;
+  words.erase(words.begin());
+  words.emplace_back("--help");
+  return words;
 }
 
 int report(Notes& notes, const std::exception& error, int status) {
@@ -76,6 +89,7 @@ int run_command(const Strings& words, Notes& notes) {
 }
 
 int run_program(const Strings& words) {
+  const Strings spelled = with_help_flag(words);
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     // Under nohup a hangup must stay ignored.
     if (std::signal(number, on_signal) == SIG_IGN && number == SIGHUP) std::signal(number, SIG_IGN);
@@ -83,8 +97,8 @@ int run_program(const Strings& words) {
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then a failed write like any other.
   Notes notes;
   try {
-    if (!words.empty() && words[0] == "guard") hand_over_to_package(words);
-    const int status = run_command(words, notes);
+    if (!spelled.empty() && spelled[0] == "guard") hand_over_to_package(spelled);
+    const int status = run_command(spelled, notes);
     print_notes(notes);
     return status;
   } catch (const InputError& error) {

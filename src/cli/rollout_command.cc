@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "checks/rollout_layout.h"
 #include "cli/console.h"
+#include "cli/mistyped_path.h"
 #include "report/render.h"
 #include "report/tensor_table.h"
 #include "rollout/rollout_file.h"
@@ -39,7 +40,7 @@ int verify(const Arguments& arguments, const RolloutPlan& rollout, Notes& notes)
   const Report report{"rollout", arguments.text("DST"), arguments.text("SRC"), rollout.source_text,
                       check_rollout(rollout, sampler, arguments.resources(), notes)};
   print_notes(notes);
-  print_result(arguments.has("--json") ? render_json(report) : render_text(report));
+  arguments.has("--json") ? print_result(render_json(report)) : print_report(render_text(report));
   return report.failed() ? 1 : 0;
 }
 
@@ -50,7 +51,7 @@ int rollout(const Arguments& arguments, Notes& notes) {
   }
   const Resources resources = arguments.resources();
   const RolloutOptions options = options_from(arguments, notes);
-  const Checkpoint source = open_rollout_source(user_path(arguments.text("SRC")), notes);
+  const Checkpoint source = open_rollout_source(source_path(arguments.text("SRC")), notes);
   RolloutPlan planned = plan_rollout(source, options, notes);
   print_notes(notes);
   if (arguments.has("--verify")) return verify(arguments, planned, notes);
@@ -84,13 +85,16 @@ Command rollout_command() {
           "tensorferry rollout run/checkpoints sampler.safetensors --target native --shards 4",
           {{"SRC", "", "The MaxText checkpoint to read"},
            {"DST", "", "The .safetensors file to create, or a folder for several"},
-           {"--target", "LAYOUT", "direct (MaxText's, unscanned), native (vLLM's) or hf"},
+           {"--target",
+            "LAYOUT",
+            "direct (MaxText's, unscanned), native (vLLM's) or hf",
+            {"direct", "native", "hf"}},
            {"--shards", "T", "The sampler's tensor parallelism"},
            {"--expert-shards", "T", "The shards of an expert's width (default: --shards)"},
            {"--lanes", "128", "Interleave the experts' gate and up every 128 columns"},
            {"--pad-down", "", "Pad the experts' down projection too"},
            model_option(),
-           {"--dtype", "TYPE", "Cast to float32, bfloat16 or float16 (default: keep)"},
+           dtype_option(),
            {"--like", "PATH", "Require this checkpoint's names and shapes, and take its dtypes"},
            {"--dry-run", "", "List the tensors, reading no weights"},
            {"--verify", "", "Write nothing: compare an existing DST with the right layout"},

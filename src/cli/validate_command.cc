@@ -6,6 +6,8 @@
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/convert_command.h"
+#include "cli/mistyped_path.h"
+#include "config/config_file.h"
 #include "forward/evaluation.h"
 #include "models/companion_files.h"
 #include "report/render.h"
@@ -23,6 +25,10 @@ double positive_number(const std::string& text, const std::string& name) {
 
 // The command line beats the trigger.
 void read_options(Arguments arguments, ValidateOptions& options) {
+  for (const std::string& word : arguments.words) {
+    if (is_setting_word(word) || names_config_file(word) || !is_present(word)) continue;
+    fail("{0} is a second path. To compare with it, write --reference {0}.", word);
+  }
   arguments.take_word("max_kl_div", "--max-kl-div");
   arguments.take_word("golden_logits_path", "--golden-logits");
   ModelRequest request = arguments.request();
@@ -35,14 +41,15 @@ void read_options(Arguments arguments, ValidateOptions& options) {
     options.checks = split(replace_all(lowercase(arguments.text("--checks")), " ", ""), ',');
   if (arguments.has("PATH")) {
     options.path = user_path(arguments.text("PATH"));
-  } else if (const auto path = request.overrides.find("load_parameters_path");
-             path != request.overrides.end()) {
-    options.path = user_path(path->second);
+  } else if (const std::string path = stated_text({}, request.overrides, "load_parameters_path");
+             !path.empty()) {
+    options.path = user_path(path);
   }
   ForwardOptions& forward = options.forward;
   if (arguments.has("--reference")) {
     const Path reference = user_path(arguments.text("--reference"));
-    (reference.extension() == ".jsonl" ? forward.golden_logits : options.reference) = reference;
+    const bool is_golden = lowercase(reference.extension().string()) == ".jsonl";
+    (is_golden ? forward.golden_logits : options.reference) = reference;
   }
   if (arguments.has("--golden-logits"))
     forward.golden_logits = user_path(arguments.text("--golden-logits"));
@@ -54,23 +61,29 @@ void read_options(Arguments arguments, ValidateOptions& options) {
   forward.new_tokens = arguments.count("--max-tokens", forward.new_tokens);
 }
 
+// Whether `file`, or what it links to, is the input or one of the model's own files in it.
+bool is_part_of(const Path& file, const Path& input) {
+  const Path real = real_path(file);
+  for (const std::string& name : Strings{file.filename(), real.filename()}) {
+    const bool is_models = is_one_of(name, {kHfConfigFile, kGenerationFile}) ||
+                           contains(name, "token") || contains(name, ".index.");
+    if (is_models && is_folder(input) && real_path(input / name) == real) return true;
+  }
+  return real == input;
+}
+
 // Checked before the run, so that a wrong name does not cost it.
 Path report_path(const Arguments& arguments) {
   if (!arguments.has("--report")) return {};
   Path file = user_path(arguments.text("--report"));
   require_writable_kind(file);
   renderer_for(file);
-  for (const char* input : {"PATH", "A", "B", "--reference", "--trigger"}) {
+  for (const char* input :
+       {"PATH", "A", "B", "--reference", "--trigger", "--merge", "--golden-logits"}) {
     if (arguments.text(input).empty() ||
         (contains(arguments.text(input), "://") && !is_remote(file)))
       continue;
-    const Path source = user_path(arguments.text(input));
-    const bool is_its_own =
-        file.parent_path() == source &&
-        (is_one_of(file.filename().string(), {kHfConfigFile, kGenerationFile}) ||
-         contains(file.filename().string(), "token") ||
-         contains(file.filename().string(), ".index."));
-    if (file == source || is_its_own)
+    if (is_part_of(file, real_path(user_path(arguments.text(input)))))
       fail("--report {} would overwrite an input. Choose another name.", file.string());
   }
   return file;
@@ -123,7 +136,7 @@ int show(const Report& report, const Path& file, const Arguments& arguments, Not
   print_notes(notes);
   // A report that cannot be uploaded is at least shown.
   if (!file.empty() && !is_remote(file)) save_report(report, file);
-  print_result(arguments.has("--json") ? render_json(report) : render_text(report));
+  arguments.has("--json") ? print_result(render_json(report)) : print_report(render_text(report));
   if (is_remote(file)) save_report(report, file);
   return report.failed() ? 1 : 0;
 }
@@ -156,6 +169,9 @@ int run_validate(const Arguments& arguments, Notes& notes) {
   try {
     read_request(arguments, trigger, notes);
     report.run_name = trigger.run_name;
+    report.path = trigger.options.path;
+    for (const Path& path : {trigger.options.path, trigger.options.reference})
+      explain_if_mistyped(path);
     validate(trigger.options, report, notes);
   } catch (const std::exception& error) {
     report.run_name = trigger.run_name;
@@ -176,6 +192,7 @@ int run_diff(const Arguments& arguments, Notes& notes) {
   const Path file = report_path(arguments);
   Report report{"diff", first, second};
   try {
+    for (const Path& path : {first, second}) explain_if_mistyped(path);
     report = diff(first, second, arguments.request(), arguments.resources(), notes);
   } catch (const std::exception& error) {
     report_error(error, report, file);
@@ -191,13 +208,15 @@ Option report_option() { return {"--report", "FILE", "Also write .json, JUnit .x
 Command validate_command() {
   return {"validate",
           "Check a checkpoint, alone or against the model it came from",
+          "tensorferry validate run/checkpoints --model qwen3-4b\n"
           "tensorferry validate out/0/items --reference Qwen3-4B --report report.html",
           {{"PATH", kOptional, "The checkpoint; without one, the blueprint is traced"},
            model_option(),
            {"--reference", "PATH", "The checkpoint that it should equal"},
            {"--checks", "LIST",
             "Of shapes,trace,values,config,compare,forward (default: the first three; all with "
-            "--reference)"},
+            "--reference)",
+            check_names()},
            {"--trigger", "FILE", "An Airflow trigger document"},
            {"--devices", "N", "The devices of the run, for the trace"},
            {"--tokens", "IDS", "The forward check's input (default: 512 drawn at random)"},

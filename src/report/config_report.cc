@@ -1,5 +1,7 @@
 #include "report/config_report.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/units.h"
 #include "report/render.h"
@@ -21,6 +23,11 @@ std::string tables_of(const CheckResult& check) {
       const std::string place = cell(row, "place");
       rows.push_back(
           {cell(row, "tag"), place == "remat" ? "-" : place, cell(row, "bytes_per_device")});
+    }
+    // Without a mesh, no cost is known.
+    if (std::all_of(rows.begin() + 1, rows.end(),
+                    [](const Strings& row) { return row[2] == "?"; })) {
+      for (Strings& row : rows) row.pop_back();
     }
   } else if (check.tables.contains("estimates")) {
     rows.push_back({"memory per device (estimate)", "device", "host"});

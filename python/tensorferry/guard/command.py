@@ -6,27 +6,46 @@ import os
 import sys
 import tempfile
 from collections.abc import Sequence
+from typing import Any, TextIO
 
+from tensorferry import _core
 from tensorferry.errors import Error, InputError
 from tensorferry.guard.copies import drift, drift_pairs
 from tensorferry.guard.remat import tags
 from tensorferry.guard.report import Report
 
+TAGS_EXAMPLE = "tensorferry guard tags src/maxtext --exclude 'tests/*'"
+DRIFT_EXAMPLE = "tensorferry guard drift ours.py theirs.py --symbols shard,Model.load"
+
+
+def with_examples(*examples: str) -> dict[str, Any]:
+    heading = "Examples:" if len(examples) > 1 else "Example:"
+    return {
+        "epilog": "\n  ".join([heading, *examples]),
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+    }
+
 
 def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(
-        prog="tensorferry guard", description="Reads Python source, and never runs it."
+        prog="tensorferry guard",
+        description="Reads Python source, and never runs it.",
+        **with_examples(TAGS_EXAMPLE, DRIFT_EXAMPLE),
     )
     guards = root.add_subparsers(dest="guard", required=True)
     of_tags = guards.add_parser(
-        "tags", help="find checkpoint_name calls, and check the lists of remat tensors"
+        "tags",
+        help="find checkpoint_name calls, and check the lists of remat tensors",
+        **with_examples(TAGS_EXAMPLE),
     )
     of_tags.add_argument("folder", metavar="DIR")
     of_tags.add_argument(
         "--exclude", action="append", default=[], metavar="PATTERN", help="paths to leave out"
     )
     of_drift = guards.add_parser(
-        "drift", help="compare copied symbols; without files, the pairs in pyproject.toml"
+        "drift",
+        help="compare copied symbols; without files, the pairs in pyproject.toml",
+        **with_examples(DRIFT_EXAMPLE),
     )
     of_drift.add_argument("a", metavar="A.py", nargs="?")
     of_drift.add_argument("b", metavar="B.py", nargs="?")
@@ -70,13 +89,17 @@ def download_urls(given: argparse.Namespace, folder: str) -> dict[str, str]:
     for name in ("folder", "a", "b", "pyproject"):
         url = getattr(given, name, None) or ""
         if "://" in url:
-            from tensorferry._core import storage
-
             copy = os.path.join(folder, name, os.path.basename(url.rstrip("/")))
-            storage.download(url, copy, ".py")
+            _core.storage.download(url, copy, ".py")
             setattr(given, name, copy)
             urls[copy] = url.rstrip("/")
     return urls
+
+
+def show(text: str, stream: TextIO) -> None:
+    # Names come from files, and must not drive the terminal.
+    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    print(_core.commands.coloured(text) if stream.isatty() else text, file=stream)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -89,11 +112,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as request:
         return int(request.code or 0)
     except Error as error:
-        print(f"error: {error}", file=sys.stderr)
+        show(f"error: {error}", sys.stderr)
         return 2 if isinstance(error, InputError) else 3
     text = json.dumps(report.as_json(), indent=2) if given.json else str(report)
     for copy, url in urls.items():
         text = text.replace(copy, json.dumps(url)[1:-1] if given.json else url)
-    # Names come from files, and must not drive the terminal.
-    print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text))
+    show(text, sys.stdout)
     return 0 if report.ok else 1

@@ -200,14 +200,15 @@ def drift(
 
     If pyproject.toml lists this pair, its symbols and accepted differences count too.
     """
-    project = Project.find("drift", pyproject, [Path(a), Path()])
+    a, b = Path(a).expanduser(), Path(b).expanduser()
+    project = Project.find("drift", pyproject, [a, Path()])
     wanted = symbols.split(",") if isinstance(symbols, str) else list(symbols)
     accepted = list(accept)
     for pair in listed_pairs(project):
-        if is_named(project, pair["a"], Path(a)) and is_named(project, pair["b"], Path(b)):
+        if is_named(project, pair["a"], a) and is_named(project, pair["b"], b):
             wanted = wanted or pair.get("symbols", [])
             accepted += pair.get("accept", [])
-    report = compare_files(Path(a), Path(b), wanted)
+    report = compare_files(a, b, wanted)
     report.accept(accepted)
     return report
 

@@ -214,7 +214,7 @@ def tags(
     pyproject: str | Path | None = None,
 ) -> TagReport:
     """Scans a folder, or one file. `exclude` takes patterns of paths relative to the folder."""
-    root = Path(folder)
+    root = Path(folder).expanduser()
     if not root.exists():
         raise InputError(f"{root} does not exist. Name a folder of Python source.")
     project = Project.find("tags", pyproject, [root, Path()])

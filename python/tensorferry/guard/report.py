@@ -85,7 +85,7 @@ class Project:
         """Reads `file`, or else the nearest pyproject.toml above `starts` that has the table."""
         folders = [up for start in starts for up in (start.resolve(), *start.resolve().parents)]
         nearby = [up / "pyproject.toml" for up in folders if (up / "pyproject.toml").is_file()]
-        for path in [Path(file)] if file else nearby:
+        for path in [Path(file).expanduser()] if file else nearby:
             try:
                 table: Any = tomllib.loads(path.read_text(encoding="utf-8-sig"))
             except (OSError, ValueError) as error:
