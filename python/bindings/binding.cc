@@ -25,8 +25,6 @@ void pass_on(Notes& notes) {
   }
 }
 
-}  // namespace
-
 void run_interruptibly(const std::function<void()>& work) {
   std::atomic<bool> interrupted = false;
   std::future<void> outcome = std::async(std::launch::async, [&] {
@@ -43,6 +41,8 @@ void run_interruptibly(const std::function<void()>& work) {
   }
   outcome.get();
 }
+
+}  // namespace
 
 void run_with_notes(const std::function<void(Notes&)>& work) {
   Notes notes;

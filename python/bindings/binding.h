@@ -20,10 +20,8 @@ struct Submodule {
 };
 
 // Runs `work` on another thread with the GIL released. On Ctrl-C it is interrupted and waited for,
-// and KeyboardInterrupt is raised. It must touch no Python object.
-void run_interruptibly(const std::function<void()>& work);
-
-// The same. Afterwards its warnings go to `warnings`, and its other notes to `logging`.
+// and KeyboardInterrupt is raised. It must touch no Python object. Afterwards its warnings go to
+// `warnings`, and its other notes to `logging`.
 void run_with_notes(const std::function<void(Notes&)>& work);
 
 // Callable, and safe to copy and destroy, without the GIL. None gives an empty one.

@@ -7,9 +7,9 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 
@@ -34,9 +34,7 @@ std::string chosen_interpreter;
 
 std::string interpreter() {
   if (!chosen_interpreter.empty()) return chosen_interpreter;
-  if (const char* named = std::getenv("TENSORFERRY_PYTHON"); named != nullptr && *named != '\0') {
-    return named;
-  }
+  if (std::string named = first_variable({"TENSORFERRY_PYTHON"}); !named.empty()) return named;
   std::error_code ignored;
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", ignored);
   const std::filesystem::path beside = program.parent_path().parent_path() / "venv/bin/python";

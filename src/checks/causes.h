@@ -20,4 +20,8 @@ void fit_named_model(const Architecture& actual, const Settings& named,
 // What is left for the tensors themselves to answer for.
 Mismatches mismatches_of(const WeightTree& tree, const Model& model);
 
+// The finding for one such setting.
+Finding wrong_setting(const std::string& key, const std::string& stated, const std::string& fitting,
+                      const std::string& fix);
+
 }  // namespace tensorferry

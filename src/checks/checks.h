@@ -1,10 +1,10 @@
 #pragma once
 
 #include "base/resources.h"
+#include "checks/forward_options.h"
 #include "checks/subject.h"
 #include "checks/survey.h"
 #include "compare/tally.h"
-#include "forward/real_backend.h"
 
 // Each check returns its findings. Only bad input and a failing machine throw.
 namespace tensorferry {
@@ -28,16 +28,6 @@ CheckResult check_compare(const Subject& subject, const Subject& reference,
 // Nothing if the data is damaged.
 std::optional<Tallies> tally_portion(const Subject& subject, const Subject& reference,
                                      const Resources& resources, Portion portion);
-
-struct ForwardOptions {
-  Tokens tokens;  // By default, 512 drawn from the vocabulary.
-  std::optional<double> max_kl;
-  Path golden_logits;           // Upstream's .jsonl.
-  std::vector<Tokens> prompts;  // To decode from; none unless asked for.
-  bool decode = false;          // With no prompts, from the first of the tokens.
-  int64_t new_tokens = 16;
-  Strings text_prompts;
-};
 
 // Against the reference, the golden logits, or both. With neither, it can only decode.
 CheckResult check_forward(const Subject& subject, const Subject* reference,

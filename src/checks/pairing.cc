@@ -1,46 +1,13 @@
 #include "checks/pairing.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/error.h"
-#include "models/family.h"
+#include "checks/held.h"
 #include "models/precision.h"
 
 namespace tensorferry {
 namespace {
-
-using Key = std::tuple<int64_t, int64_t, std::string>;
-
-// One checkpoint's weights that are really there.
-struct Held {
-  explicit Held(const Subject& subject) : tree(subject.tree()) {
-    if (subject.basis == Basis::kNone) return;
-    for (Weight& weight : split_experts(weights_of(subject.known.model))) {
-      const Tensor* tensor = tensor_of(weight);
-      if (weight.hf.name.empty() || tensor == nullptr ||
-          tensor->shape != weight.home(tree.side).shape)
-        continue;
-      order.push_back({weight.layer, weight.expert, weight.role});
-      weights.emplace(order.back(), std::move(weight));
-    }
-  }
-
-  const Tensor* tensor_of(const Weight& weight) const {
-    return tree.find(weight.home(tree.side).name);
-  }
-  Pair::End end_of(const Weight& weight) const {
-    return {tensor_of(weight), weight.home(tree.side).placement};
-  }
-  const Weight* find(const Key& key) const {
-    return weights.contains(key) ? &weights.at(key) : nullptr;
-  }
-
-  const WeightTree& tree;
-  std::map<Key, Weight> weights;
-  std::vector<Key> order;
-  std::set<const Tensor*> used;
-};
 
 bool is_vocabulary(const Weight& weight) {
   return weight.role == "embedding" || weight.role == "head";
@@ -68,15 +35,13 @@ class Matcher {
         result_(result) {}
 
   std::vector<Pair> match() {
-    for (const Key& key : ours_.order) {
+    for (const Held::Key& key : ours_.order) {
       if (const Weight* other = theirs_.find(key)) match_weights(ours_.weights.at(key), *other);
     }
     match_heads();
     for (const auto part : {&WeightTree::tensors, &WeightTree::vision, &WeightTree::aside})
       match_by_name(part);
-    report_lost_predictions();
-    report_unmatched(ours_, theirs_, "extra-tensor", "has no counterpart in the reference");
-    report_unmatched(theirs_, ours_, "missing-tensor", "of the reference is missing");
+    report_unpaired(ours_, theirs_, pairs_, result_);
     return std::move(pairs_);
   }
 
@@ -125,26 +90,6 @@ class Matcher {
     finding.layer = pair.layer;
     finding.role = pair.role;
     if (!decides_experts(ours.name)) finding.severity = Severity::kWarning;
-  }
-
-  // One finding, where there would be one for each of their hundreds of tensors.
-  void report_lost_predictions() {
-    const Architecture& theirs = reference_.architecture();
-    if (subject_.architecture().predictions > 0 || theirs.predictions == 0 ||
-        !theirs.family->publishes_predictions())
-      return;
-    std::erase_if(theirs_.order, [&](const Key& key) {
-      const bool is_lost = std::get<0>(key) >= theirs.layers;
-      if (is_lost) theirs_.used.insert(theirs_.tensor_of(theirs_.weights.at(key)));
-      return is_lost;
-    });
-    result_
-        .error(
-            "missing-tensor",
-            fmt::format("the reference has {} for multi-token prediction, and the checkpoint none",
-                        count_of(theirs.predictions, "extra layer")),
-            "Convert again, or pass mtp_num_layers=0 if they were left out on purpose.")
-        .layer = theirs.layers;
   }
 
   void keep(Pair pair) {
@@ -206,8 +151,8 @@ class Matcher {
   }
 
   void match_heads() {
-    const Key head{-1, -1, "head"};
-    const Key embedding{-1, -1, "embedding"};
+    const Held::Key head{-1, -1, "head"};
+    const Held::Key embedding{-1, -1, "embedding"};
     const Weight* our_table = ours_.find(embedding);
     const Weight* their_table = theirs_.find(embedding);
     if (our_table == nullptr || their_table == nullptr ||
@@ -249,74 +194,6 @@ class Matcher {
         continue;
       keep(Pair::of_tensors(tensor, *other));
     }
-  }
-
-  void report_unmatched(const Held& side, Held& other, const std::string& code,
-                        const std::string& what) {
-    const bool is_subject = &side == &ours_;
-    std::set<const Tensor*> reported;
-    std::set<Key> paired;
-    for (const Pair& pair : pairs_) paired.insert({pair.layer, pair.expert, pair.role});
-    const auto report = [&](const Tensor& tensor, const Tensor* twin, int64_t layer,
-                            const std::string& role) {
-      if (twin != nullptr && !is_subject) return;
-      const std::string text =
-          twin == nullptr
-              ? what
-              : fmt::format("is {}, which does not fit the reference's {} of {}",
-                            format_shape(tensor.shape), twin->name, format_shape(twin->shape));
-      Finding& finding = result_.error(twin == nullptr ? code : "wrong-shape",
-                                       fmt::format("{}{} {}", place_text(layer), tensor.name, text),
-                                       "Check that both are the same model, or convert again.");
-      finding.tensor = tensor.name;
-      finding.layer = layer;
-      finding.role = role;
-    };
-    for (const Key& key : side.order) {
-      const Weight& weight = side.weights.at(key);
-      const Tensor* tensor = side.tensor_of(weight);
-      if (weight.is_copy || (is_tower(tensor->name) && !compares_towers())) continue;
-      // A stack may be matched in some of its layers only.
-      const bool in_part =
-          other.find(key) == nullptr && weight.layer >= 0 && !matched_whole(tensor);
-      if (paired.contains(key) || (side.used.contains(tensor) && !in_part)) continue;
-      const Weight* twin = other.find(key);
-      if (twin != nullptr && !reported.insert(tensor).second) continue;
-      reported.insert(tensor);
-      report(*tensor, twin == nullptr ? nullptr : other.tensor_of(*twin), weight.layer,
-             weight.role);
-    }
-    for (const auto& [name, tensor] : side.tree.tensors) {
-      if (side.used.contains(&tensor) || reported.contains(&tensor)) continue;
-      report(tensor, same_side() ? other.tree.find(name) : nullptr, -1, "");
-    }
-    for (const auto& [name, tensor] : side.tree.vision) {
-      if (side.used.contains(&tensor) || reported.contains(&tensor)) continue;
-      if (compares_towers()) {
-        report(tensor, other.tree.find(name), -1, "");
-        continue;
-      }
-      result_.warning("not-checked",
-                      fmt::format("the vision tower of {} was not compared",
-                                  side.tree.checkpoint.path.string()),
-                      other.tree.vision.empty()
-                          ? "The other side has none. If it should, convert again."
-                          : "Only this family's text model is compared across formats.");
-      break;
-    }
-  }
-
-  bool compares_towers() const {
-    if (!same_side()) return subject_.architecture().vision && reference_.architecture().vision;
-    return ours_.tree.side == Side::kMaxText ||
-           (!ours_.tree.vision.empty() && !theirs_.tree.vision.empty());
-  }
-
-  bool matched_whole(const Tensor* tensor) const {
-    return std::any_of(pairs_.begin(), pairs_.end(), [&](const Pair& pair) {
-      return pair.role.empty() &&
-             (pair.subject.tensor == tensor || pair.reference.tensor == tensor);
-    });
   }
 
   const Subject& subject_;

@@ -15,8 +15,7 @@ namespace tensorferry {
 namespace {
 
 bool looks_like_a_model(const WeightTree& tree) {
-  return tree.find(kMaxTextEmbedding) != nullptr ||
-         tree.find("decoder.decoder_norm.scale") != nullptr;
+  return tree.find(kMaxTextEmbedding) != nullptr || tree.find(kMaxTextFinalNorm) != nullptr;
 }
 
 Overrides without_name(Overrides overrides) {

@@ -51,15 +51,12 @@ void trace(const Subject& subject, const Mesh& mesh, CheckResult& result) {
 
   const HollowBackend::Totals& totals = backend.totals();
   const auto activations = static_cast<int64_t>(std::min(totals.peak_activation_bytes, 0x1p62));
-  Strings axes;
-  for (const auto& [name, size] : mesh.active_axes())
-    axes.push_back(fmt::format("{}={}", name, size));
   result.facts = {{"logits_shape", logits},
                   {"flops", totals.flops},
                   {"flops_per_device", totals.flops / static_cast<double>(mesh.devices())},
                   {"operations", totals.operations},
                   {"devices", mesh.devices()},
-                  {"mesh", axes},
+                  {"mesh", mesh.active_axes()},
                   {"parameter_bytes_per_device", totals.parameter_bytes},
                   {"activation_bytes_per_device", activations}};
   result.summary =

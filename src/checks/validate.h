@@ -1,6 +1,10 @@
 #pragma once
 
-#include "checks/checks.h"
+#include "base/resources.h"
+#include "checks/finding.h"
+#include "checks/forward_options.h"
+#include "checks/portion.h"
+#include "models/identify.h"
 
 namespace tensorferry {
 

@@ -39,7 +39,8 @@ inline std::unique_ptr<Conventions> conventions_of(const WeightTree& tree, const
 
 // For the two of them:
 
-// The logical axes of a role's matrix, as MaxText shards it. A vector has only outputs.
+// The logical axes of a role's matrix, as MaxText shards it. A vector has only outputs. They decide
+// how a tensor is read as a matrix, so they are not taken from the families, which name them too.
 struct RoleAxes {
   Strings inputs;
   Strings outputs;

@@ -3,10 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "formats/safetensors_header.h"
-#include "kernels/crc32c.h"
 #include "models/family.h"
-#include "storage/output_files.h"
 
 namespace tensorferry {
 
@@ -97,26 +94,6 @@ Coverage coverage_of(const RealBackend& backend) {
   return coverage;
 }
 
-Tokens parse_tokens(const std::string& text, const std::string& setting) {
-  std::string plain = text;
-  for (const char* separator : {" ", "\n", "[", "]"}) plain = replace_all(plain, separator, ",");
-  Tokens tokens;
-  for (const std::string& word : split(plain, ',')) {
-    if (word.empty()) continue;
-    if (!is_digits(word) || word.size() > 18)
-      fail("{}: '{}' is not a token id. Give ids such as 1,2,3.", setting, word);
-    tokens.push_back(std::stoll(word));
-  }
-  if (tokens.empty()) fail("{} is empty. Give ids such as 1,2,3.", setting);
-  return tokens;
-}
-
-std::string format_tokens(const Tokens& tokens) {
-  Strings words;
-  for (const int64_t token : tokens) words.push_back(std::to_string(token));
-  return join(words, ",");
-}
-
 Strings parts_not_run(const KnownModel& known) {
   Strings parts;
   if (!known.tree.vision.empty())
@@ -124,43 +101,6 @@ Strings parts_not_run(const KnownModel& known) {
   if (known.model.architecture.predictions > 0)
     parts.emplace_back("the prediction layers are not run");
   return parts;
-}
-
-Coverage write_logits(const KnownModel& known, const Tokens& tokens, const Path& file,
-                      const Resources& resources) {
-  // Wider rows can go on to the disk while the next ones are computed.
-  const int64_t wide = 2 * ParamStore::kVocabularyRange;
-  const int64_t wide_bytes = 2 * std::ssize(tokens) * wide * int64_t{sizeof(float)};
-  const bool has_room = wide_bytes <= resources.memory / 8;
-  ParamStore store = store_for(known.model.architecture, std::ssize(tokens), 1, resources, false,
-                               has_room ? wide_bytes / 2 : 0);
-  Evaluation evaluation(known, store, false);
-  evaluation.feed(tokens);
-  const Value hidden = evaluation.model().hidden_states();
-  const int64_t vocabulary = evaluation.model().vocabulary();
-  const TensorInfo tensor{"logits", DType::kFloat32, {1, hidden.tokens(), vocabulary}};
-  const SafetensorsHeader header({&tensor});
-  OutputFiles files;
-  const File& output = files.adopt(File::create(file));
-  output.allocate(header.offset_of(1));
-  uint32_t digest = 0;
-  evaluation.for_each_logits(
-      hidden, vocabulary,
-      [&](int64_t first, const Value& logits) {
-        const int64_t width = logits.width();
-        for (int64_t token = 0; token < logits.tokens(); ++token) {
-          const float* row = logits.data() + token * width;
-          const int64_t bytes = width * size_of(tensor.dtype);
-          const int64_t start = (token * vocabulary + first) * size_of(tensor.dtype);
-          output.write(header.offset_of(0) + start, row, bytes);
-          files.written(output, header.offset_of(0) + start, bytes);
-          digest ^= crc32c_shift(crc32c(row, bytes), tensor.bytes() - start - bytes);
-        }
-      },
-      has_room ? wide : ParamStore::kVocabularyRange);
-  output.write(0, header.format({digest}).data(), header.offset_of(0));
-  files.flush();
-  return coverage_of(evaluation.backend());
 }
 
 }  // namespace tensorferry

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "forward/real_backend.h"
+#include "forward/tokens.h"
 #include "forward/transformer.h"
 #include "models/identify.h"
 
@@ -36,10 +37,6 @@ ParamStore store_for(const Architecture& architecture, int64_t tokens, int64_t s
 
 // What keeping the context of `tokens` tokens takes.
 int64_t cache_bytes(const Architecture& architecture, int64_t tokens);
-
-// "1,2,3". `setting` names the option in errors.
-Tokens parse_tokens(const std::string& text, const std::string& setting);
-std::string format_tokens(const Tokens& tokens);
 
 // How many experts the tokens so far have reached, of all layers' together.
 struct Coverage {

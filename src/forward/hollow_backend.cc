@@ -17,9 +17,7 @@ double macs(const Param& kernel) {
                                  const std::string& tensor) {
   int64_t best = std::min(extent, split.pieces);
   while (extent % best != 0) --best;
-  throw Misfit("mesh-indivisible",
-               fmt::format("{} is {}, which the mesh would cut into {} ({})", what, extent,
-                           split.pieces, join(split.causes, " ")),
+  throw Misfit("mesh-indivisible", split.problem(what, extent),
                fmt::format("Use a parallelism that divides {}, such as {}.", extent, best), tensor);
 }
 
@@ -61,9 +59,7 @@ Value HollowBackend::make(const Shape& features, const std::string& logical, int
   const std::vector<Split> splits =
       mesh_.splits({"activation_batch", "activation_length", logical});
   if (run_.batch % splits[0].pieces != 0) {
-    throw Misfit("batch-indivisible",
-                 fmt::format("the batch is {}, which the mesh would cut into {} ({})", run_.batch,
-                             splits[0].pieces, tensorferry::join(splits[0].causes, " ")),
+    throw Misfit("batch-indivisible", splits[0].problem("the batch", run_.batch),
                  "Raise per_device_batch_size, or move devices to ici_tensor_parallelism.");
   }
   if (run_.length % splits[1].pieces != 0)
@@ -74,9 +70,7 @@ Value HollowBackend::make(const Shape& features, const std::string& logical, int
   return track(features, bytes * real(element_size > 0 ? element_size : run_.activation_size));
 }
 
-Value HollowBackend::make_like(const Value& x) {
-  return track(x.features(), *static_cast<const double*>(x.memory.get()));
-}
+Value HollowBackend::make_like(const Value& x) { return track(x.features(), bytes_of(x)); }
 
 Value HollowBackend::embed(const Param& table, double /*scale*/) {
   hold(table);
@@ -147,7 +141,7 @@ Value HollowBackend::resize(const Value& x, int64_t last) {
   Shape features = x.features();
   const double share =
       real(last) / real(std::max<int64_t>(1, std::exchange(features.back(), last)));
-  return track(features, share * *static_cast<const double*>(x.memory.get()));
+  return track(features, share * bytes_of(x));
 }
 
 Value HollowBackend::slice(const Value& x, int64_t /*first*/, int64_t count) {

@@ -46,6 +46,10 @@ class HollowBackend : public Backend {
   Value delta_rule(const DeltaInputs& inputs) override;
   Value run_experts(const Value& x, const RoutedExperts& experts) override;
 
+ protected:
+  // On one device.
+  static double bytes_of(const Value& x) { return *static_cast<const double*>(x.memory.get()); }
+
  private:
   void hold(const Param& param) { hold(param.tensor->name, param.sharded_shape, param.logical); }
   // A new activation whose first feature axis has this logical name.

@@ -3,8 +3,6 @@
 namespace tensorferry {
 namespace {
 
-double bytes_of(const Value& x) { return *static_cast<const double*>(x.memory.get()); }
-
 // MaxText's name for the module that holds a weight: `wo` in decoder.layers.mlp.wo.kernel.
 std::string module_of(const Param& param) {
   const std::string_view path = param.tensor->name;

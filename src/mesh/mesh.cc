@@ -6,7 +6,11 @@
 #include "config/scaling.h"
 
 namespace tensorferry {
-namespace {}  // namespace
+
+std::string Split::problem(const std::string& what, int64_t extent) const {
+  return fmt::format("{} is {}, which the mesh would cut into {} ({})", what, extent, pieces,
+                     join(causes, " "));
+}
 
 Mesh::Mesh(const Settings& settings, const Settings& preset, std::optional<int64_t> devices)
     : Mesh(settings, AxisRules(settings, preset), devices) {}
@@ -62,25 +66,26 @@ int64_t Mesh::resolve(const Settings& settings, const std::string& level,
   return total.value_or(product);
 }
 
-std::map<std::string, int64_t> Mesh::active_axes() const {
-  std::map<std::string, int64_t> sizes;
-  for (const auto& [name, split] : axes_) sizes[name] = split.pieces;
-  return sizes;
+Strings Mesh::active_axes() const {
+  Strings axes;
+  for (const auto& [name, split] : axes_) axes.push_back(fmt::format("{}={}", name, split.pieces));
+  return axes;
+}
+
+Split Mesh::split_on_all(const Strings& axes) const {
+  Split whole;
+  for (const std::string& axis : axes) {
+    const Split one = split_on(axis);
+    whole.pieces *= one.pieces;
+    whole.causes.insert(whole.causes.end(), one.causes.begin(), one.causes.end());
+  }
+  return whole;
 }
 
 std::vector<Split> Mesh::splits(const Strings& logical) const {
-  std::vector<Split> result(logical.size());
-  if (axes_.empty()) return result;
-  const std::vector<Strings> placed = rules_.place(logical);
-  for (size_t dim = 0; dim < logical.size(); ++dim) {
-    for (const std::string& axis : placed[dim]) {
-      const auto found = axes_.find(axis);
-      if (found == axes_.end()) continue;
-      result[dim].pieces *= found->second.pieces;
-      const Strings& causes = found->second.causes;
-      result[dim].causes.insert(result[dim].causes.end(), causes.begin(), causes.end());
-    }
-  }
+  if (axes_.empty()) return std::vector<Split>(logical.size());
+  std::vector<Split> result;
+  for (const Strings& axes : rules_.place(logical)) result.push_back(split_on_all(axes));
   return result;
 }
 

@@ -13,6 +13,9 @@ constexpr int64_t kMostDevices = int64_t{1} << 31;
 struct Split {
   int64_t pieces = 1;
   Strings causes;  // Such as "ici_tensor_parallelism=4".
+
+  // For people, where the pieces do not divide the extent.
+  std::string problem(const std::string& what, int64_t extent) const;
 };
 
 // MaxText's device mesh, and its rules for placing logical axes on it.
@@ -24,11 +27,12 @@ class Mesh {
 
   const AxisRules& rules() const { return rules_; }
   int64_t devices() const { return devices_; }
-  // The axes of more than one device.
-  std::map<std::string, int64_t> active_axes() const;
+  // The axes of more than one device, such as "fsdp=8".
+  Strings active_axes() const;
   Split split_on(const std::string& axis) const {
     return axes_.contains(axis) ? axes_.at(axis) : Split{};
   }
+  Split split_on_all(const Strings& axes) const;
   // For each dimension of a tensor with these logical axes.
   std::vector<Split> splits(const Strings& logical) const;
 

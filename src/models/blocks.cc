@@ -51,6 +51,16 @@ Dim embed_dim(const Architecture& a, const char* logical) {
   return {logical, a.embed, "base_emb_dim"};
 }
 
+Dim query_heads_dim(const Architecture& a, const char* logical) {
+  return {logical, a.query_heads, "base_num_query_heads"};
+}
+
+Dim kv_heads_dim(const Architecture& a) { return {"kv_heads", a.kv_heads, "base_num_kv_heads"}; }
+
+Dim head_size_dim(const Architecture& a) { return {"kv", a.head_dim, "head_dim"}; }
+
+Dim mlp_dim(const Architecture& a) { return {"mlp", a.mlp, "base_mlp_dim"}; }
+
 void add_ends(WeightList& weights, Fold embedding, Fold norm) {
   const Architecture& a = weights.architecture();
   const MaxTextForm& form = weights.model().form;
@@ -72,9 +82,9 @@ void add_norm(WeightList& weights, const WeightList::Names& names, Fold fold) {
 
 void add_attention(WeightList& weights, const std::string& module, Fold query, Fold norm) {
   const Architecture& a = weights.architecture();
-  const Dim query_heads{"q_heads", a.query_heads, "base_num_query_heads"};
-  const Dim kv_heads{"kv_heads", a.kv_heads, "base_num_kv_heads"};
-  const Dim head{"kv", a.head_dim, "head_dim"};
+  const Dim query_heads = query_heads_dim(a);
+  const Dim kv_heads = kv_heads_dim(a);
+  const Dim head = head_size_dim(a);
   const Dim rotary_head{"kv", a.head_dim, "head_dim", true};
   if (a.gated_queries && weights.model().form.fused_qkv) {
     fail("fused_qkv=true does not apply to {}, whose queries are gated. Leave it out.",
@@ -89,7 +99,7 @@ void add_attention(WeightList& weights, const std::string& module, Fold query, F
     add_head_norm(weights, module, "key", a.kv_heads, norm);
   }
   const Dims heads = a.gated_queries ? Dims{{"mlp", a.query_heads * a.head_dim}}
-                                     : Dims{{"heads", a.query_heads, "base_num_query_heads"}, head};
+                                     : Dims{query_heads_dim(a, "heads"), head};
   weights.kernel({"out", module + ".out.kernel", "self_attn.o_proj.weight"}, heads, {embed_dim(a)});
   if (a.out_bias)
     weights.vector({"out_bias", module + ".out.bias", "self_attn.o_proj.bias"}, {embed_dim(a)});
@@ -98,7 +108,7 @@ void add_attention(WeightList& weights, const std::string& module, Fold query, F
 }
 
 void add_gated_mlp(WeightList& weights, const std::string& module) {
-  add_gated_mlp(weights, {"", module, "mlp"}, {"mlp", weights.architecture().mlp, "base_mlp_dim"});
+  add_gated_mlp(weights, {"", module, "mlp"}, mlp_dim(weights.architecture()));
 }
 
 void add_gated_mlp(WeightList& weights, const WeightList::Names& names, const Dim& inner) {

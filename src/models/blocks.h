@@ -6,6 +6,7 @@
 namespace tensorferry {
 
 inline constexpr const char* kMaxTextEmbedding = "token_embedder.embedding";
+inline constexpr const char* kMaxTextFinalNorm = "decoder.decoder_norm.scale";
 inline constexpr const char* kMaxTextHead = "decoder.logits_dense.kernel";
 inline constexpr const char* kHfEmbedding = "model.embed_tokens.weight";
 inline constexpr const char* kHfHead = "lm_head.weight";
@@ -23,7 +24,12 @@ void add_gated_mlp(WeightList& weights, const std::string& module);
 // `names` has what starts each role, and the two modules.
 void add_gated_mlp(WeightList& weights, const WeightList::Names& names, const Dim& inner);
 
+// The axes that are just one setting.
 Dim embed_dim(const Architecture& architecture, const char* logical = "embed");
+Dim query_heads_dim(const Architecture& architecture, const char* logical = "q_heads");
+Dim kv_heads_dim(const Architecture& architecture);
+Dim head_size_dim(const Architecture& architecture);
+Dim mlp_dim(const Architecture& architecture);
 
 // Norm, attention, norm, under the names that Llama's relatives share.
 void add_llama_attention(WeightList& weights, Fold query = {},

@@ -57,9 +57,6 @@ void add_latent_attention(WeightList& weights, const std::string& module) {
                     fmt::format("self_attn.{}.weight", hf)},
                    inputs, outputs);
   };
-  const auto heads = [&](const char* logical) {
-    return Dim{logical, a.query_heads, "base_num_query_heads"};
-  };
   const auto query_rank = [&](const char* logical) {
     return Dim{logical, latent.query_rank, "q_lora_rank"};
   };
@@ -67,7 +64,7 @@ void add_latent_attention(WeightList& weights, const std::string& module) {
     return Dim{logical, latent.kv_rank, "kv_lora_rank"};
   };
 
-  const Dims query = {heads("q_heads"), {"kv", latent.plain_dim + latent.rotary_dim}};
+  const Dims query = {query_heads_dim(a), {"kv", latent.plain_dim + latent.rotary_dim}};
   if (latent.query_rank == 0) {
     kernel("query", "query", "q_proj", {embed_dim(a)}, query);
   } else {
@@ -81,9 +78,9 @@ void add_latent_attention(WeightList& weights, const std::string& module) {
   weights.vector({"kv_norm", module + ".kv_norm.scale", "self_attn.kv_a_layernorm.weight"},
                  {kv_rank("norm")});
   kernel("kv_up", "wkv_b", "kv_b_proj", {kv_rank("kv_lora")},
-         {heads("kv_heads"), {"kv_head_dim", latent.plain_dim + latent.value_dim}});
-  kernel("out", "out", "o_proj", {heads("heads"), {"kv", latent.value_dim, "v_head_dim"}},
-         {embed_dim(a)});
+         {query_heads_dim(a, "kv_heads"), {"kv_head_dim", latent.plain_dim + latent.value_dim}});
+  kernel("out", "out", "o_proj",
+         {query_heads_dim(a, "heads"), {"kv", latent.value_dim, "v_head_dim"}}, {embed_dim(a)});
 }
 
 void read_hf_latent(const HfConfig& config, Architecture& a) {

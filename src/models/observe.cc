@@ -4,25 +4,14 @@
 #include <numeric>
 #include <set>
 
-#include "base/error.h"
 #include "models/blocks.h"
+#include "models/evidence.h"
 #include "models/family.h"
 #include "models/predictions.h"
 #include "models/siglip.h"
 
 namespace tensorferry {
 namespace {
-
-using Votes = std::map<int64_t, int>;
-
-int64_t winner(const Votes& votes, int64_t incumbent) {
-  const auto rank = [&](const auto& entry) {
-    return std::pair(entry.second, entry.first == incumbent);
-  };
-  return std::max_element(votes.begin(), votes.end(),
-                          [&](const auto& a, const auto& b) { return rank(a) < rank(b); })
-      ->first;
-}
 
 // Where a tensor lies among the decoder's layers.
 struct Position {
@@ -99,39 +88,6 @@ std::map<std::string, Votes> size_votes(const WeightTree& tree, const Model& mod
   return votes;
 }
 
-bool has_name_with(const WeightTree& tree, const char* part) {
-  return std::any_of(tree.tensors.begin(), tree.tensors.end(),
-                     [&](const auto& entry) { return contains(entry.first, part); });
-}
-
-// What most tensors with this ending have on their last axis; 0 if there are none.
-int64_t last_extent(const WeightTree& tree, const char* ending) {
-  Votes votes;
-  for (const auto& [name, tensor] : tree.tensors) {
-    if (name.ends_with(ending) && !tensor.shape.empty()) ++votes[tensor.shape.back()];
-  }
-  return votes.empty() ? 0 : winner(votes, 0);
-}
-
-// An NNX tree names no collections, so there only the shape can tell whether this is state.
-const Tensor* stacked_nnx_bias(const WeightTree& tree) {
-  const Tensor* bias = tree.find("decoder.moe_layers.DeepSeekMoeBlock_0.MoeBlock_0.gate.bias");
-  const bool is_bare = bias != nullptr && bias->name.ends_with("value") &&
-                       !contains(bias->name, "MoEBiasVar.") && !bias->name.starts_with("nnx_aux.");
-  return is_bare && bias->shape.size() == 2 ? bias : nullptr;
-}
-
-bool has_router_state(const WeightTree& tree) {
-  const auto is_state = [](const auto& entry) {
-    const std::string& stored = entry.second.name;
-    return contains(stored, "MoEBiasVar.") || stored.starts_with("nnx_aux.");
-  };
-  const Tensor* bias = stacked_nnx_bias(tree);
-  const int64_t experts = last_extent(tree, "MoeBlock_0.gate.kernel");
-  return std::any_of(tree.tensors.begin(), tree.tensors.end(), is_state) ||
-         (bias != nullptr && bias->shape[0] != experts && bias->shape[1] == experts);
-}
-
 // DeepSeek's sizes that show only as a sum or a product.
 void propose_latent_sizes(const WeightTree& tree, const Settings& settings, Overrides& sizes) {
   const Architecture a = model_from_settings(settings.with(sizes)).architecture;
@@ -144,39 +100,6 @@ void propose_latent_sizes(const WeightTree& tree, const Settings& settings, Over
                                   last_extent(tree, "shared_experts.wi.kernel"));
   if (shared % a.experts->mlp == 0)
     propose(settings, "shared_experts", shared / a.experts->mlp, sizes);
-}
-
-// Only the product of the key heads and their size shows, so this is just one split that fits.
-Overrides fitting_key_heads(const WeightTree& tree, const Architecture& a) {
-  if (!a.linear) return {};
-  const int64_t keys = (last_extent(tree, ".conv1d.kernel") - a.linear->values()) / 2;
-  if (keys <= 0 || keys == a.linear->keys()) return {};
-  return {{"gdn_num_key_heads", "1"}, {"gdn_key_head_dim", format_setting(keys)}};
-}
-
-size_t count_mismatches(const WeightTree& tree, const Settings& settings) {
-  return find_mismatches(expected_in(tree, weights_of(model_in(tree, settings))), tree).count();
-}
-
-// A model with towers has the text model of a plain one, and those that convert say more.
-void keep_likeliest(const WeightTree& tree, std::vector<const Preset*>& fitting) {
-  const auto keep = [&](const auto& is_likely) {
-    if (std::none_of(fitting.begin(), fitting.end(), is_likely)) return;
-    std::erase_if(fitting, [&](const Preset* preset) { return !is_likely(preset); });
-  };
-  keep([&](const Preset* preset) {
-    return preset->settings().flag("use_multimodal") != tree.vision.empty();
-  });
-  keep([](const Preset* preset) { return family_of(preset->settings()).converts(); });
-}
-
-Settings at_own_sizes(const WeightTree& tree, Settings settings) {
-  settings = settings.with(observe_sizes(tree, settings));
-  settings = settings.with(fitting_key_heads(tree, model_from_settings(settings).architecture));
-  // No shape shows this, but it cannot be more than there are.
-  const int64_t per_token =
-      std::min(settings.integer("num_experts_per_tok"), settings.integer("num_experts"));
-  return settings.with({{"num_experts_per_tok", format_setting(per_token)}});
 }
 
 }  // namespace
@@ -273,83 +196,6 @@ Overrides observe_parts(const WeightTree& tree) {
   parts["mtp_num_layers"] = format_setting(count_predictions(tree));
   if (tree.vision.empty()) parts["use_multimodal"] = "false";
   return parts;
-}
-
-Variant observe_variant(const WeightTree& tree) {
-  return {.fused_hf_experts = has_name_with(tree, ".experts.gate_up_proj") ||
-                              has_name_with(tree, ".experts.down_proj"),
-          .legacy_moe_module = !has_name_with(tree, ".mlp."),
-          .prediction_norms = has_prediction_norms(tree),
-          .router_bias_is_state = has_router_state(tree),
-          .nests_cycles = has_name_with(tree, ".local_layers.")};
-}
-
-std::string version_doubt(const WeightTree& tree, const Model& model) {
-  const Tensor* bias = stacked_nnx_bias(tree);
-  if (bias == nullptr || bias->shape[0] != bias->shape[1] || bias->shape[0] == 1 ||
-      model.form.scan_axis == 0) {
-    return "";
-  }
-  return fmt::format(
-      "{} is square, so it does not show whether its layers lie on axis 1, as of MaxText e591f30, "
-      "or on axis 0, as in 0.2.7",
-      bias->name);
-}
-
-Model model_in(const WeightTree& tree, const Settings& settings) {
-  Model model = model_from_settings(settings);
-  model.variant = observe_variant(tree);
-  return model;
-}
-
-bool fits(const WeightTree& tree, const Settings& settings) {
-  // Most presets are ruled out by the embedding alone, at no cost.
-  const Tensor* embedding = tree.find(kMaxTextEmbedding);
-  const Shape expected{settings.integer("vocab_size"),
-                       settings.integer("base_emb_dim") * scale_of(settings, "base_emb_dim")};
-  return embedding != nullptr && embedding->shape == expected &&
-         count_mismatches(tree, settings) == 0;
-}
-
-std::vector<const Preset*> fitting_presets(const WeightTree& tree, const Overrides& overrides) {
-  Overrides layout = observe_layout(tree);
-  layout["mtp_num_layers"] = format_setting(count_predictions(tree));
-  std::vector<const Preset*> fitting;
-  for (const Preset& preset : presets()) {
-    try {
-      if (fits(tree, preset.settings().with(overrides).with(layout))) fitting.push_back(&preset);
-    } catch (const InputError&) {
-      // Settings that this preset cannot take say that it is another.
-    }
-  }
-  keep_likeliest(tree, fitting);
-  return fitting;
-}
-
-Settings closest_settings(const WeightTree& tree) {
-  Overrides seen = observe_layout(tree);
-  seen["mtp_num_layers"] = format_setting(count_predictions(tree));
-  seen["logits_via_embedding"] = format_setting(tree.find(kMaxTextHead) == nullptr);
-  std::set<std::pair<const Family*, bool>> tried;
-  Settings best;
-  size_t fewest = SIZE_MAX;
-  for (const Preset& preset : presets()) {
-    const Settings plain = preset.settings().with(seen);
-    // Gemma 4 alone has presets with and without experts.
-    if (!tried.emplace(&family_of(plain), plain.integer("num_experts") > 1).second) continue;
-    try {
-      Settings settings = at_own_sizes(tree, plain);
-      const size_t count = count_mismatches(tree, settings);
-      if (count == 0) return settings;
-      if (count < fewest) best = settings;
-      fewest = std::min(fewest, count);
-    } catch (const InputError&) {
-      // This family cannot have the tree's layout or sizes at all.
-    }
-  }
-  // A later preset of a family may differ from its first in more than sizes.
-  const std::vector<const Preset*> fitting = fitting_presets(tree, {});
-  return fitting.empty() ? best : fitting[0]->settings().with(seen);
 }
 
 }  // namespace tensorferry

@@ -34,7 +34,7 @@ void add_copies(WeightList& list, int64_t layer) {
     list.kernel({"copied_head", kMaxTextHead, "shared_head.head.weight"}, {embed}, {vocab})
         .is_copy = true;
   if (model.variant.prediction_norms) return;
-  list.vector({"prediction_norm", "decoder.decoder_norm.scale", "shared_head.norm.weight"},
+  list.vector({"prediction_norm", kMaxTextFinalNorm, "shared_head.norm.weight"},
               {embed_dim(a, "norm")})
       .is_copy = true;
 }

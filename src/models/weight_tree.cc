@@ -51,7 +51,7 @@ bool has_maxtext_names(const Checkpoint& checkpoint) {
                      [](const Tensor& tensor) {
                        if (tensor.name.starts_with("model.layers.")) return false;
                        const std::string name = maxtext_name(tensor.name);
-                       return name == kMaxTextEmbedding || name == "decoder.decoder_norm.scale" ||
+                       return name == kMaxTextEmbedding || name == kMaxTextFinalNorm ||
                               name.ends_with(".kernel_lora_a");
                      });
 }

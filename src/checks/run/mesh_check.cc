@@ -43,13 +43,7 @@ class MeshCheck {
   }
 
   Split split_of(const Strings& axes) const {
-    Split whole;
-    for (const std::string& axis : axes) {
-      const Split one = run_.mesh ? run_.mesh->split_on(axis) : Split{};
-      whole.pieces *= one.pieces;
-      whole.causes.insert(whole.causes.end(), one.causes.begin(), one.causes.end());
-    }
-    return whole;
+    return run_.mesh ? run_.mesh->split_on_all(axes) : Split{};
   }
 
   // `kind` is the same for demands that break for one reason, which is then reported once.
@@ -60,11 +54,7 @@ class MeshCheck {
     if (extent % split.pieces == 0 ||
         !reported_.insert(fmt::format("{} {} {}", kind, extent, split.pieces)).second)
       return;
-    Finding& finding =
-        result_.error("mesh-indivisible",
-                      fmt::format("{} is {}, which the mesh would cut into {} ({})", what, extent,
-                                  split.pieces, join(split.causes, " ")),
-                      "");
+    Finding& finding = result_.error("mesh-indivisible", split.problem(what, extent), "");
     finding.tensor = tensor;
     finding.facts = {{"axis", kind}, {"extent", extent}, {"pieces", split.pieces}};
   }
@@ -156,8 +146,7 @@ class MeshCheck {
     // A fraction that floating point cannot hold would be rounded down again.
     const bool is_exact = nearest * 1024 == std::floor(nearest * 1024);
     result_.error(batch > 0 ? "batch-indivisible" : "batch-zero",
-                  batch > 0 ? fmt::format("the batch is {}, which the mesh would cut into {} ({})",
-                                          batch, split.pieces, join(split.causes, " "))
+                  batch > 0 ? split.problem("the batch", batch)
                             : fmt::format("per_device_batch_size={} on {} rounds to a batch of 0",
                                           per_device, count_of(run_.mesh->devices(), "device")),
                   fmt::format("per_device_batch_size={}", is_exact ? nearest : std::ceil(nearest)));
@@ -251,9 +240,7 @@ CheckResult check_mesh(const PlannedRun& run) {
   check_unused_sizes(run, run.rules->mesh_axes(), result);
   MeshCheck(run, *run.rules, result).check();
   if (!run.mesh) return result;
-  Strings axes;
-  for (const auto& [name, size] : run.mesh->active_axes())
-    axes.push_back(fmt::format("{}={}", name, size));
+  const Strings axes = run.mesh->active_axes();
   result.facts = {{"devices", run.mesh->devices()}, {"mesh", axes}};
   result.summary =
       count_of(run.mesh->devices(), "device") + (axes.empty() ? "" : ": " + join(axes, " "));

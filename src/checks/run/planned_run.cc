@@ -147,6 +147,17 @@ CheckResult check_settings(const PlannedRun& run) {
   return result;
 }
 
+PlannedRun plan_run(Config config) {
+  PlannedRun run{.config = std::move(config)};
+  run.settings = run.config.settings();
+  run.breaches = broken_constraints(run.config);
+  build_mesh(run);
+  build_model(run);
+  if (run.layer_input_bytes) return run;
+  for (const std::string& tag : declared_tags(run.settings)) run.tags[tag];
+  return run;
+}
+
 // In the order of the report.
 constexpr CheckResult (*kChecks[])(const PlannedRun&) = {
     check_settings,
@@ -178,17 +189,6 @@ CheckResult PlannedRun::start(const std::string& check) const {
     if (breach.check == check) result.error(breach.code, breach.message, breach.fix);
   }
   return result;
-}
-
-PlannedRun plan_run(Config config) {
-  PlannedRun run{.config = std::move(config)};
-  run.settings = run.config.settings();
-  run.breaches = broken_constraints(run.config);
-  build_mesh(run);
-  build_model(run);
-  if (run.layer_input_bytes) return run;
-  for (const std::string& tag : declared_tags(run.settings)) run.tags[tag];
-  return run;
 }
 
 Report check_run(const ConfigRequest& request, std::optional<int64_t> devices) {

@@ -43,8 +43,6 @@ struct PlannedRun {
   CheckResult start(const std::string& check) const;
 };
 
-PlannedRun plan_run(Config config);
-
 CheckResult check_mesh(const PlannedRun& run);
 CheckResult check_remat(const PlannedRun& run);
 CheckResult check_memory(const PlannedRun& run);

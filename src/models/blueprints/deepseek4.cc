@@ -57,13 +57,13 @@ void add_compressor(const Modules& module, const Dim& embed, const Dim& head, in
 void add_compressed_attention(const Modules& attention, const Architecture& a, int64_t ratio) {
   const Dim embed = embed_dim(a);
   const Dim rank = attention.size("q_lora_rank", "q_lora");
-  const Dim head{"kv", a.head_dim, "head_dim"};
+  const Dim head = head_size_dim(a);
   const Dim groups = attention.size("o_groups", "o_groups");
   const Dim out_rank = attention.size("o_lora_rank", "o_lora_up_proj");
   attention.dense("wq_a", {embed}, {attention.size("q_lora_rank", "q_lora_up_proj")});
   attention.norm("q_norm", rank);
-  attention.dense("wq_b", {rank}, {{"q_heads", a.query_heads, "base_num_query_heads"}, head});
-  attention.dense("wkv", {embed}, {{"kv_heads", a.kv_heads, "base_num_kv_heads"}, head});
+  attention.dense("wq_b", {rank}, {query_heads_dim(a), head});
+  attention.dense("wkv", {embed}, {kv_heads_dim(a), head});
   attention.norm("kv_norm", head);
   attention.array("sinks", {{"", a.query_heads}});
   attention.dense("o_a_proj", {groups, {"q_heads", a.query_heads * a.head_dim / groups.size}},

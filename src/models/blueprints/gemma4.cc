@@ -17,9 +17,9 @@ void add_gemma4_attention(WeightList& weights, bool is_global, bool has_keys, bo
                                                      : local;
   };
   const Dim embed = embed_dim(a);
-  const Dim heads{"q_heads", a.query_heads, "base_num_query_heads"};
-  const Dim kv_heads = size("global_num_kv_heads", {"kv_heads", a.kv_heads, "base_num_kv_heads"});
-  const Dim head = size("global_head_dim", {"kv", a.head_dim, "head_dim"});
+  const Dim heads = query_heads_dim(a);
+  const Dim kv_heads = size("global_num_kv_heads", kv_heads_dim(a));
+  const Dim head = size("global_head_dim", head_size_dim(a));
   attention.dense("query", {embed}, {heads, head});
   attention.norm("query_norm", head);
   if (has_keys) {
@@ -28,7 +28,7 @@ void add_gemma4_attention(WeightList& weights, bool is_global, bool has_keys, bo
     if (has_values) attention.dense("value", {embed}, {kv_heads, head});
     if (settings.flag("v_norm_with_scale")) attention.norm("value_norm", head);
   }
-  attention.dense("out", {{"heads", heads.size, heads.setting}, head}, {embed});
+  attention.dense("out", {query_heads_dim(a, "heads"), head}, {embed});
 }
 
 void add_layer_norms(WeightList& weights) {
@@ -107,8 +107,7 @@ class Gemma4Small : public BlueprintFamily {
     add_layer_norms(weights);
     add_gemma4_attention(weights, layer % cycle == cycle - 1, !shares, true);
     const bool is_wide = shares && settings.flag("use_double_wide_mlp");
-    add_gated_mlp(weights, {"", "mlp", "mlp"},
-                  is_wide ? Dim{"mlp", 2 * a.mlp} : Dim{"mlp", a.mlp, "base_mlp_dim"});
+    add_gated_mlp(weights, {"", "mlp", "mlp"}, is_wide ? Dim{"mlp", 2 * a.mlp} : mlp_dim(a));
     if (settings.integer(kOwnWidth) < 1) return;
     const Modules own(weights);
     own.dense("per_layer_input_gate", {embed_dim(a)}, {own.size(kOwnWidth, "mlp")});

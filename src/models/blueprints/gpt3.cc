@@ -21,8 +21,7 @@ class Gpt3 : public BlueprintFamily {
     const Architecture& a = weights.architecture();
     const Modules layer(weights);
     const Dim embed = embed_dim(a);
-    const Dims heads = {{"heads", a.query_heads, "base_num_query_heads"},
-                        {"kv", a.head_dim, "head_dim"}};
+    const Dims heads = {query_heads_dim(a, "heads"), head_size_dim(a)};
     layer.layer_norm("pre_self_attention_norm", embed);
     if (weights.model().form.fused_qkv) {
       layer.biased("self_attention.qkv_proj", {embed}, {{"qkv", 3}, heads[0], heads[1]});
@@ -30,7 +29,7 @@ class Gpt3 : public BlueprintFamily {
     } else {
       layer.biased_attention("self_attention", embed, heads);
     }
-    const Dim inner{"mlp", a.mlp, "base_mlp_dim"};
+    const Dim inner = mlp_dim(a);
     layer.layer_norm("mlp.mlp_layer_norm", embed);
     for (const std::string& input :
          weights.model().form.gated_mlp ? Strings{"wi_0", "wi_1"} : Strings{"wi"}) {

@@ -16,16 +16,16 @@ class Qwen3Custom : public BlueprintFamily {
     const Modules attention = layer.under("self_attention");
     const Dim embed = embed_dim(a);
     const Dim latent = layer.size("attention_output_dim", "embed");
-    const Dim heads{"q_heads", a.query_heads, "base_num_query_heads"};
-    const Dim head{"kv", a.head_dim, "head_dim"};
+    const Dim heads = query_heads_dim(a);
+    const Dim head = head_size_dim(a);
     layer.norm("pre_self_attention_layer_norm", embed);
     attention.dense("query", {embed}, {heads, head});
     for (const char* part : {"key", "value"})
-      attention.dense(part, {embed}, {{"kv_heads", a.kv_heads, "base_num_kv_heads"}, head});
+      attention.dense(part, {embed}, {kv_heads_dim(a), head});
     if (a.qk_norm) {
       for (const char* norm : {"query_norm", "key_norm"}) attention.norm(norm, head);
     }
-    attention.dense("out", {{"heads", heads.size, heads.setting}, head}, {latent});
+    attention.dense("out", {query_heads_dim(a, "heads"), head}, {latent});
     layer.norm("post_self_attention_layer_norm", embed);
     layer.norm("latent_norm", latent);
     add_routed_experts(weights, {.maxtext = "moe_block", .input_setting = "moe_expert_input_dim"});
