@@ -21,7 +21,7 @@ RoleAxes axes_of(const std::string& role, const Architecture& a) {
       {"query_down", {{"embed"}, {"q_lora_up_proj"}}},
       {"query_up", {{"q_lora"}, {"q_heads", "kv"}}},
       {"kv_down", {{"embed"}, {"kv_lora_up_proj"}}},
-      {"kv_up", {{"kv_lora"}, {"kv_heads", "kv"}}},
+      {"kv_up", {{"kv_lora"}, {"kv_heads", "kv_head_dim"}}},
       {"out_bias", {{}, {"embed"}}},
       {"sinks", {{}, {""}}},
       {"router", {{"embed"}, {""}}},
