@@ -34,6 +34,8 @@ if(TENSORFERRY_WERROR)
   add_compile_options(-Werror)
 endif()
 
+include(cmake/sanitizers.cmake)
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
@@ -84,7 +86,7 @@ if(NOT SKBUILD)
   target_link_libraries(tensorferry_cli PRIVATE tensorferry_commands)
   # A third of planning a large model is malloc and free. An extension cannot replace them.
   find_library(MIMALLOC mimalloc)
-  if(MIMALLOC)
+  if(MIMALLOC AND NOT TENSORFERRY_SANITIZE)
     target_link_libraries(tensorferry_cli PRIVATE
       -Wl,--push-state,--no-as-needed ${MIMALLOC} -Wl,--pop-state)
   endif()
@@ -103,4 +105,8 @@ if(TENSORFERRY_TESTS)
   target_compile_definitions(tensorferry_tests
     PRIVATE TENSORFERRY_EXAMPLE="${PROJECT_SOURCE_DIR}/examples/tiny-qwen3")
   target_link_libraries(tensorferry_tests PRIVATE tensorferry PkgConfig::LIBRARIES GTest::gtest_main)
+endif()
+
+if(TENSORFERRY_TESTS)
+  include(cmake/fuzzers.cmake)
 endif()

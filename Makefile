@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # With relative paths, ccache serves the wheel and other installs from the objects of build/.
 export CCACHE_BASEDIR ?= $(CURDIR)
 
-.PHONY: build venv wheel demo test lint format faults interop install-test bench clean
+.PHONY: build venv wheel demo test lint format faults fuzz sanitize interop install-test bench clean
 
 build:
 	@scripts/system-packages.sh build
@@ -45,6 +45,15 @@ faults: venv
 	$(PYTHON) -m faults
 	$(PYTHON) -m faults.rollout
 	$(PYTHON) -m faults.sync
+
+fuzz: venv
+	@scripts/system-packages.sh sanitize
+	@scripts/sanitized-build.sh address tensorferry_fuzz
+	$(PYTHON) tests/fuzz/run.py $(FUZZ)
+
+sanitize: venv
+	@scripts/system-packages.sh sanitize
+	@scripts/sanitize.sh $(SANITIZE)
 
 interop: venv
 	@scripts/peer-env.sh maxtext

@@ -11,6 +11,8 @@ find_package(nanobind CONFIG REQUIRED)
 if(SKBUILD)
   set(PACKAGE_FOLDER ${PROJECT_BINARY_DIR}/package)
   install(DIRECTORY ${PACKAGE_FOLDER}/ DESTINATION tensorferry USE_SOURCE_PERMISSIONS)
+elseif(TENSORFERRY_SANITIZE)
+  set(PACKAGE_FOLDER ${PROJECT_BINARY_DIR}/package/tensorferry)
 else()
   set(PACKAGE_FOLDER ${PROJECT_SOURCE_DIR}/python/tensorferry)
 endif()
@@ -27,11 +29,14 @@ target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(_core PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PACKAGE_FOLDER} SKIP_BUILD_RPATH ON)
 
-add_custom_command(TARGET _core POST_BUILD
-  COMMAND ${CMAKE_COMMAND} -E rm -rf ${PACKAGE_FOLDER}/_core
-  COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --recursive --module _core
-          --import ${PACKAGE_FOLDER} --output-dir ${PACKAGE_FOLDER}
-  VERBATIM)
+# The stubs are made by importing the module, which needs a sanitizer's runtime loaded first.
+if(NOT TENSORFERRY_SANITIZE)
+  add_custom_command(TARGET _core POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E rm -rf ${PACKAGE_FOLDER}/_core
+    COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --recursive --module _core
+            --import ${PACKAGE_FOLDER} --output-dir ${PACKAGE_FOLDER}
+    VERBATIM)
+endif()
 
 # Parts of the package that need more than a file under python/bindings.
 file(GLOB PACKAGE_PARTS CONFIGURE_DEPENDS cmake/package/*.cmake)

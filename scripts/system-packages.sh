@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes sure of one group of system packages: build, python, lint or bench.
+# Makes sure of one group of system packages: build, python, lint, sanitize or bench.
 # On Debian and Ubuntu it installs what is missing; elsewhere it names it.
 # With --check it only prints those that are missing and that `pip install` needs.
 set -euo pipefail
@@ -32,8 +32,9 @@ libzstd-dev has_header zstd.h
 nlohmann-json3-dev has_header nlohmann/json.hpp
 zlib1g-dev has_header zlib.h
 LIST
-    python) printf '%s\n' 'python3-venv has_module ensurepip' 'time has_program /usr/bin/time' ;;
+    python) printf '%s\n' 'python3-venv has_module ensurepip' 'time has_program /usr/bin/time' 'zsh true' ;;
     lint) printf '%s\n' 'clang-format has_program clang-format' 'clang-tidy has_program clang-tidy' ;;
+    sanitize) printf '%s\n' 'clang has_program clang++' 'libclang-rt-dev true' 'libomp-dev true' ;;
     bench) echo 'zstd has_program zstd' ;;
     *) echo "unknown package group: $1" >&2 && exit 2 ;;
   esac

@@ -1,0 +1,10 @@
+# One program holds every fuzz target. Without libFuzzer it is only compiled, for the linters.
+file(GLOB FUZZ_SOURCES CONFIGURE_DEPENDS tests/fuzz/*.cc)
+if(TENSORFERRY_SANITIZE MATCHES fuzzer-no-link)
+  add_executable(tensorferry_fuzz EXCLUDE_FROM_ALL ${FUZZ_SOURCES})
+  target_link_options(tensorferry_fuzz PRIVATE -fsanitize=fuzzer LINKER:--wrap=dlopen)
+else()
+  add_library(tensorferry_fuzz OBJECT EXCLUDE_FROM_ALL ${FUZZ_SOURCES})
+endif()
+compile_by_folder(tensorferry_fuzz)
+target_link_libraries(tensorferry_fuzz PRIVATE tensorferry)

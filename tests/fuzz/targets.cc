@@ -1,0 +1,131 @@
+// The fuzz targets, of which FUZZ_TARGET names one. An InputError is a right answer to bad input.
+// Any other exception is a finding, as are a crash, a hang and a large allocation.
+
+#include <cstdlib>
+
+#include "base/environment.h"
+#include "base/json.h"
+#include "checks/run/planned_run.h"
+#include "checks/trigger.h"
+#include "config/config_file.h"
+#include "config/python_source.h"
+#include "files.h"
+#include "formats/checkpoint.h"
+#include "formats/ocdbt_reader.h"
+#include "formats/read_box.h"
+#include "formats/zarr_array.h"
+#include "models/hf_model.h"
+#include "models/identify.h"
+
+namespace tensorferry::fuzz {
+namespace {
+
+// Larger tensors are valid, and only slow.
+constexpr int64_t kReadBytes = 64 * kKiB;
+
+template <typename Step>
+void refusing_bad_input(const Step& step) {
+  try {
+    step();
+  } catch (const InputError&) {
+    return;
+  }
+}
+
+void read_values(const Tensor& tensor) {
+  if (tensor.bytes() > kReadBytes) return;
+  refusing_bad_input([&] {
+    if (tensor.storage->chunks().chunk_bytes() > kReadBytes) return;
+    Notes notes;
+    std::vector<std::byte> values(tensor.bytes());
+    read_box(tensor, Box::whole(tensor.shape), values.data(), 1, notes);
+  });
+}
+
+void ocdbt_database(const Files& files) {
+  Strings keys;
+  const auto store = open_ocdbt_store(lay_out(files), [&](const std::string& key) {
+    keys.push_back(key);
+    return true;
+  });
+  for (const std::string& key : keys) {
+    if (!store->find(key)) std::abort();
+    refusing_bad_input([&] { read_extent(store->find(key)); });
+  }
+}
+
+class MemoryStore : public KeyValueStore {
+ public:
+  explicit MemoryStore(Files files) : files_(std::move(files)) {}
+  Extent find(const std::string& key) const override {
+    return files_.contains(key) ? Extent::in_memory(key, files_.at(key)) : Extent{};
+  }
+
+ private:
+  Files files_;
+};
+
+void zarr_array(const Files& files) {
+  const ZarrStore store{"store", std::make_shared<MemoryStore>(files), files.contains("zarr.json"),
+                        files.contains("every-chunk")};
+  read_values(open_zarr_array(store, ""));
+}
+
+void checkpoint(const Files& files) {
+  Notes notes;
+  for (const Tensor& tensor : open_checkpoint(lay_out(files), notes).tensors) read_values(tensor);
+}
+
+void trigger(const Files& files) {
+  Notes notes;
+  Trigger read;
+  read_trigger(lay_out(files) / "trigger.json", read, notes);
+}
+
+void settings(const Files& files) {
+  Notes notes;
+  if (files.contains(kHfConfigFile)) {
+    architecture_from_hf({parse_json_object(files.at(kHfConfigFile), "config"), "config"});
+  } else if (files.contains("types.py")) {
+    PythonSource source;
+    source.add(files.at("types.py"));
+    source.fields("Config");
+    source.remat_list("Config");
+  } else {
+    const Strings words = files.contains("words") ? split(files.at("words"), '\n') : Strings{};
+    const Path file = files.contains("run.yml") ? lay_out(files) / "run.yml" : Path();
+    if (files.contains("check")) {
+      check_run({.file = file, .words = words}, std::nullopt);
+    } else {
+      StatedSettings stated = read_stated_settings(file, parse_overrides(words), notes);
+      stated.overrides.emplace("model_name", "qwen3-0.6b");
+      model_from_settings(settings_of(stated.overrides, stated.file));
+    }
+  }
+}
+
+// Thrown where the product would load libcurl, so that no input can reach a server.
+struct WouldUseNetwork {};
+
+}  // namespace
+}  // namespace tensorferry::fuzz
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker's names.
+extern "C" void* __wrap_dlopen(const char* /*name*/, int /*flags*/) {
+  throw tensorferry::fuzz::WouldUseNetwork();
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  using namespace tensorferry::fuzz;
+  static const std::map<std::string, void (*)(const Files&)> kTargets = {
+      {"ocdbt", ocdbt_database},   {"zarr", zarr_array}, {"orbax", checkpoint},
+      {"safetensors", checkpoint}, {"trigger", trigger}, {"settings", settings}};
+  static const auto kTarget = kTargets.at(tensorferry::first_variable({"FUZZ_TARGET"}));
+  try {
+    refusing_bad_input([&] { kTarget(files_of({reinterpret_cast<const char*>(data), size})); });
+  } catch (const WouldUseNetwork&) {
+    return 0;
+  }
+  return 0;
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
