@@ -12,7 +12,10 @@ from bench.workspace import CORES, MIB, PROGRAM, Workspace
 
 DEFAULT_MEMORY_MIB = 1024
 OVERHEAD_MIB = 64
+ONE_PASS_RATIO = 1.15
+TWO_PASS_RATIO = 1.8
 DEFAULT_PEAK_RSS = (DEFAULT_MEMORY_MIB + OVERHEAD_MIB) * MIB
+READING = Targets(floor_ratio=1.3, peak_rss=DEFAULT_PEAK_RSS)
 
 
 def copy_floor(workspace: Workspace, model: Path) -> Entry:

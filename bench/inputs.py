@@ -43,16 +43,12 @@ def our_checkpoint(workspace: Workspace, shape: Shape) -> Path:
     )
 
 
-def one_chunk_checkpoint(workspace: Workspace, shape: Shape) -> Path:
-    """As Orbax writes it from one device: scanned, with one zstd chunk per tensor."""
-    source = hf_model(workspace, shape)
-
-    def make(folder: Path) -> None:
-        execute([sys.executable, "-m", "bench.peers.orbax_save", source, folder])
-        if len(chunk_keys(OrbaxReader(folder))) != len(tensors(shape)):
-            raise BenchError(f"Orbax split some tensors of {folder} into several chunks")
-
-    return workspace.cached(f"{shape.name}/one-chunk", 2 * shape.size, make)
+def orbax_checkpoint(workspace: Workspace, shape: Shape, layout: str = "scanned") -> Path:
+    """As Orbax writes it from one device: one zstd chunk for each tensor of up to 2 GiB."""
+    save = [sys.executable, "-m", "bench.peers.orbax_save", str(hf_model(workspace, shape))]
+    return workspace.cached(
+        f"{shape.name}/{layout}", 2 * shape.size, lambda folder: execute([*save, folder, layout])
+    )
 
 
 def zstd_frames(workspace: Workspace, shape: Shape, checkpoint: Path) -> Path:
@@ -94,6 +90,7 @@ def shards(shape: Shape) -> Iterator[dict[str, tuple[int, ...]]]:
 def write_random_model(shape: Shape, folder: Path) -> None:
     """Weights are normally distributed, so they compress as little as trained ones do."""
     random = np.random.default_rng(0)
+    pool = (0.02 * random.standard_normal(2**16)).astype(BFLOAT16)  # Drawing from it is quicker.
     groups = list(shards(shape))
     weight_map = {}
     for number, group in enumerate(groups, 1):
@@ -101,9 +98,7 @@ def write_random_model(shape: Shape, folder: Path) -> None:
         file = f"model{suffix}.safetensors"
         arrays = {}
         for name, dimensions in group.items():
-            values = random.standard_normal(dimensions, np.float32)
-            values *= 0.02
-            arrays[name] = values.astype(BFLOAT16)
+            arrays[name] = pool.take(random.integers(pool.size, size=dimensions, dtype=np.uint16))
             weight_map[name] = file
         save_file(arrays, folder / file, metadata={"format": "pt"})
     if len(groups) > 1:

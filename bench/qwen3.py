@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -114,6 +114,11 @@ class Tensor:
             array[:, index] = layer(name)
         return array
 
+    def of_layer(self, layer: int, layers: int) -> "Tensor":
+        """Its share in an unscanned checkpoint."""
+        name = self.name.replace(".layers.", f".layers_{layer}.")
+        return replace(self, name=name, hf_names=self.hf_names[layer::layers], stacked=False)
+
     def to_hf(self, array: Bits) -> dict[str, Bits]:
         result = {}
         for index, name in enumerate(self.hf_names):
@@ -135,6 +140,10 @@ class Experts(Tensor):
             array[index] = transpose(read(name))
         return array.reshape(self.shape)
 
+    def of_layer(self, layer: int, layers: int) -> Tensor:
+        experts, _, *matrix = self.layer_shape
+        return replace(super().of_layer(layer, layers), layer_shape=(experts, *matrix))
+
     def to_hf(self, array: Bits) -> dict[str, Bits]:
         matrices = array.reshape(-1, *self.hf_shape[::-1])
         return dict(zip(self.hf_names, map(transpose, matrices), strict=True))
@@ -149,7 +158,7 @@ def transpose(matrix: Bits) -> Bits:
     return result
 
 
-def tensors(s: Shape) -> list[Tensor]:
+def tensors(s: Shape, scanned: bool = True) -> list[Tensor]:
     def single(name: str, hf: str, shape: tuple[int, ...], transposed: bool = False) -> Tensor:
         hf_shape = shape[::-1] if transposed else shape
         names = (f"{hf}.weight",)
@@ -203,4 +212,8 @@ def tensors(s: Shape) -> list[Tensor]:
     ]
     if not s.tied:
         result.append(single("decoder.logits_dense.kernel", "lm_head", (s.embed, s.vocab), True))
-    return result
+    if scanned:
+        return result
+    stacks = [tensor for tensor in result if ".layers." in tensor.name]
+    layers = [tensor.of_layer(layer, s.layers) for tensor in stacks for layer in range(s.layers)]
+    return [tensor for tensor in result if tensor not in stacks] + layers

@@ -14,9 +14,9 @@ def same_names(found: set[str], expected: set[str]) -> None:
         raise BenchError(f"missing {sorted(expected - found)}, extra {sorted(found - expected)}")
 
 
-def imported(original: Path, output: Path) -> None:
+def imported(original: Path, output: Path, scanned: bool = True) -> None:
     source, result = HfReader(original), OrbaxReader(output)
-    expected = tensors(Shape.read(original))
+    expected = tensors(Shape.read(original), scanned)
     same_names(
         {key.split("/")[0] for key in result.weight_keys()}, {tensor.name for tensor in expected}
     )
@@ -33,6 +33,17 @@ def exported(original: Path, output: Path) -> None:
     for name in source.files:
         if not np.array_equal(result.read(name), source.read(name)):
             raise BenchError(f"{name} differs from {original}")
+
+
+def rearranged(original: Path, output: Path) -> None:
+    """Whatever the layout, the bits add up to the same. The rollout suite checks their places."""
+
+    def total(folder: Path) -> int:
+        reader = HfReader(folder)
+        return sum(int(reader.read(name).sum(dtype=np.uint64)) for name in reader.files)
+
+    if total(output) != total(original):
+        raise BenchError(f"it does not hold the values of {original}")
 
 
 def decoded(size: int, output: Path) -> None:

@@ -46,6 +46,10 @@ class Workspace:
                 "free: make room, or choose another disk with --dir"
             )
 
+    def forget(self, name: str) -> None:
+        """Removes inputs that are too large to keep beside the next ones."""
+        remove(self.folder / "inputs" / name)
+
     def cached(self, name: str, space: int, make: Callable[[Path], object]) -> Path:
         """Returns the input `name`, first calling `make` on an empty folder if it is not there."""
         final = self.folder / "inputs" / name

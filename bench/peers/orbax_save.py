@@ -1,4 +1,4 @@
-"""`orbax_save MODEL RUN` has real Orbax save a Qwen3 as MaxText would from a single device."""
+"""`orbax_save MODEL RUN scanned|unscanned`: real Orbax saves a Qwen3 from a single device."""
 
 import sys
 import tempfile
@@ -13,12 +13,12 @@ from bench.qwen3 import BFLOAT16, Shape, tensors
 from bench.stores import HfReader
 
 
-def main(model: Path, run: Path) -> None:
+def main(model: Path, run: Path, scanned: bool) -> None:
     reader = HfReader(model)
     tree: dict[str, Any] = {}
     # Orbax wants the whole tree at once. Arrays backed by files spare it the memory.
     with tempfile.TemporaryDirectory(dir=run) as scratch:
-        for tensor in tensors(Shape.read(model)):
+        for tensor in tensors(Shape.read(model), scanned):
             path = Path(scratch, tensor.name)
             tensor.to_maxtext(reader.read).tofile(path)
             mapped = np.asarray(np.memmap(path, BFLOAT16, "r", shape=tensor.shape))
@@ -36,4 +36,4 @@ def main(model: Path, run: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve())
+    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), sys.argv[3] == "scanned")

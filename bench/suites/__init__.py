@@ -3,13 +3,26 @@
 from collections.abc import Callable, Iterator
 
 from bench.race import Race
-from bench.suites import cloud, config, convert, forward, large, moe, rollout, scale, sync, validate
+from bench.suites import (
+    cloud,
+    config,
+    convert,
+    forward,
+    large,
+    moe,
+    rollout,
+    scale,
+    small,
+    sync,
+    validate,
+)
 from bench.workspace import Workspace
 
 SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
     "convert": convert.races,
     "validate": validate.races,
     "forward": forward.races,
+    "small": small.races,
     "large": large.races,
     "moe": moe.races,
     "config": config.races,

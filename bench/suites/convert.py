@@ -18,14 +18,14 @@ REPEATS = 5
 MAXTEXT = "MaxText"
 NUMPY = "NumPy script"
 NUMPY_SCRIPT = [sys.executable, "-m", "bench.peers.numpy_convert"]
-HEADLINE = Targets(floor_ratio=1.5, speedup=(MAXTEXT, 15))
+HEADLINE = Targets(floor_ratio=entries.ONE_PASS_RATIO, speedup=(MAXTEXT, 20))
 
 
 def races(workspace: Workspace) -> Iterator[Race]:
     shape = SMOKE if workspace.smoke else QWEN3_0_6B
     sources = {
         "16 chunks per tensor": inputs.maxtext_checkpoint(workspace, shape),
-        "one chunk per tensor": inputs.one_chunk_checkpoint(workspace, shape),
+        "one chunk per tensor": inputs.orbax_checkpoint(workspace, shape),
     }
     if workspace.time_maxtext:
         maxtext.warm_up()

@@ -1,19 +1,16 @@
-"""A Qwen3-MoE with 128 experts, and the plans of the largest models."""
+"""An import from FP8, and the plans of the largest models."""
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bench import entries, fp8, headers, inputs, verify
+from bench import entries, fp8, headers, inputs
 from bench.qwen3 import Shape, tensors
 from bench.race import Entry, Race, Targets
-from bench.timer import execute
+from bench.suites.large import MOE
 from bench.workspace import MIB, PROGRAM, Workspace
 
-# Nine layers of Qwen3-30B-A3B: 12.5 GB, and 3.6 GB in each stack of experts.
-MOE = Shape(2048, 768, 9, heads=32, kv_heads=4, head_dim=128, vocab=151936, tied=False, experts=128)
 SMOKE = replace(MOE, embed=160, mlp=48, head_dim=16, vocab=1024)
 QWEN3_235B = replace(MOE, embed=4096, mlp=1536, layers=94, heads=64)
 REPEATS = 3
@@ -21,37 +18,20 @@ REPEATS = 3
 
 def races(workspace: Workspace) -> Iterator[Race]:
     yield from plan_races(workspace)
-    yield from conversion_races(workspace, SMOKE if workspace.smoke else MOE)
+    yield fp8_race(workspace, SMOKE if workspace.smoke else MOE)
+    workspace.forget(MOE.name)
 
 
-def conversion_races(workspace: Workspace, shape: Shape) -> Iterator[Race]:
-    name = f"a Qwen3-MoE of {shape.size / 1e9:.2f} GB"
-    original = inputs.hf_model(workspace, shape)
-    copy = entries.copy_floor(workspace, original)
-    convert = partial(entries.tensorferry, workspace)
-
-    def race(title: str, floor: Entry, ours: Entry) -> Race:
-        return Race(title, floor, [ours], peers=[], repeats=REPEATS, output_size=shape.size)
-
-    target = Targets(floor_ratio=1.5)
-    yield race(
-        f"Import {name}", copy, convert(original, partial(verify.imported, original), target)
-    )
-
+def fp8_race(workspace: Workspace, shape: Shape) -> Race:
     source = workspace.cached(f"{shape.name}/fp8", shape.size, partial(fp8.write_model, shape))
-    ours = convert(source, partial(fp8.imported, shape), Targets(floor_ratio=2))
-    yield race(f"Import {name} from FP8", copy, ours)
-
-    checkpoint = workspace.cached(
-        f"{shape.name}/orbax",
-        2 * shape.size,
-        lambda folder: execute([sys.executable, "-m", "bench.peers.orbax_save", original, folder]),
-    )
-    frames = inputs.zstd_frames(workspace, shape, checkpoint)
-    yield race(
-        f"Export {name}, from zstd chunks of up to 2 GiB",
-        entries.zstd_floor(workspace, frames, shape.size),
-        convert(checkpoint, partial(verify.exported, original), target, model="qwen3-30b-a3b"),
+    check, target = partial(fp8.imported, shape), Targets(floor_ratio=2)
+    return Race(
+        title=f"Import a Qwen3-MoE of {shape.size / 1e9:.2f} GB from FP8",
+        floor=entries.copy_floor(workspace, inputs.hf_model(workspace, shape)),
+        ours=[entries.tensorferry(workspace, source, check, target)],
+        peers=[],
+        repeats=REPEATS,
+        output_size=shape.size,
     )
 
 

@@ -14,7 +14,6 @@ from bench.suites.convert import REPEATS, SMOKE
 from bench.workspace import MIB, PROGRAM, Workspace
 
 DEEPSEEK = ["--model", "deepseek3-671b"]
-STREAMING = Targets(floor_ratio=1.3, peak_rss=entries.DEFAULT_PEAK_RSS)
 
 
 def write_sparse_deepseek(folder: Path) -> None:
@@ -76,7 +75,7 @@ def races(workspace: Workspace) -> Iterator[Race]:
         yield Race(
             title=f"{title}, Qwen3-0.6B",
             floor=entries.read_floor(stored),
-            ours=[Entry("tensorferry", command, sources, targets=STREAMING)],
+            ours=[Entry("tensorferry", command, sources, targets=entries.READING)],
             peers=[],
             repeats=REPEATS,
         )

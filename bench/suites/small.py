@@ -1,0 +1,15 @@
+"""Every job at about 1.2 GB."""
+
+from collections.abc import Iterator
+
+from bench.jobs import Model
+from bench.qwen3 import QWEN3_0_6B, Shape
+from bench.race import Race
+from bench.workspace import Workspace
+
+MOE = Shape(1024, 512, 5, 16, kv_heads=4, head_dim=128, vocab=32768, tied=False, experts=64)
+
+
+def races(workspace: Workspace) -> Iterator[Race]:
+    yield from Model(QWEN3_0_6B, "qwen3-0.6b").races(workspace)
+    yield from Model(MOE, "qwen3-30b-a3b").races(workspace)
