@@ -25,11 +25,7 @@ nb::object read(const Tensor& tensor, const nb::list& ranges, nb::handle threads
     box.start.push_back(nb::cast<int64_t>(range[0]));
     box.size.push_back(nb::cast<int64_t>(range[1]) - box.start.back());
   }
-  bool fits = box.rank() == tensor.shape.size();
-  for (size_t axis = 0; fits && axis < box.rank(); ++axis) {
-    fits = box.start[axis] >= 0 && box.size[axis] >= 0 && box.end(axis) <= tensor.shape[axis];
-  }
-  if (!fits) fail("the ranges lie outside {}, of {}.", tensor.name, format_shape(tensor.shape));
+  require_inside(tensor, box);
   const int workers = resources_from(nb::none(), threads).threads;
   const Array array = new_array(tensor.dtype, box.size);
   run_with_notes([&](Notes& notes) { read_box(tensor, box, array.data, workers, notes); });

@@ -55,6 +55,13 @@ bool is_float(DType dtype) { return describe(dtype).is_float; }
 std::string_view name_of(DType dtype) { return describe(dtype).name; }
 std::string_view safetensors_name_of(DType dtype) { return describe(dtype).safetensors; }
 
+bool is_plain_float(DType dtype) { return is_float(dtype) && size_of(dtype) > 1; }
+
+DType common_type(DType a, DType b) {
+  if (a == b) return a;
+  return a == DType::kFloat64 || b == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+}
+
 double roundoff_of(DType dtype) {
   if (size_of(dtype) >= 4) return 0x1p-24;  // Nothing here computes in more than float32.
   if (size_of(dtype) == 1) return 0x1p-3;

@@ -31,6 +31,10 @@ enum class DType : uint8_t {
 
 int64_t size_of(DType dtype);
 bool is_float(DType dtype);
+// A float of 16 bits or more. Narrower ones are quantised, and mean little without their scales.
+bool is_plain_float(DType dtype);
+// The float type that holds every value of both.
+DType common_type(DType a, DType b);
 
 // The largest relative error of rounding to a float type.
 double roundoff_of(DType dtype);

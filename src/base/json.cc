@@ -1,39 +1,42 @@
 #include "base/json.h"
 
 #include "base/encoding.h"
+#include "base/limits.h"
 
 namespace tensorferry {
 namespace {
 
-// Deeper values would overflow the stack when they are copied or printed.
-constexpr int kMostDepth = 200;
+constexpr std::pair<std::string_view, std::string_view> kPythonWords[] = {
+    {"NaN", "null"},  {"Infinity", "null"}, {"-Infinity", "null"},
+    {"None", "null"}, {"True", "true"},     {"False", "false"}};
 
-std::string to_strict_json(std::string_view text, std::string_view origin) {
+// Also refuses what would be too large or too deep once it is parsed.
+std::string to_strict_json(std::string text, std::string_view origin) {
   std::string strict;
-  strict.reserve(text.size());
-  int depth = 0;
+  size_t copied = 0;
+  int64_t depth = 0;
+  int64_t values = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') {
-      const size_t start = i++;
-      while (i < text.size() && text[i] != '"') i += text[i] == '\\' ? 2 : 1;
-      strict += text.substr(start, i + 1 - start);
-      continue;
-    }
-    if (c == ']' || c == '}') --depth;
-    if ((c == '[' || c == '{') && ++depth > kMostDepth) {
-      fail("{} is nested more than {} levels deep.", origin, kMostDepth);
-    }
-    std::string_view replacement = text.substr(i, 1);
-    for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
-      if (c == word[0] && text.substr(i).starts_with(word)) {
-        replacement = "null";
-        i += word.size() - 1;
+      for (++i; i < text.size() && text[i] != '"';) i += text[i] == '\\' ? 2 : 1;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    } else if (c == '[' || c == '{' || c == ',') {
+      require_at_most(depth += c == ',' ? 0 : 1, kMostJsonDepth, "nested levels", origin);
+      require_at_most(++values, kMostJsonValues, "values", origin);
+    } else if (c == '-' || (c >= 'A' && c <= 'Z')) {
+      for (const auto& [word, spelling] : kPythonWords) {
+        if (text.compare(i, word.size(), word) != 0) continue;
+        strict.append(text, copied, i - copied).append(spelling);
+        copied = i + word.size();
+        i = copied - 1;
+        break;
       }
     }
-    strict += replacement;
   }
-  return strict;
+  if (copied == 0) return text;
+  return strict.append(text, copied);
 }
 
 }  // namespace
@@ -69,6 +72,7 @@ Shape json_shape(const Json& list, std::string_view origin) {
   const auto is_count = [](const Json& item) {
     return item.is_number_integer() && item.get<int64_t>() >= 0;
   };
+  require_at_most(std::ssize(list), kMostAxes, "axes", origin);
   if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_count)) {
     fail("{} is malformed: {} is not a list of whole numbers.", origin, list.dump());
   }

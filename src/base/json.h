@@ -10,8 +10,8 @@
 
 namespace tensorferry {
 
-// JSON as Python and text editors save it: a byte-order mark, UTF-16, and bare NaN and Infinity
-// (read as null) are accepted. `origin` names the file in errors.
+// JSON as Python and text editors save it: a byte-order mark, UTF-16, True, False, None, and bare
+// NaN and Infinity (read as null) are accepted. `origin` names the file in errors.
 Json parse_json(std::string_view text, std::string_view origin);
 Json parse_json_object(std::string_view text, std::string_view origin);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace tensorferry {
@@ -25,12 +26,12 @@ int64_t element_count(const Shape& shape) {
 }
 
 int64_t checked_bytes(const Shape& shape, int64_t element_size, std::string_view owner) {
-  constexpr int64_t kMostBytes = int64_t{1} << 50;
-  constexpr size_t kMostAxes = 32;
+  require_at_most(std::ssize(shape), kMostAxes, "axes", owner);
   int64_t bound = element_size;
   for (const int64_t extent : shape) {
-    if (shape.size() > kMostAxes || extent < 0 || extent > kMostBytes / bound) {
-      fail("{} has the impossible shape {}.", owner, format_shape(shape));
+    if (extent < 0 || extent > kMostDecodedBytes / bound) {
+      fail("{} has the impossible shape {}: the limit is {}. It is probably damaged.", owner,
+           format_shape(shape), format_bytes(kMostDecodedBytes));
     }
     bound *= std::max<int64_t>(extent, 1);
   }
@@ -49,6 +50,12 @@ std::string format_shape(const Shape& shape) {
   Strings extents;
   for (const int64_t extent : shape) extents.push_back(std::to_string(extent));
   return "[" + join(extents, ", ") + "]";
+}
+
+Box Box::shifted(const Shape& by) const {
+  Box moved = *this;
+  for (size_t axis = 0; axis < rank(); ++axis) moved.start[axis] += by[axis];
+  return moved;
 }
 
 bool overlaps(const Box& a, const Box& b) {
@@ -83,6 +90,10 @@ int64_t offset_in(const Box& outer, const Shape& strides, const Shape& index) {
     offset += (index[axis] - outer.start[axis]) * strides[axis];
   }
   return offset;
+}
+
+int64_t first_element(const Box& box, const Shape& shape) {
+  return offset_in(Box::whole(shape), c_strides(shape), box.start);
 }
 
 int64_t run_length(const Shape& part, const Shape& outer) {

@@ -27,6 +27,7 @@ struct Box {
   size_t rank() const { return size.size(); }
   int64_t end(size_t axis) const { return start[axis] + size[axis]; }
   int64_t count() const { return element_count(size); }
+  Box shifted(const Shape& by) const;
   bool operator==(const Box&) const = default;
 };
 
@@ -36,6 +37,8 @@ Box intersect(const Box& a, const Box& b);
 Box enclose(const Box& a, const Box& b);
 // Elements from the start of `outer` to `index`, with these strides.
 int64_t offset_in(const Box& outer, const Shape& strides, const Shape& index);
+// Elements before the start of `box`, in a C-order tensor of this shape.
+int64_t first_element(const Box& box, const Shape& shape);
 // The length of the unbroken runs that `part` makes in a C-order block of shape `outer`.
 int64_t run_length(const Shape& part, const Shape& outer);
 // Steps `index` through `box` in C order. False after the last element.

@@ -1,3 +1,4 @@
+#include "base/encoding.h"
 #include "base/error.h"
 #include "checks/checks.h"
 #include "forward/generate.h"
@@ -138,12 +139,15 @@ void compare_files(const Subject& subject, const Subject& reference, CheckResult
   const auto files_of = [](const Subject& side) {
     return is_folder(side.known.files) ? companion_files(side.known.files) : FileSet{};
   };
+  const auto content_of = [](const Path& file) {
+    return file.extension() == ".json" ? to_utf8(read_file(file), file.native()) : read_file(file);
+  };
   const FileSet their_files = files_of(reference);
   bool compared = false;
   for (const auto& [name, path] : files_of(subject)) {
     if (name == kGenerationFile || !their_files.contains(name)) continue;
     compared = true;
-    if (read_file(path) == read_file(their_files.at(name))) continue;
+    if (content_of(path) == content_of(their_files.at(name))) continue;
     // Saving a tokenizer again rewrites its JSON without changing it.
     result
         .error("tokenizer-differs", fmt::format("{} differs from the reference's", name),

@@ -1,7 +1,7 @@
 #include "checks/measurements.h"
 
+#include "base/crypto.h"
 #include "base/json.h"
-#include "storage/cloud/crypto.h"
 
 template <>
 struct nlohmann::adl_serializer<tensorferry::Fact> {
@@ -17,6 +17,7 @@ struct nlohmann::adl_serializer<tensorferry::Fact> {
     }
   }
 };
+#include "base/encoding.h"
 
 namespace tensorferry {
 
@@ -89,7 +90,7 @@ std::string Measurements::text() const {
 
 void Measurements::read(const Path& file) {
   const std::string origin = file.string();
-  for (const std::string& text : split(read_file(file), '\n')) {
+  for (const std::string& text : split(to_utf8(read_file(file), file.native()), '\n')) {
     if (trimmed(text).empty()) continue;
     const Json line = parse_json_object(text, origin);
     reading_json(origin, [&] {

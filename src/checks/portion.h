@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "plan/even_parts.h"
+
 namespace tensorferry {
 
 // One of several runs that share the reading of a check.
@@ -10,17 +12,15 @@ struct Portion {
   int64_t part = 0;  // Counts from 0.
   int64_t parts = 1;
 
-  // Its items: neighbours, whose sizes add up to about as much as those of every other part.
   template <typename Item, typename Size>
   std::vector<Item> of(const std::vector<Item>& items, Size size_of_item) const {
-    int64_t total = 0;
-    for (const Item& item : items) total += size_of_item(item);
+    std::vector<int64_t> sizes;
+    sizes.reserve(items.size());
+    for (const Item& item : items) sizes.push_back(size_of_item(item));
+    const std::vector<int64_t> owners = even_parts(sizes, parts);
     std::vector<Item> own;
-    int64_t before = 0;
-    for (const Item& item : items) {
-      const int64_t size = size_of_item(item);
-      if ((before + size / 2) / (total / parts + 1) == part) own.push_back(item);
-      before += size;
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (owners[i] == part) own.push_back(items[i]);
     }
     return own;
   }

@@ -114,7 +114,7 @@ class ShapesCheck {
                                 name_of(*stated)));
     }
     if (tree_.side == Side::kHf) check_config_dtype(usual);
-    if (!is_float(usual) || size_of(usual) < 2) {
+    if (!is_plain_float(usual)) {
       result_.error("wrong-dtype",
                     fmt::format("the weights are {}, so they are quantised", name_of(usual)),
                     "Use the unquantised checkpoint.");
@@ -130,7 +130,7 @@ class ShapesCheck {
         std::any_of(tree_.tensors.begin(), tree_.tensors.end(),
                     [](const auto& entry) { return quantised_parts(entry.second).has_value(); });
     for (const auto& [name, tensor] : tree_.tensors) {
-      const bool is_weight_type = is_float(tensor.dtype) && size_of(tensor.dtype) > 1;
+      const bool is_weight_type = is_plain_float(tensor.dtype);
       if (is_weight_type ? tensor.dtype == usual : name.ends_with("tid2eid")) continue;
       if (is_weight_type && is_quantised) continue;
       // These are often kept wider on purpose. MaxText versions differ on the shared expert's gate.

@@ -106,8 +106,7 @@ std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, B
   std::map<size_t, Statistics> totals;
   ChunkReader reader(table, chunk);
   for (int64_t number = 0; number < pieces.size(); ++number) {
-    Box piece = pieces.box(number);
-    for (size_t axis = 0; axis < piece.rank(); ++axis) piece.start[axis] += box.start[axis];
+    const Box piece = pieces.box(number).shifted(box.start);
     reader.read(data, piece.count() * table.element_size);
     if (table.digest()) digest = crc32c(data, piece.count() * table.element_size, digest);
     if (is_float(source.tensor->dtype) && overlaps(piece, box)) {

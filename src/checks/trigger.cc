@@ -44,7 +44,7 @@ std::string setting_text(const Json& value) {
 class Reader {
  public:
   Reader(const Path& file, Notes& notes)
-      : origin_(file), text_(to_utf8(read_file(file), origin_)), notes_(notes) {
+      : origin_(file), text_(to_utf8(read_file(file, kMostSettingsBytes), origin_)), notes_(notes) {
     const std::string mended = with_commas(text_);
     try {
       document_ = parse_json_object(mended, origin_);
@@ -121,16 +121,16 @@ class Reader {
     // Column 0 is the end of the line before.
     const int64_t line =
         std::atoll(message.data() + at + 8) - (contains(message, "column 0:") ? 1 : 0);
-    std::string field;
-    for (size_t end = text_.find("\":");
-         end != std::string::npos && end > 0 && line_at(end) <= line;
-         end = text_.find("\":", end + 1)) {
-      const size_t start = text_.rfind('"', end - 1) + 1;
-      field = text_.substr(start, end - start);
-      if (line_at(end) == line && line == line_at(text_.size() - 1))
-        return "";  // All on one line: the column says more.
-    }
-    return field.empty() ? "" : fmt::format(" Look at or after the field {}.", field);
+    size_t line_end = 0;
+    for (int64_t passed = 0; passed < line && line_end < text_.size(); ++passed)
+      line_end = std::min(text_.find('\n', line_end), text_.size()) + 1;
+    const size_t end = text_.substr(0, line_end).rfind("\":");
+    if (end == std::string::npos || end == 0) return "";
+    // All on one line, where the column says more.
+    if (line_at(end) == line && line == line_at(text_.size() - 1)) return "";
+    const size_t start = text_.rfind('"', end - 1) + 1;
+    if (start == end) return "";
+    return fmt::format(" Look at or after the field {}.", text_.substr(start, end - start));
   }
 
   [[noreturn]] void refuse(const std::string& field, const std::string& problem) const {

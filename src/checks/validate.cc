@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/crypto.h"
 #include "base/json.h"
 #include "checks/adapters.h"
 #include "checks/causes.h"
 #include "checks/measurements.h"
 #include "models/family.h"
 #include "plan/fingerprint.h"
-#include "storage/cloud/crypto.h"
 
 namespace tensorferry {
 namespace {

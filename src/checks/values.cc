@@ -219,9 +219,11 @@ CheckResult check_values(const Subject& subject, const Survey& found) {
   result.cells = heat_map(found.units);
   result.facts = {
       {"weights", judged}, {"bytes", found.bytes}, {"tensors_without_checksum", found.unprotected}};
+  const std::string checksums = !damaged.empty() ? count_of(damaged.size(), "damaged tensor")
+                                : found.unprotected == 0 ? "checksums verified"
+                                                         : "stored without checksums";
   result.summary =
-      fmt::format("{} in {}; {}", count_of(judged, "weight"), format_bytes(found.bytes),
-                  found.unprotected == 0 ? "checksums verified" : "stored without checksums");
+      fmt::format("{} in {}; {}", count_of(judged, "weight"), format_bytes(found.bytes), checksums);
   return std::move(result);
 }
 

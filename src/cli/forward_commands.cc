@@ -54,8 +54,7 @@ int run_logits(const Arguments& arguments, Notes& notes) {
   require_writable_kind(file);
   const KnownModel known = open_runnable(arguments, notes);
   if (is_folder(file)) fail("--output {} is a folder. Name a file.", file.string());
-  std::vector<Path> sources = known.tree.checkpoint.files;
-  sources.push_back(known.tree.checkpoint.path);
+  const std::vector<Path> sources = known.tree.checkpoint.sources();
   check_destination(file, sources, true);
   Coverage coverage;
   publish_file(real_path(file), [&](const Path& staged) {

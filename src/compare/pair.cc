@@ -72,8 +72,7 @@ void stream_pairs(const std::vector<Pair>& pairs, Tiling tiling, const Resources
             const Tile tile = transfer.tile(context.task);
             const Pair& pair = pairs[tile.output];
             const Shape& shape = transfer.plan().outputs[tile.output].shape;
-            PairedRun run{tile.output, context.worker,
-                          offset_in(Box::whole(shape), c_strides(shape), tile.box.start)};
+            PairedRun run{tile.output, context.worker, first_element(tile.box, shape)};
             run.reference = transfer.compute(context);
             const Placement& placement = transfer.plan().moves[tile.output][0].to;
             if (!placement.pitches.empty()) {

@@ -14,8 +14,6 @@ using Floats = std::array<float, kBlock>;
 
 bool same(float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
-bool is_castable(DType dtype) { return is_float(dtype) && size_of(dtype) > 1; }
-
 void count_unequal_bytes(const std::byte* a, const std::byte* b, int64_t count, int64_t size,
                          Tally& tally) {
   for (int64_t i = 0; i < count; ++i)
@@ -23,7 +21,7 @@ void count_unequal_bytes(const std::byte* a, const std::byte* b, int64_t count, 
 }
 
 Floats changed(Floats values, int64_t count, DType dtype, Arithmetic arithmetic) {
-  if (is_castable(dtype)) round_through(dtype, values.data(), count, arithmetic);
+  if (is_plain_float(dtype)) round_through(dtype, values.data(), count, arithmetic);
   return values;
 }
 
@@ -118,7 +116,7 @@ Tally judge(const Pair& pair, const PairedRun& run) {
     const int64_t count = std::min(kBlock, run.count - done);
     const std::byte* subject = run.subject + done * size;
     const std::byte* reference = run.reference + done * size_of(theirs);
-    if (is_castable(ours)) {
+    if (is_plain_float(ours)) {
       cast(reference, theirs, expected.data(), ours, count, pair.forth);
       if (std::memcmp(subject, expected.data(), count * size) == 0) continue;
     }

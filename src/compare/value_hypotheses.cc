@@ -178,7 +178,7 @@ std::vector<ValueHypothesis> value_hypotheses(const Pair& pair, const Architectu
   if (is_table_type(pair.subject.tensor->dtype)) return table_losses();
   Hypotheses all;
   for (const Tensor* tensor : {pair.subject.tensor, pair.reference.tensor}) {
-    if (!is_float(tensor->dtype) || size_of(tensor->dtype) < 2) return all;
+    if (!is_plain_float(tensor->dtype)) return all;
   }
   if (pair.role == "query" || pair.role == "query_bias") add_query_scales(pair, architecture, all);
   if (pair.role == "embedding" || pair.role == "head")

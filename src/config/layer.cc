@@ -7,7 +7,6 @@ namespace {
 
 constexpr int kMostKeyDepth = 32;
 constexpr int kMostReferences = 10'000;
-constexpr size_t kLongestText = size_t{1} << 20;
 
 class Interpolator {
  public:
@@ -15,6 +14,9 @@ class Interpolator {
       : root_(root), environment_(environment) {}
 
   Json fill(const Json& value, const std::string& key, int depth) {
+    // References can make a short file endless.
+    size_ += 1 + (value.is_string() ? std::ssize(value.get_ref<const std::string&>()) : 0);
+    if (size_ > 2 * kMostSettingsBytes) fail("{} is too large once it is filled in.", key);
     if (value.is_string()) return fill_text(value, key, depth);
     Json filled = value;
     if (!value.is_structured()) return filled;
@@ -51,7 +53,6 @@ class Interpolator {
       if (at == 0 && end + 1 == text.size()) return value;
       const std::string part = value_text(value);
       text.replace(at, end + 1 - at, part);
-      if (text.size() > kLongestText) fail("{} is too large once it is filled in.", key);
       at += part.size();
     }
     return text;
@@ -60,12 +61,13 @@ class Interpolator {
   const Json& root_;
   const Environment& environment_;
   int references_ = 0;
+  int64_t size_ = 0;
 };
 
 }  // namespace
 
 Layer read_layer(const Path& file) {
-  Json values = parse_value(read_file(file), file.string());
+  Json values = parse_value(read_file(file, kMostSettingsBytes), file.string());
   if (values.is_null()) values = Json::object();
   if (!values.is_object()) fail("{} must hold `key: value` lines.", file.string());
   return {std::move(values), file.string(), file};

@@ -1,32 +1,34 @@
 #include "config/yaml.h"
 
 #include "base/encoding.h"
-#include "base/error.h"
+#include "base/limits.h"
 
 namespace tensorferry {
 namespace {
 
 // Aliases can make a short file endless.
-constexpr int kMostNodes = 100'000;
-constexpr int kMostDepth = 32;
+struct ExpandedSize {
+  const std::string owner;
+  int64_t nodes = 0;
+  int64_t bytes = 0;
 
-void limit_size(const YAML::Node& node, int depth, int& nodes, const std::string& origin) {
-  if (++nodes > kMostNodes || depth > kMostDepth) {
-    fail("{} is too large or too deep once its aliases are expanded.", origin);
+  void add(const YAML::Node& node, int depth) {
+    require_at_most(depth, kMostYamlDepth, "nested levels", owner);
+    require_at_most(++nodes, kMostYamlNodes, "values", owner);
+    require_at_most(bytes += std::ssize(node.Scalar()), kMostSettingsBytes, "bytes", owner);
+    for (const auto& child : node) {
+      if (node.IsMap()) add(child.first, depth + 1);
+      add(node.IsMap() ? child.second : child, depth + 1);
+    }
   }
-  for (const auto& child : node) {
-    if (node.IsMap()) limit_size(child.first, depth + 1, nodes, origin);
-    limit_size(node.IsMap() ? child.second : child, depth + 1, nodes, origin);
-  }
-}
+};
 
 }  // namespace
 
 YAML::Node parse_yaml(const std::string& text, const std::string& origin) {
   try {
     const YAML::Node root = YAML::Load(to_utf8(text, origin));
-    int nodes = 0;
-    limit_size(root, 0, nodes, origin);
+    ExpandedSize{origin + ", with its aliases expanded,"}.add(root, 0);
     return root;
   } catch (const YAML::Exception& error) {
     fail("{} is not valid YAML at line {}, column {}: {}.", origin, error.mark.line + 1,

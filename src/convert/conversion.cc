@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "config/value.h"
 #include "convert/lora_output.h"
 #include "formats/orbax_directory.h"
 #include "storage/staged_output.h"
@@ -22,16 +23,8 @@ bool holds_orbax_tree(const Path& folder, int depth) {
          });
 }
 
-// `weight_dtype` is MaxText's way to say --dtype.
 ConvertOptions with_weight_dtype(ConvertOptions options) {
-  const auto setting = options.request.overrides.find("weight_dtype");
-  if (setting == options.request.overrides.end()) return options;
-  const DType dtype = parse_weight_dtype(setting->second, setting->first);
-  if (options.dtype.value_or(dtype) != dtype) {
-    fail("--dtype {} contradicts weight_dtype={}. Give one.", name_of(*options.dtype),
-         setting->second);
-  }
-  options.dtype = dtype;
+  options.dtype = options.request.dtype_with(options.dtype);
   return options;
 }
 
@@ -41,7 +34,7 @@ std::string describe_form(const ConvertOptions& options) {
                                  options.into_existing_folder);
   for (const Overrides* said : {&options.request.file, &options.request.overrides}) {
     for (const auto& [key, value] : *said) {
-      if (!key.ends_with("_path") && !key.ends_with("_directory") && !key.ends_with("_token"))
+      if (!key.ends_with("_path") && !key.ends_with("_directory") && !is_secret(key))
         text += fmt::format("{}={}\n", key, value);
     }
   }
@@ -127,12 +120,7 @@ void Conversion::run(Notes& notes) {
         "what earlier runs wrote may have values too large for float16. Run `tensorferry validate` "
         "on the result.");
   }
-  if (const Strings names = transfer_.overflowed(); !names.empty()) {
-    notes.warn(
-        fmt::format("values of {} are too large for the new type and became infinite. Use "
-                    "bfloat16 or float32 to keep them.",
-                    list_some(names)));
-  }
+  warn_of_overflow(transfer_.overflowed(), notes);
 }
 
 }  // namespace tensorferry

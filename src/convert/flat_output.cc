@@ -23,8 +23,7 @@ Output flat_output(const ConvertOptions& options, Notes& notes) {
   Output output;
   output.source_text = fmt::format("{}, {}", name_of(checkpoint.format), checkpoint.encoding);
   output.target_text = "one safetensors file";
-  output.destination.sources = checkpoint.files;
-  output.destination.sources.push_back(checkpoint.path);
+  output.destination.sources = checkpoint.sources();
   output.destination.path = options.destination;
   output.plan = plan_copy(std::move(checkpoint.tensors), options.dtype);
   choose_tiles(output.plan, Tiling::kOutputOrder);

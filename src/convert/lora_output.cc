@@ -178,8 +178,7 @@ Output peft_output(WeightTree tree, const ConvertOptions& options, Notes& notes)
   output.source_text = fmt::format("MaxText, LoRA factors of rank {}", adapter.rank);
   output.target_text = "PEFT adapter";
   output.destination.path = options.destination;
-  output.destination.sources = tree.checkpoint.files;
-  output.destination.sources.push_back(tree.checkpoint.path);
+  output.destination.sources = tree.checkpoint.sources();
 
   const ModelRequest request = without_lora(options.request);
   const Model model =

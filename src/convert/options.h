@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/resources.h"
+#include "formats/safetensors_writer.h"
 #include "models/identify.h"
 #include "storage/staged_output.h"
 
@@ -32,7 +33,7 @@ struct ConvertOptions {
   WorkShare share;
 
   // For Hugging Face output.
-  int64_t shard_bytes = 5'000'000'000;
+  int64_t shard_bytes = kShardBytes;
   Path tokenizer;  // Also recorded with MaxText output.
   // Otherwise, the Hub model to try for one. If empty, the preset's, unless one was recorded.
   std::optional<std::string> hub_tokenizer;

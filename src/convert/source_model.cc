@@ -149,8 +149,7 @@ void describe_source(const KnownModel& known, const ConvertOptions& options, Out
         fmt::format("MaxText, {}, {}, {}", known.is_identified ? known.model.name() : family,
                     tree.layout, known.model.form.scanned ? "scanned" : "unscanned");
   }
-  output.destination.sources = tree.checkpoint.files;
-  output.destination.sources.push_back(tree.checkpoint.path);
+  output.destination.sources = tree.checkpoint.sources();
   if (known.config) output.destination.sources.push_back(known.files / kHfConfigFile);
   for (const auto& [name, path] : files_to_carry(known, options))
     output.destination.sources.push_back(path);

@@ -62,6 +62,11 @@ Checkpoint open_checkpoint(const Path& path, Notes& notes, const TensorFilter& w
   const TensorFilter all = [](const std::string&) { return true; };
   Checkpoint checkpoint = open_any(follow_hub_cache(path), notes, wanted ? wanted : all);
   std::vector<Tensor>& tensors = checkpoint.tensors;
+  int64_t bytes = 0;
+  for (const Tensor& tensor : tensors) {
+    require_at_most(std::ssize(tensor.name), kMostNameBytes, "bytes in a name", path.native());
+    require_at_most(bytes += tensor.bytes(), kMostDecodedBytes, "bytes of tensors", path.native());
+  }
   // They come in long sorted runs, which suit a merge.
   std::stable_sort(tensors.begin(), tensors.end(), comes_before);
   const auto twin =

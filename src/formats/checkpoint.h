@@ -28,6 +28,12 @@ struct Checkpoint {
   Strings filtered_out;
   std::vector<Path> files;  // Of safetensors; links may lead outside `path`.
 
+  // What is read, and so must not be written over.
+  std::vector<Path> sources() const {
+    std::vector<Path> all = files;
+    all.push_back(path);
+    return all;
+  }
   // Where config.json and its like would be.
   Path folder() const { return is_folder(path) ? path : path.parent_path(); }
 };

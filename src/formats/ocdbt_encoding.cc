@@ -14,8 +14,6 @@ namespace {
 
 constexpr size_t kFixedHeaderBytes = 12;
 constexpr uint64_t kMostStringBytes = 65535;
-// Orbax limits a node to 100 MB.
-constexpr int64_t kMostBodyBytes = kGiB;
 
 std::string decompress(std::string_view frame, const std::string& origin) {
   const StreamPtr stream =
@@ -24,7 +22,7 @@ std::string decompress(std::string_view frame, const std::string& origin) {
   std::string body;
   for (int64_t got = kStep; got == kStep;) {
     const int64_t size = std::ssize(body);
-    if (size > kMostBodyBytes) fail_damaged("{} decodes to an impossible size", origin);
+    require_at_most(size, kMostMetadataBytes, "bytes in one piece of metadata", origin);
     body.resize(size + kStep);
     got = stream->read(reinterpret_cast<std::byte*>(body.data()) + size, kStep);
     body.resize(size + got);
@@ -57,6 +55,7 @@ uint64_t Decoder::varint() {
 
 Column Decoder::column(uint64_t count) {
   require(count <= rest_.size(), "it is truncated");
+  require_at_most(static_cast<int64_t>(count), kMostChunks, "entries in one node", origin_);
   Column values(count);
   for (uint64_t& value : values) value = varint();
   return values;
@@ -68,6 +67,7 @@ Strings Decoder::prefixed_strings(uint64_t count, Column* between) {
   const Column tails = column(count);
   if (between != nullptr) *between = column(count);
   Strings strings(count);
+  int64_t total = 0;
   for (size_t i = 0; i < count; ++i) {
     if (i > 0) {
       require(shared[i - 1] <= strings[i - 1].size(), "a name shares more than there is");
@@ -75,6 +75,8 @@ Strings Decoder::prefixed_strings(uint64_t count, Column* between) {
     }
     strings[i] += bytes(tails[i]);
     require(strings[i].size() <= kMostStringBytes, "a name is too long");
+    require_at_most(total += std::ssize(strings[i]), 2 * kMostMetadataBytes,
+                    "bytes of names in one node", origin_);
     require(between == nullptr || (*between)[i] <= strings[i].size(), "a prefix is too long");
   }
   return strings;

@@ -1,6 +1,8 @@
 #include "formats/ocdbt_reader.h"
 
 #include <algorithm>
+#include <deque>
+#include <set>
 
 #include "formats/ocdbt_encoding.h"
 #include "storage/read_ahead.h"
@@ -21,27 +23,31 @@ struct NodeReference {
 // The files that one manifest or node refers to.
 class FileTable {
  public:
-  FileTable(Decoder& decoder, const Path& folder, const std::string& prefix) : decoder_(decoder) {
-    Column base_lengths;
-    const Strings paths = decoder.prefixed_strings(decoder.varint(), &base_lengths);
-    for (size_t i = 0; i < paths.size(); ++i) {
-      blobs_.push_back(Blob::of(path_inside(folder, prefix + paths[i])));
-      bases_.push_back(prefix + paths[i].substr(0, base_lengths[i]));
-    }
-  }
+  FileTable(Decoder& decoder, const Path& folder, const std::string& prefix)
+      : decoder_(decoder),
+        folder_(folder),
+        prefix_(prefix),
+        paths_(decoder.prefixed_strings(decoder.varint(), &base_lengths_)),
+        blobs_(paths_.size()) {}
 
-  Extent extent(uint64_t file, uint64_t offset, uint64_t length) const {
+  Extent extent(uint64_t file, uint64_t offset, uint64_t length) {
     constexpr uint64_t kMost = uint64_t{1} << 60;
-    decoder_.require(file < blobs_.size() && offset < kMost && length < kMost,
+    decoder_.require(file < paths_.size() && offset < kMost && length < kMost,
                      "it refers to a range that cannot exist");
+    if (!blobs_[file]) blobs_[file] = Blob::of(path_inside(folder_, prefix_ + paths_[file]));
     return {blobs_[file], static_cast<int64_t>(offset), static_cast<int64_t>(length)};
   }
-  const std::string& base(uint64_t file) const { return bases_[file]; }
+  std::string base(uint64_t file) const {
+    return prefix_ + paths_[file].substr(0, base_lengths_[file]);
+  }
 
  private:
   const Decoder& decoder_;
+  Path folder_;
+  std::string prefix_;
+  Column base_lengths_;
+  Strings paths_;
   std::vector<std::shared_ptr<const Blob>> blobs_;
-  Strings bases_;
 };
 
 // Where nodes lie, and the totals that follow, which a reader does not need.
@@ -50,10 +56,9 @@ struct NodeColumns {
       : files(decoder.column(count)),
         offsets(decoder.column(count)),
         lengths(decoder.column(count)) {
-    decoder.column(3 * count);
+    for (int total = 0; total < 3; ++total) decoder.column(count);
   }
-  NodeReference reference(size_t i, const FileTable& table, std::string key_prefix,
-                          int height) const {
+  NodeReference reference(size_t i, FileTable& table, std::string key_prefix, int height) const {
     Extent extent = table.extent(files[i], offsets[i], lengths[i]);
     return {std::move(extent), table.base(files[i]), std::move(key_prefix), height};
   }
@@ -85,7 +90,7 @@ std::optional<NodeReference> read_root(const Path& folder, const Path& manifest)
   decoder.byte();
   if (decoder.varint() != 0) decoder.bytes(sizeof(int32_t));
 
-  const FileTable table(decoder, folder, "");
+  FileTable table(decoder, folder, "");
   const uint64_t versions = decoder.varint();
   decoder.require(versions > 0, "it holds no versions");
   decoder.column(versions);
@@ -117,14 +122,23 @@ class OcdbtStore : public KeyValueStore {
     std::string key;
     Extent value;
   };
+  static constexpr int64_t kEntryBytes = sizeof(Entry);
+
+  void keep(int64_t bytes, const Path& origin) {
+    require_at_most(kept_bytes_ += bytes, kMostIndexBytes, "bytes of keys and inline values",
+                    origin.native());
+  }
 
   void add_node(const NodeReference& node, const Path& folder, const Filter& wanted) {
     const Path& origin = node.extent.blob->path;
     const std::string body =
         ocdbt::open_envelope(read_extent(node.extent), ocdbt::kNodeMagic, origin);
     Decoder decoder(body, origin);
+    // Shared nodes would let a few bytes stand for endless keys.
+    decoder.require(visited_.emplace(origin.lexically_normal(), node.extent.offset).second,
+                    "a node is used twice");
     decoder.require(decoder.byte() == node.height, "a node has the wrong height");
-    const FileTable table(decoder, folder, node.path_prefix);
+    FileTable table(decoder, folder, node.path_prefix);
     const uint64_t count = decoder.varint();
     decoder.require(count > 0, "a node is empty");
     Column common;
@@ -137,6 +151,7 @@ class OcdbtStore : public KeyValueStore {
       std::vector<Extent> extents;
       for (size_t i = 0; i < count; ++i) {
         const std::string prefix = node.key_prefix + keys[i].substr(0, common[i]);
+        keep(std::ssize(prefix), origin);
         nodes.push_back(children.reference(i, table, prefix, node.height - 1));
         extents.push_back(nodes.back().extent);
       }
@@ -146,7 +161,7 @@ class OcdbtStore : public KeyValueStore {
     decoder.require(decoder.remaining() == 0, "a node has bytes to spare");
   }
 
-  void add_values(Decoder& decoder, const FileTable& table, const NodeReference& node,
+  void add_values(Decoder& decoder, FileTable& table, const NodeReference& node,
                   const Strings& keys, const Filter& wanted) {
     const Column lengths = decoder.column(keys.size());
     const Column kinds = decoder.column(keys.size());
@@ -156,6 +171,7 @@ class OcdbtStore : public KeyValueStore {
     const Column offsets = decoder.column(outside_count);
     const Extent inline_values =
         Extent::in_memory(node.extent.blob->path, std::string(decoder.bytes(decoder.remaining())));
+    keep(inline_values.length, node.extent.blob->path);
     size_t outside = 0;
     int64_t inline_end = 0;
     for (size_t i = 0; i < keys.size(); ++i) {
@@ -172,12 +188,16 @@ class OcdbtStore : public KeyValueStore {
         value = inline_values.part(inline_end, static_cast<int64_t>(lengths[i]));
         inline_end += value.length;
       }
-      if (wanted(key)) entries_.push_back({std::move(key), std::move(value)});
+      if (!wanted(key)) continue;
+      keep(std::ssize(key) + kEntryBytes, node.extent.blob->path);
+      entries_.push_back({std::move(key), std::move(value)});
     }
     decoder.require(inline_end == inline_values.length, "a node has bytes to spare");
   }
 
-  std::vector<Entry> entries_;
+  std::deque<Entry> entries_;
+  int64_t kept_bytes_ = 0;
+  std::set<std::pair<std::string, int64_t>> visited_;
   std::optional<std::string> last_key_;
 };
 

@@ -35,7 +35,8 @@ class Unpacked {
 
 class Walker {
  public:
-  explicit Walker(const Path& file) : file_(Extent::in_memory(file, read_file(file))) {}
+  explicit Walker(const Path& file)
+      : file_(Extent::in_memory(file, read_file(file, kMostAggregateBytes))) {}
 
   Aggregate read() {
     walk(Unpacked(*file_.blob->bytes, file_.blob->path).root());
@@ -56,6 +57,11 @@ class Walker {
     }
     require(object.type == MSGPACK_OBJECT_STR);
     return {object.via.str.ptr, object.via.str.size};
+  }
+
+  double real(const msgpack_object& object) const {
+    require(object.type == MSGPACK_OBJECT_FLOAT32 || object.type == MSGPACK_OBJECT_FLOAT64);
+    return object.via.f64;
   }
 
   const msgpack_object& item(const msgpack_object& list, size_t index) const {
@@ -80,6 +86,7 @@ class Walker {
     require(dtype && extents.type == MSGPACK_OBJECT_ARRAY && data.type == MSGPACK_OBJECT_BIN);
     Shape shape;
     for (size_t axis = 0; axis < extents.via.array.size; ++axis) {
+      require(item(extents, axis).type == MSGPACK_OBJECT_POSITIVE_INTEGER);
       shape.push_back(item(extents, axis).via.i64);
     }
     // The unpacker points into the file's bytes.
@@ -103,7 +110,7 @@ class Walker {
       require(payload.root().type == MSGPACK_OBJECT_ARRAY);
       walk(payload.root());
     } else if (extension.type == kComplex) {
-      const std::array parts{item(payload.root(), 0).via.f64, item(payload.root(), 1).via.f64};
+      const std::array parts{real(item(payload.root(), 0)), real(item(payload.root(), 1))};
       add_number(DType::kComplex128, parts.data());
     } else {
       require(extension.type == kArray || extension.type == kScalar);
@@ -118,9 +125,11 @@ class Walker {
           "and save it again.",
           name(), file_.blob->path.string());
     }
-    constexpr size_t kMostDepth = 100;
-    require(path_.size() < kMostDepth);
     path_.push_back(std::move(key));
+    const std::string& origin = file_.blob->path.native();
+    require_at_most(std::ssize(path_), kMostTreeDepth, "nested levels", origin);
+    require_at_most(std::ssize(name()), kMostNameBytes, "bytes in a name", origin);
+    require_at_most(++children_, kMostTensors, "leaves", origin);
     walk(child);
     path_.pop_back();
   }
@@ -156,6 +165,7 @@ class Walker {
 
   Extent file_;
   Strings path_;
+  int64_t children_ = 0;
   Aggregate aggregate_;
 };
 

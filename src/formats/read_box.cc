@@ -48,8 +48,7 @@ class BoxReader {
     const Grid grid(whole.size, contiguous_piece(whole.size, kSlabBytes / table_.element_size));
     std::vector<Box> slabs;
     for (int64_t number = 0; number < grid.size(); ++number) {
-      Box& slab = slabs.emplace_back(grid.box(number));
-      for (size_t axis = 0; axis < slab.rank(); ++axis) slab.start[axis] += whole.start[axis];
+      slabs.push_back(grid.box(number).shifted(whole.start));
     }
     return slabs;
   }
@@ -89,10 +88,20 @@ class BoxReader {
 
 }  // namespace
 
+void require_inside(const TensorInfo& tensor, const Box& box) {
+  bool fits = box.rank() == tensor.shape.size() && box.start.size() == box.rank();
+  for (size_t axis = 0; fits && axis < box.rank(); ++axis) {
+    fits = box.start[axis] >= 0 && box.size[axis] >= 0 &&
+           box.size[axis] <= tensor.shape[axis] - box.start[axis];
+  }
+  if (!fits) fail("the ranges lie outside {}, of {}.", tensor.name, format_shape(tensor.shape));
+}
+
 void read_box(const Tensor& tensor, const Box& box, std::byte* target, int threads, Notes& notes) {
+  require_inside(tensor, box);
   if (box.count() == 0) return;
   tensor.storage->require_present(notes);
-  BoxReader(tensor, box, target).read(threads);
+  BoxReader(tensor, box, target).read(std::max(threads, 1));
 }
 
 }  // namespace tensorferry

@@ -1,6 +1,7 @@
 #include "formats/safetensors_reader.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <set>
@@ -13,7 +14,6 @@ namespace tensorferry {
 namespace {
 
 constexpr int64_t kLengthBytes = 8;
-constexpr uint64_t kMostHeaderBytes = 100'000'000;
 constexpr int kMostReaders = 8;
 
 std::string read_header(const File& file, const Path& path) {
@@ -25,6 +25,9 @@ std::string read_header(const File& file, const Path& path) {
   uint64_t length = 0;
   std::memcpy(&length, start.data(), kLengthBytes);
   if (length > kMostHeaderBytes) {
+    if (start.compare(kLengthBytes, 2, "{\"") == 0) {
+      require_at_most(INT64_MAX, kMostHeaderBytes, "bytes of header", path.native());
+    }
     fail(
         "{} is not a safetensors file. Give a .safetensors file, a Hugging Face model folder or "
         "an Orbax directory.",
@@ -75,6 +78,7 @@ std::vector<Tensor> read_tensors(const Path& path) {
   const File file = File::open(path);
   const std::string text = read_header(file, path);
   const Json header = parse_json_object(text, "the header of " + path.string());
+  require_at_most(std::ssize(header), kMostTensors, "tensors", path.native());
   // Parsing again is slow, so only a header with more entries than names is.
   if (count_entries(text) + header.count("__metadata__") != header.size()) {
     refuse_repeated_names(text, path);
@@ -139,6 +143,7 @@ void add_indexed_files(const Path& index_path, Checkpoint& checkpoint) {
       names_by_file[file.get_ref<const std::string&>()].push_back(name);
     }
   });
+  require_at_most(std::ssize(index["weight_map"]), kMostTensors, "tensors", index_path.native());
   std::vector<const std::vector<std::string_view>*> listed;
   for (const auto& [file_name, names] : names_by_file) {
     const Path file = path_inside(index_path.parent_path(), file_name);
@@ -147,10 +152,12 @@ void add_indexed_files(const Path& index_path, Checkpoint& checkpoint) {
     listed.push_back(&names);
   }
   std::vector<std::vector<Tensor>> held(listed.size());
+  std::atomic<int64_t> count = 0;
   const int readers =
       is_remote(index_path) ? kParallelRequests : std::min(available_cores(), kMostReaders);
   parallel_for(readers, std::ssize(held), [&](int64_t i, int) {
     held[i] = read_listed(checkpoint.files[i], *listed[i], index["weight_map"]);
+    require_at_most(count += std::ssize(held[i]), kMostTensors, "tensors", index_path.native());
   });
   for (std::vector<Tensor>& tensors : held) {
     std::move(tensors.begin(), tensors.end(), std::back_inserter(checkpoint.tensors));

@@ -34,12 +34,10 @@ class SafetensorsWriter : public TensorWriter {
   }
 
   void write(const Tile& tile, const std::byte* data, Buffer& /*spare*/) override {
-    const Shape& shape = tensors_[tile.output].shape;
-    const int64_t element_size = size_of(tensors_[tile.output].dtype);
+    const OutputTensor& tensor = tensors_[tile.output];
     const Place& place = places_[tile.output];
-    const int64_t start = offset_in(Box::whole(shape), c_strides(shape), tile.box.start);
-    staged_.write(tile.number, files_[place.file].name, place.offset + start * element_size,
-                  {Span(data, tile.box.count() * element_size)});
+    staged_.write(tile.number, files_[place.file].name, place.offset + tensor.first_byte(tile.box),
+                  {Span(data, tile.box.count() * size_of(tensor.dtype))});
   }
 
   void finish() override {

@@ -81,6 +81,12 @@ class ZarrStorage : public TensorStorage {
       fail_damaged("a chunk of {} in {} is truncated or has grown: it has {} bytes, not {}", name_,
                    extent.blob->path.string(), extent.length, expected);
     }
+    // zstd's best is 128 KiB from 4 bytes, so nothing need be decoded to refuse more.
+    constexpr int64_t kBestRatio = 32 * kKiB;
+    if (extent.length < expected / kBestRatio) {
+      fail_damaged("a chunk of {} in {} is truncated: {} bytes cannot decode to {}", name_,
+                   extent.blob->path.string(), extent.length, expected);
+    }
   }
 
   [[noreturn]] void fail_index(const Extent& shard) const {
@@ -93,7 +99,7 @@ class ZarrStorage : public TensorStorage {
 
   Extent index_of(const Extent& shard) const {
     constexpr int64_t kEntryBytes = 2 * sizeof(uint64_t);
-    if (index_entries() > shard.length / kEntryBytes) fail_index(shard);
+    require_at_most(index_entries(), kMostChunks, "chunks", name_);
     const int64_t bytes =
         index_entries() * kEntryBytes + (array_.sharding->index_has_crc ? kCrcBytes : 0);
     if (bytes > shard.length) fail_index(shard);

@@ -12,8 +12,6 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kMostChunks = int64_t{1} << 24;
-
 bool is_complex(DType dtype) { return dtype == DType::kComplex64 || dtype == DType::kComplex128; }
 
 class Parser {
@@ -21,18 +19,18 @@ class Parser {
   explicit Parser(const std::string& origin) : origin_(origin) {}
 
   ZarrMetadata parse_v2(const Json& json) {
-    read_shapes(json.at("shape"), json.at("chunks"));
     std::string type = json.at("dtype").get<std::string>();
     const bool big_endian = type.starts_with('>');
     if (type.find_first_of("<>|") == 0) type.erase(0, 1);
     read_type(type);
+    read_shapes(json.at("shape"), json.at("chunks"));
     set_byte_order(big_endian);
     read_fill(member(json, "fill_value"));
-    if (member(json, "order") == "F") std::reverse(array_.order.begin(), array_.order.end());
+    if (is_chosen(json, "order", "F", "C")) std::reverse(array_.order.begin(), array_.order.end());
     if (!member(json, "filters").empty()) refuse("filters", json["filters"].dump());
     if (!member(json, "compressor").is_null()) read_compressor(json["compressor"].at("id"));
     array_.keys_start_with_c = false;
-    array_.key_separator = json.value("dimension_separator", ".");
+    read_separator(json, "dimension_separator");
     return array_;
   }
 
@@ -40,14 +38,12 @@ class Parser {
     const Json& grid = json.at("chunk_grid");
     if (grid.at("name") != "regular") refuse("chunk grid", grid["name"].dump());
     if (!member(json, "storage_transformers").empty()) refuse("feature", "storage_transformers");
-    read_shapes(json.at("shape"), grid.at("configuration").at("chunk_shape"));
     read_type(json.at("data_type"));
+    read_shapes(json.at("shape"), grid.at("configuration").at("chunk_shape"));
     read_fill(member(json, "fill_value"));
     const Json& keys = json.at("chunk_key_encoding");
-    array_.keys_start_with_c = keys.at("name") == "default";
-    const Json& separator = member(member(keys, "configuration"), "separator");
-    if (!array_.keys_start_with_c) array_.key_separator = ".";
-    if (!separator.is_null()) array_.key_separator = separator.get<std::string>();
+    array_.keys_start_with_c = !is_chosen(keys, "name", "v2", "default");
+    read_separator(member(keys, "configuration"), "separator");
     read_codecs(json.at("codecs"));
     return array_;
   }
@@ -58,19 +54,40 @@ class Parser {
          what, value);
   }
 
-  Shape read_chunk_shape(const Json& json) const {
-    Shape chunk = json_shape(json, origin_);
-    if (chunk.size() != array_.shape.size() || checked_bytes(chunk, 16, origin_) == 0 ||
-        Grid(array_.shape, chunk).size() > kMostChunks) {
+  // A damaged word must not pass for the default.
+  bool is_chosen(const Json& object, const std::string& key, const char* choice,
+                 const char* usual) const {
+    const Json& value = member(object, key);
+    if (!value.is_null() && value != choice && value != usual) refuse(key, value.dump());
+    return value == choice;
+  }
+  bool is_big_endian(const Json& codec) const {
+    return is_chosen(member(codec, "configuration"), "endian", "big", "little");
+  }
+
+  void read_separator(const Json& object, const std::string& key) {
+    const char* usual = array_.keys_start_with_c ? "/" : ".";
+    const char* other = array_.keys_start_with_c ? "." : "/";
+    array_.key_separator = is_chosen(object, key, other, usual) ? other : usual;
+  }
+
+  void require_sound(const Shape& chunk) const {
+    const int64_t size = size_of(array_.dtype);
+    if (chunk.size() != array_.shape.size() || checked_bytes(chunk, size, origin_) == 0) {
       refuse("chunk shape", format_shape(chunk));
     }
-    return chunk;
+    require_at_most(Grid(array_.shape, chunk).size(), kMostChunks, "chunks", origin_);
   }
 
   void read_shapes(const Json& shape, const Json& cell) {
     array_.shape = json_shape(shape, origin_);
-    checked_bytes(array_.shape, 16, origin_);
-    array_.chunk = array_.cell = read_chunk_shape(cell);
+    checked_bytes(array_.shape, size_of(array_.dtype), origin_);
+    array_.chunk = array_.cell = json_shape(cell, origin_);
+    require_sound(array_.cell);
+    // A chunk is decoded to its end, however little of it the array covers.
+    const int64_t covered = intersect(Box::whole(array_.shape), Box::whole(array_.cell)).count();
+    require_at_most((element_count(array_.cell) - covered) * size_of(array_.dtype),
+                    kMostPaddingBytes, "bytes of a chunk outside the array", origin_);
     array_.order.resize(array_.shape.size());
     std::iota(array_.order.begin(), array_.order.end(), 0);
   }
@@ -101,16 +118,23 @@ class Parser {
   }
 
   void read_number(const Json& json, DType dtype, std::byte* out) const {
-    const std::string text = json.is_string() ? json.get<std::string>() : "";
+    const std::string text = json.is_string() ? json.get<std::string>() : json.dump();
+    char* end = nullptr;
+    const auto require_read = [&] {
+      if (text.empty() || *end != '\0') refuse("fill value", json.dump());
+    };
     if (!is_float(dtype) || text.starts_with("0x")) {
       uint64_t bits = json == true ? 1 : 0;
-      if (json.is_number()) bits = json.get<uint64_t>();
-      if (json.is_string()) bits = std::strtoull(text.c_str(), nullptr, 16);
+      if (!json.is_boolean()) {
+        bits = std::strtoull(text.c_str(), &end, 0);
+        if (std::string_view(end) != ".0") require_read();
+      }
       std::memcpy(out, &bits, size_of(dtype));
       return;
     }
     // strtod knows zarr's "NaN" and "Infinity".
-    const double value = json.is_string() ? std::strtod(text.c_str(), nullptr) : json.get<double>();
+    const double value = json.is_number() ? json.get<double>() : std::strtod(text.c_str(), &end);
+    if (!json.is_number()) require_read();
     if (dtype == DType::kFloat64) {
       std::memcpy(out, &value, sizeof value);
     } else if (size_of(dtype) > 1) {
@@ -142,12 +166,11 @@ class Parser {
 
   void read_sharding(const Json& configuration) {
     ZarrMetadata::Sharding sharding{array_.order,
-                                    member(configuration, "index_location") == "start"};
+                                    is_chosen(configuration, "index_location", "start", "end")};
     for (const Json& codec : configuration.at("index_codecs")) {
       if (codec.at("name") == "crc32c" && !sharding.index_has_crc) {
         sharding.index_has_crc = true;
-      } else if (codec.at("name") != "bytes" ||
-                 member(member(codec, "configuration"), "endian") == "big") {
+      } else if (codec.at("name") != "bytes" || is_big_endian(codec)) {
         refuse("index codec", codec.dump());
       }
     }
@@ -159,7 +182,7 @@ class Parser {
         refuse("chunk shape", format_shape(inner));
       array_.chunk[axis] = inner[k];
     }
-    read_chunk_shape(array_.chunk);
+    require_sound(array_.chunk);
     array_.sharding = sharding;
     read_codecs(configuration.at("codecs"));
   }
@@ -171,7 +194,7 @@ class Parser {
       if (name == "transpose") {
         read_transpose(configuration);
       } else if (name == "bytes") {
-        set_byte_order(member(configuration, "endian") == "big");
+        set_byte_order(is_big_endian(codec));
       } else if (name == "sharding_indexed" && !array_.sharding && &codec == &codecs.back()) {
         read_sharding(configuration);
       } else if (name == "crc32c" && !array_.encoding.crc) {

@@ -40,7 +40,7 @@ std::string why_not_runnable(const KnownModel& known) {
   if (known.model.pipeline) features.emplace_back("pipeline stages");
   for (const auto& [name, tensor] : known.tree.tensors) {
     const char* feature = contains(name, "lora_") ? "LoRA without its alpha" : nullptr;
-    if (!is_float(tensor.dtype) || size_of(tensor.dtype) < 2) feature = "quantised weights";
+    if (!is_plain_float(tensor.dtype)) feature = "quantised weights";
     if (feature != nullptr && !is_one_of(feature, features)) features.emplace_back(feature);
   }
   return features.empty() ? "" : "the forward pass does not implement " + join(features, " or ");

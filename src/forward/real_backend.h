@@ -4,10 +4,9 @@
 
 #include "forward/param_store.h"
 #include "forward/routing.h"
+#include "forward/tokens.h"
 
 namespace tensorferry {
-
-using Tokens = std::vector<int64_t>;
 
 // Float32 on the CPU, for one sequence.
 class RealBackend : public Backend {

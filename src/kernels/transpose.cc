@@ -26,14 +26,27 @@ HWY_INLINE void transpose_packed(const T* HWY_RESTRICT in, T* HWY_RESTRICT out) 
   }
 #else
   constexpr size_t kLanes = 16 / sizeof(T);
-  const hn::Full128<T> d;
-  for (size_t i = 0; i < kSide; i += kLanes) {
+  const hn::Full128<T> half;
+#if HWY_MAX_BYTES >= 32
+  // Shuffles keep to their 128 bits, so a wider vector takes two blocks, one above the other.
+  const hn::Twice<decltype(half)> d;
+#else
+  const auto d = half;
+#endif
+  for (size_t i = 0; i < kSide; i += hn::Lanes(d)) {
     for (size_t j = 0; j < kSide; j += kLanes) {
       hn::Vec<decltype(d)> rows[kLanes];
       hn::Vec<decltype(d)> next[kLanes];
 #pragma GCC unroll 16
-      for (size_t k = 0; k < kLanes; ++k) rows[k] = hn::Load(d, in + (i + k) * kSide + j);
-        // log2(kLanes) perfect shuffles are a transposition.
+      for (size_t k = 0; k < kLanes; ++k) {
+        const T* row = in + (i + k) * kSide + j;
+#if HWY_MAX_BYTES >= 32
+        rows[k] = hn::Combine(d, hn::Load(half, row + kLanes * kSide), hn::Load(half, row));
+#else
+        rows[k] = hn::Load(d, row);
+#endif
+      }
+      // log2(kLanes) perfect shuffles are a transposition.
 #pragma GCC unroll 4
       for (size_t round = 1; round < kLanes; round *= 2) {
 #pragma GCC unroll 8

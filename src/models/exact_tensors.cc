@@ -68,7 +68,7 @@ void require_exact_tensors(const KnownModel& known) {
          remedy(known, found));
   }
   for (const auto& [name, tensor] : tree.tensors) {
-    if (!is_float(tensor.dtype) || size_of(tensor.dtype) < 2) {
+    if (!is_plain_float(tensor.dtype)) {
       fail("{} in {} is {}, so it is quantised, which is not supported. Use the unquantised model.",
            tensor.name, tree.checkpoint.path.string(), name_of(tensor.dtype));
     }

@@ -182,6 +182,15 @@ std::string ModelRequest::name() const {
   return overrides.contains("decoder_block") ? "default" : "";
 }
 
+std::optional<DType> ModelRequest::dtype_with(std::optional<DType> given) const {
+  const auto setting = overrides.find("weight_dtype");
+  if (setting == overrides.end()) return given;
+  const DType dtype = parse_weight_dtype(setting->second, setting->first);
+  if (given.value_or(dtype) != dtype)
+    fail("--dtype {} contradicts weight_dtype={}. Give one.", name_of(*given), setting->second);
+  return dtype;
+}
+
 bool ModelRequest::turns_off(const std::string& key) const {
   const Settings defaults;
   return overrides.contains(key) && defaults.equals(key, overrides.at(key));

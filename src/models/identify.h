@@ -16,6 +16,8 @@ struct ModelRequest {
   std::string name() const;
   // Whether a switch or a count that is off by default is stated to be off.
   bool turns_off(const std::string& key) const;
+  // `weight_dtype` is MaxText's way to say --dtype. Refuses two that differ.
+  std::optional<DType> dtype_with(std::optional<DType> given) const;
   // What was said that tensorferry reads, without the name and the layout.
   Overrides model_settings() const;
 };

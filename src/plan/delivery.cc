@@ -17,7 +17,8 @@ namespace {
 
 using Role = WorkShare::Role;
 
-int64_t upload_buffer_bytes(const Resources& resources) { return resources.memory / 16; }
+// For pieces on their way to the disk or the bucket.
+int64_t write_buffer_bytes(const Resources& resources) { return resources.memory / 16; }
 
 const Strings& markers() {
   static const Strings kNames = {ocdbt::kManifestFile, kTreeMetadataFile, kStepMetadataFile,
@@ -30,7 +31,7 @@ const Strings& markers() {
 
 Schedule schedule_for(const Transfer& transfer, const Path& destination, Resources resources) {
   resources.waits_for_network = is_remote(destination);
-  if (is_remote(destination)) resources.memory -= upload_buffer_bytes(resources);
+  resources.memory -= write_buffer_bytes(resources);
   return make_schedule(transfer.workload(), resources);
 }
 
@@ -106,8 +107,12 @@ void Delivery::write(const Resources& resources) {
     const int64_t saved = destination_.is_compressed ? plan.output_bytes() / 4 : 0;
     staged_->require_room(plan.output_bytes() - saved, schedule.peak_scratch());
   }
-  check_digests(transfer_.workload(), own_digests_, resources);
-  staged_->allow_buffering(upload_buffer_bytes(resources));
+  // Pieces may be from a run that was cut otherwise, and so did not answer for the same sources.
+  const Role role = destination_.share.role;
+  const bool trusts_finished =
+      role == Role::kCommit || (role == Role::kWhole && staged_->known_parts() <= 1);
+  check_digests(transfer_.workload(), own_digests_, trusts_finished, resources);
+  staged_->allow_buffering(write_buffer_bytes(resources));
   const std::unique_ptr<TensorWriter> writer = destination_.open(*staged_, plan.outputs);
   execute(transfer_.workload(), schedule, staged_->scratch_folder(), resources.progress,
           [&](TaskContext& context) {

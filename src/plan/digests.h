@@ -10,8 +10,9 @@ namespace tensorferry {
 std::vector<size_t> digests_of_part(const Workload& workload, const std::vector<int64_t>& owners,
                                     int64_t part);
 
-// Reads whole those of them that the workload uses and does not check. Throws DamageError.
-void check_digests(const Workload& workload, std::vector<size_t> sources,
+// Reads whole those of them that the workload does not check, but for those that it no longer reads
+// if `trusts_finished`. Throws DamageError.
+void check_digests(const Workload& workload, std::vector<size_t> sources, bool trusts_finished,
                    const Resources& resources);
 
 }  // namespace tensorferry

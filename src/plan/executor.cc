@@ -4,6 +4,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <mutex>
 
 #include "base/interrupt.h"
@@ -37,8 +38,10 @@ class Executor {
     }
     for (const Job& job : schedule.jobs) {
       if (job.windows.empty()) continue;
-      const ChunkTable& table = workload.demands[job.sources[0]].table;
-      total_work_ += std::ssize(job.windows) * window_bytes(table, job.window_grid);
+      for (const size_t source : job.sources) {
+        total_work_ +=
+            std::ssize(job.windows) * window_bytes(workload.demands[source].table, job.window_grid);
+      }
     }
   }
 
@@ -79,11 +82,12 @@ class Executor {
   struct JobState {
     int64_t unfinished = 0;  // Steps of the present phase.
     size_t next_window = 0;
-    std::unique_ptr<WindowFeed> windows;
+    std::map<size_t, std::unique_ptr<WindowFeed>> windows;  // By source.
   };
 
   Feed& feed(size_t job, size_t source) const {
-    return schedule_.routes[source] == Route::kWindow ? *states_[job].windows : *feeds_[source];
+    return schedule_.routes[source] == Route::kWindow ? *states_[job].windows.at(source)
+                                                      : *feeds_[source];
   }
 
   std::unique_ptr<Feed> open_feed(size_t source) const {
@@ -134,8 +138,10 @@ class Executor {
     if (job.windows.empty()) {
       queue_chunks(number);
     } else {
-      states_[number].windows =
-          std::make_unique<WindowFeed>(workload_.demands[job.sources[0]], job.window_grid);
+      for (const size_t source : job.sources) {
+        states_[number].windows[source] =
+            std::make_unique<WindowFeed>(workload_.demands[source], job.window_grid);
+      }
       queue_window(number);
     }
     changed_.notify_all();
@@ -157,10 +163,12 @@ class Executor {
     const Job& job = schedule_.jobs[number];
     JobState& state = states_[number];
     const int64_t window = job.windows[state.next_window++].number;
-    for (const int64_t chunk :
-         state.windows->move_to(window, state.next_window == job.windows.size())) {
-      chunks_.push_back({number, nullptr, job.sources[0], chunk});
-      ++state.unfinished;
+    for (const auto& [source, windows] : state.windows) {
+      for (const int64_t chunk :
+           windows->move_to(window, state.next_window == job.windows.size())) {
+        chunks_.push_back({number, nullptr, source, chunk});
+        ++state.unfinished;
+      }
     }
   }
 
@@ -188,8 +196,8 @@ class Executor {
     } else {
       // Giving back a large file or mapping is slow, so others go on meanwhile.
       lock.unlock();
-      if (state.windows) {
-        state.windows.reset();
+      if (!state.windows.empty()) {
+        state.windows.clear();
       } else {
         for (const size_t source : job.sources) feeds_[source].reset();
       }

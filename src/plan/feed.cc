@@ -20,8 +20,7 @@ bool is_banded(const Grid& grid) {
 }
 
 int64_t first_byte(const ChunkTable& table, const Box& box) {
-  const Shape& shape = table.grid.shape();
-  return offset_in(Box::whole(shape), c_strides(shape), box.start) * table.element_size;
+  return first_element(box, table.grid.shape()) * table.element_size;
 }
 
 class DirectFeed : public Feed {

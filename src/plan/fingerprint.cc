@@ -1,8 +1,8 @@
 #include "plan/fingerprint.h"
 
+#include "base/crypto.h"
 #include "config/hf_config.h"
 #include "formats/orbax_directory.h"
-#include "storage/cloud/crypto.h"
 
 namespace tensorferry {
 namespace {

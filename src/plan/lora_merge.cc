@@ -200,7 +200,7 @@ void merge_adapter(KnownModel& known, const Adapter& adapter, Notes& notes) {
     // Whoever checks the tree's shapes reports a kernel that is absent or does not fit.
     if (found == known.tree.tensors.end() || found->second.shape != kernel.maxtext.shape) continue;
     Tensor& tensor = found->second;
-    if (merged_scale(tensor) || !is_float(tensor.dtype) || size_of(tensor.dtype) < 2) continue;
+    if (merged_scale(tensor) || !is_plain_float(tensor.dtype)) continue;
     auto factors =
         std::make_shared<Factors>(adapter, kernel, lora_factors(known.model, kernel, adapter.rank));
     tensor.storage =

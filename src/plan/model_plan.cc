@@ -9,11 +9,6 @@ namespace tensorferry {
 namespace {
 
 // Layers of unlike types can share a stack only in one that holds them all.
-DType common_type(DType a, DType b) {
-  if (a == b) return a;
-  return a == DType::kFloat64 || b == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
-}
-
 }  // namespace
 
 Plan plan_model(const WeightTree& tree, const Model& source, const Model& target, Side side,

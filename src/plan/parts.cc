@@ -4,32 +4,25 @@
 #include <map>
 #include <numeric>
 
+#include "plan/even_parts.h"
+#include "plan/groups.h"
+
 namespace tensorferry {
 namespace {
 
-// For each task, the first of those that it is linked with by chunks that are decoded whole.
-std::vector<size_t> group_by_chunks(const Workload& workload) {
-  std::vector<size_t> leader(workload.tasks.size());
-  std::iota(leader.begin(), leader.end(), 0);
-  const auto find = [&](size_t task) {
-    while (leader[task] != task) task = leader[task] = leader[leader[task]];
-    return task;
-  };
+// Tasks are linked by the chunks that are decoded whole.
+Groups group_by_chunks(const Workload& workload) {
+  Groups groups(workload.tasks.size());
   std::map<std::pair<size_t, int64_t>, size_t> first_reader;
-  for (size_t task = 0; task < leader.size(); ++task) {
+  for (size_t task = 0; task < workload.tasks.size(); ++task) {
     for (const Read& read : workload.tasks[task].reads) {
       const Demand& demand = workload.demands[read.source];
       if (!demand.table.encoding.is_read_whole()) continue;
-      for (const int64_t chunk : demand.table.grid.cells_touching(demand.requests[read.request])) {
-        const size_t theirs =
-            find(first_reader.try_emplace({read.source, chunk}, task).first->second);
-        const size_t own = find(task);
-        leader[std::max(own, theirs)] = std::min(own, theirs);
-      }
+      for (const int64_t chunk : demand.table.grid.cells_touching(demand.requests[read.request]))
+        groups.link(task, first_reader.try_emplace({read.source, chunk}, task).first->second);
     }
   }
-  for (size_t task = 0; task < leader.size(); ++task) leader[task] = find(task);
-  return leader;
+  return groups;
 }
 
 }  // namespace
@@ -37,19 +30,16 @@ std::vector<size_t> group_by_chunks(const Workload& workload) {
 std::vector<int64_t> split_into_parts(const Workload& workload, int64_t parts) {
   std::vector<int64_t> owners(workload.tasks.size(), 0);
   if (parts == 1) return owners;
-  const std::vector<size_t> groups = group_by_chunks(workload);
+  Groups groups = group_by_chunks(workload);
   std::vector<size_t> order(owners.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
-                   [&](size_t a, size_t b) { return groups[a] < groups[b]; });
-  int64_t total = 0;
-  for (const Task& task : workload.tasks) total += task.bytes;
-  const int64_t part_bytes = total / parts + 1;
-  int64_t before = 0;
-  for (const size_t task : order) {
-    owners[task] = (before + workload.tasks[task].bytes / 2) / part_bytes;
-    before += workload.tasks[task].bytes;
-  }
+                   [&](size_t a, size_t b) { return groups.leader(a) < groups.leader(b); });
+  std::vector<int64_t> sizes;
+  sizes.reserve(order.size());
+  for (const size_t task : order) sizes.push_back(workload.tasks[task].bytes);
+  const std::vector<int64_t> in_order = even_parts(sizes, parts);
+  for (size_t i = 0; i < order.size(); ++i) owners[order[i]] = in_order[i];
   return owners;
 }
 

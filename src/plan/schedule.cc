@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "plan/groups.h"
 #include "plan/window_feed.h"
 #include "storage/read_ahead.h"
 
@@ -59,38 +60,34 @@ int64_t workspace_bytes(const Workload& workload, bool prefetches) {
 // none of those are the last group.
 std::vector<Job> group_tasks(const Workload& workload, const std::vector<bool>& is_direct) {
   constexpr size_t kNone = SIZE_MAX;
-  std::vector<size_t> leader(workload.demands.size());
-  std::iota(leader.begin(), leader.end(), 0);
-  const auto find = [&](size_t source) {
-    while (leader[source] != source) source = leader[source] = leader[leader[source]];
-    return source;
-  };
+  Groups groups(workload.demands.size());
   std::vector<size_t> staged_source(workload.tasks.size(), kNone);
   for (size_t task = 0; task < staged_source.size(); ++task) {
     for (const Read& read : workload.tasks[task].reads) {
       if (is_direct[read.source]) continue;
-      if (staged_source[task] != kNone) leader[find(read.source)] = find(staged_source[task]);
+      if (staged_source[task] != kNone) groups.link(read.source, staged_source[task]);
       staged_source[task] = read.source;
     }
   }
   std::vector<Job> jobs;
   Job direct;
-  std::vector<size_t> job_of(leader.size(), kNone);
+  std::vector<size_t> job_of(workload.demands.size(), kNone);
   for (size_t task = 0; task < staged_source.size(); ++task) {
     if (workload.tasks[task].is_left_out) continue;
     if (staged_source[task] == kNone) {
       direct.runs.push_back({task});
       continue;
     }
-    size_t& job = job_of[find(staged_source[task])];
+    size_t& job = job_of[groups.leader(staged_source[task])];
     if (job == kNone) {
       job = jobs.size();
       jobs.emplace_back();
     }
     jobs[job].runs.push_back({task});
   }
-  for (size_t source = 0; source < leader.size(); ++source) {
-    if (const size_t job = job_of[find(source)]; job != kNone) jobs[job].sources.push_back(source);
+  for (size_t source = 0; source < workload.demands.size(); ++source) {
+    if (const size_t job = job_of[groups.leader(source)]; job != kNone)
+      jobs[job].sources.push_back(source);
   }
   if (!direct.runs.empty()) jobs.push_back(std::move(direct));
   return jobs;
@@ -106,12 +103,12 @@ class Router {
     return demand.suits_direct(fits(demand, 0) ? kRunBeatingMemory : kRunBeatingScratch);
   }
 
-  // Adds the job to the schedule, or one job for each band of its source.
+  // Adds the job to the schedule, or one job for each band of its sources.
   void route(Job job) const {
     const bool is_single = job.sources.size() == 1;
     if (is_single && workload_.demands[job.sources[0]].suits_stream()) {
       stream(job);
-    } else if (is_single && add_bands(job)) {
+    } else if (add_bands(job)) {
       return;
     } else {
       stage(job);
@@ -146,13 +143,12 @@ class Router {
   // The runs that read each window. Nothing if a task reads two.
   std::map<int64_t, std::vector<size_t>> tasks_by_window(const Job& job,
                                                          const Grid& windows) const {
-    const size_t source = job.sources[0];
     std::map<int64_t, std::vector<size_t>> tasks;
     for (const std::vector<size_t>& single : job.runs) {
       int64_t window = -1;
       for (const Read& read : workload_.tasks[single[0]].reads) {
-        if (read.source != source) continue;
-        const Box& request = workload_.demands[source].requests[read.request];
+        if (!std::binary_search(job.sources.begin(), job.sources.end(), read.source)) continue;
+        const Box& request = workload_.demands[read.source].requests[read.request];
         const int64_t touched = windows.cells_touching(request).at(0);
         if (window >= 0 && window != touched) return {};
         window = touched;
@@ -162,16 +158,31 @@ class Router {
     return tasks;
   }
 
+  // Sources that are fused, such as gate and up, move in step if they are cut alike.
+  std::optional<Grid> common_windows(const Job& job) const {
+    const Demand& first = workload_.demands[job.sources[0]];
+    const int64_t bytes = kWindowTiles * largest_request(first);
+    std::optional<Grid> windows = cut_into_windows(first, bytes);
+    for (size_t i = 1; windows && i < job.sources.size(); ++i) {
+      const Demand& other = workload_.demands[job.sources[i]];
+      const std::optional<Grid> theirs = cut_into_windows(other, bytes);
+      if (!theirs || theirs->shape() != windows->shape() || theirs->cell() != windows->cell() ||
+          other.table.grid.cell() != first.table.grid.cell())
+        return std::nullopt;
+    }
+    return windows;
+  }
+
   bool add_bands(const Job& job) const {
-    if (!allows_windows_) return false;
-    const size_t source = job.sources[0];
-    const Demand& demand = workload_.demands[source];
-    const ChunkTable& table = demand.table;
-    const std::optional<Grid> windows =
-        cut_into_windows(demand, kWindowTiles * largest_request(demand));
+    if (!allows_windows_ || job.sources.empty()) return false;
+    const std::optional<Grid> windows = common_windows(job);
     if (!windows || windows->size() < 2) return false;
-    const int64_t decoders = std::ssize(table.grid.cells_touching(windows->box(0)));
-    const int64_t memory = window_bytes(table, *windows) + decoders * kCodecBytes;
+    const ChunkTable& table = workload_.demands[job.sources[0]].table;
+    const int64_t decoders =
+        std::ssize(job.sources) * std::ssize(table.grid.cells_touching(windows->box(0)));
+    int64_t memory = decoders * kCodecBytes;
+    for (const size_t source : job.sources)
+      memory += window_bytes(workload_.demands[source].table, *windows);
     if (memory > schedule_.staging_budget || decoders * schedule_.workers > kMostDecoders)
       return false;
 
@@ -186,7 +197,7 @@ class Router {
       band.memory = memory;
       band.longest_step = table.chunk_bytes();
       band.window_grid = *windows;
-      schedule_.routes[source] = Route::kWindow;
+      for (const size_t source : job.sources) schedule_.routes[source] = Route::kWindow;
       schedule_.jobs.push_back(std::move(band));
     }
     return !bands.empty();

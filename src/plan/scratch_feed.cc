@@ -44,8 +44,7 @@ class ScratchFeed : public Feed {
     std::byte* data = memory.reserve(element_count(slabs_.cell()) * table().element_size);
     ChunkReader reader(table(), chunk);
     for (int64_t number = 0; number < slabs_.size(); ++number) {
-      Box slab = slabs_.box(number);
-      for (size_t axis = 0; axis < slab.rank(); ++axis) slab.start[axis] += cell.start[axis];
+      const Box slab = slabs_.box(number).shifted(cell.start);
       const int64_t bytes = slab.count() * table().element_size;
       reader.read(data, bytes);
       const View decoded = View::packed(data, slab);

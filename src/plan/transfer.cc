@@ -49,10 +49,7 @@ Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Region>& beside)
       }
       first_moves_.push_back(task_moves_.size());
       if (beside.empty()) continue;
-      Box moved = box;
-      for (size_t axis = 0; axis < box.rank(); ++axis)
-        moved.start[axis] += beside[index].origin[axis];
-      workload_.add_read(beside[index].source, moved);
+      workload_.add_read(beside[index].source, box.shifted(beside[index].origin));
     }
   }
 }
@@ -119,6 +116,14 @@ Strings Transfer::overflowed() const {
     if (overflowed_[index]) names.push_back(plan_.outputs[index].name);
   }
   return names;
+}
+
+void warn_of_overflow(const Strings& outputs, Notes& notes) {
+  if (outputs.empty()) return;
+  notes.warn(
+      fmt::format("values of {} are too large for the new type and became infinite. Use bfloat16 "
+                  "or float32 to keep them.",
+                  list_some(outputs)));
 }
 
 }  // namespace tensorferry

@@ -49,4 +49,7 @@ class Transfer {
   std::vector<std::atomic<bool>> overflowed_;
 };
 
+// Of the outputs that `Transfer::overflowed` names.
+void warn_of_overflow(const Strings& outputs, Notes& notes);
+
 }  // namespace tensorferry

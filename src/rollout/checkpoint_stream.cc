@@ -40,7 +40,7 @@ void CheckpointStream::run() {
       const OutputTensor& output = transfer_.plan().outputs[tile.output];
       std::byte* data = begin_tile(tile.output);
       try {
-        transfer_.compute(context, data + tile_offset(output, tile.box));
+        transfer_.compute(context, data + output.first_byte(tile.box));
       } catch (...) {
         end_tile(tile.output, 0);
         throw;

@@ -70,7 +70,7 @@ void LiveRollout::convert(size_t first, std::span<std::byte* const> outputs,
                         }};
     const Tile tile = transfer_.tile(task);
     std::byte* place =
-        outputs[tile.output - first] + tile_offset(plan.outputs[tile.output], tile.box);
+        outputs[tile.output - first] + plan.outputs[tile.output].first_byte(tile.box);
     if (!splice_rows(plan, tile, sources, place)) transfer_.compute(context, place);
   });
   const Strings overflowed = transfer_.overflowed();

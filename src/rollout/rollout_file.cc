@@ -10,8 +10,6 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kFileBytes = 5'000'000'000;
-
 // --force replaces an earlier rollout. It must not take anything else with it.
 void refuse_unrelated_folder(const Path& folder, bool is_one_file) {
   if (!is_folder(folder)) return;
@@ -33,15 +31,14 @@ Plan tiled_within(Plan plan, int64_t memory) {
 void write_rollout(Plan plan, const Checkpoint& source, const std::string& settings,
                    const Path& destination, bool force, const Resources& resources, Notes& notes) {
   const bool is_one_file = destination.extension() == ".safetensors";
-  std::vector<Path> source_paths = source.files;
-  source_paths.push_back(source.path);
+  const std::vector<Path> source_paths = source.sources();
   check_destination(destination, source_paths, force);
   refuse_unrelated_folder(destination, is_one_file);
 
   Transfer transfer(tiled_within(std::move(plan), resources.memory), notes);
   const auto open = [&](StagedOutput& staged, const std::vector<OutputTensor>& outputs) {
     return is_one_file ? write_safetensors_file(staged, outputs)
-                       : write_safetensors_folder(staged, outputs, kFileBytes);
+                       : write_safetensors_folder(staged, outputs, kShardBytes);
   };
   Delivery(transfer,
            {.path = destination,

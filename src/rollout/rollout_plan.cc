@@ -25,17 +25,6 @@ void require_sane(const RolloutOptions& options) {
 }
 
 // `weight_dtype` is MaxText's way to say --dtype.
-std::optional<DType> common_dtype(const RolloutOptions& options) {
-  const auto setting = options.request.overrides.find("weight_dtype");
-  if (setting == options.request.overrides.end()) return options.dtype;
-  const DType dtype = parse_weight_dtype(setting->second, setting->first);
-  if (options.dtype.value_or(dtype) != dtype) {
-    fail("the dtype {} contradicts weight_dtype={}. Give one.", name_of(*options.dtype),
-         setting->second);
-  }
-  return dtype;
-}
-
 std::vector<ShardStack> layout_of(const LayoutContext& context) {
   std::vector<ShardStack> stacks;
   if (context.options.sampler == Sampler::kDirect) stacks = direct_layout(context);
@@ -60,12 +49,7 @@ void resolve_aliases(Aliases aliases, RolloutPlan& rollout) {
 
 DType own_dtype(const std::vector<Move>& moves, const std::vector<Tensor>& sources) {
   DType dtype = sources[moves[0].source].dtype;
-  for (const Move& move : moves) {
-    const DType other = sources[move.source].dtype;
-    if (other == dtype) continue;
-    dtype =
-        dtype == DType::kFloat64 || other == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
-  }
+  for (const Move& move : moves) dtype = common_type(dtype, sources[move.source].dtype);
   return dtype;
 }
 
@@ -82,7 +66,6 @@ void take_target_dtypes(Plan& plan, const std::vector<TensorInfo>& target, Notes
 }
 
 void require_castable(const Plan& plan) {
-  const auto is_plain_float = [](DType dtype) { return is_float(dtype) && size_of(dtype) > 1; };
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     const OutputTensor& output = plan.outputs[i];
     for (const Move& move : plan.moves[i]) {
@@ -118,7 +101,7 @@ void warn_of_mixed_dtypes(const Plan& plan, Notes& notes) {
 
 RolloutPlan plan_rollout(Checkpoint checkpoint, const RolloutOptions& options, Notes& notes) {
   require_sane(options);
-  const std::optional<DType> dtype = common_dtype(options);
+  const std::optional<DType> dtype = options.request.dtype_with(options.dtype);
   const RolloutSource source = identify_source(std::move(checkpoint), options, notes);
   const LayoutContext context{source, options};
   // Not one nested initialiser: GCC 12 destroys its members twice if a later one throws.
@@ -156,19 +139,6 @@ RolloutPlan plan_rollout(Checkpoint checkpoint, const RolloutOptions& options, N
 
 Checkpoint open_rollout_source(const Path& path, Notes& notes) {
   return open_checkpoint(path, notes, is_rollout_weight);
-}
-
-int64_t tile_offset(const TensorInfo& output, const Box& tile) {
-  return offset_in(Box::whole(output.shape), c_strides(output.shape), tile.start) *
-         size_of(output.dtype);
-}
-
-void warn_of_overflow(const Strings& outputs, Notes& notes) {
-  if (outputs.empty()) return;
-  notes.warn(
-      fmt::format("values of {} are too large for the new type and became infinite. Use bfloat16 "
-                  "or float32 to keep them.",
-                  list_some(outputs)));
 }
 
 }  // namespace tensorferry

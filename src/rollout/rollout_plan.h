@@ -19,10 +19,4 @@ RolloutPlan plan_rollout(Checkpoint source, const RolloutOptions& options, Notes
 // Opens the weights alone.
 Checkpoint open_rollout_source(const Path& path, Notes& notes);
 
-// The bytes of `output` that come before a tile.
-int64_t tile_offset(const TensorInfo& output, const Box& tile);
-
-// Warns of the outputs in which a finite value was too large for the type.
-void warn_of_overflow(const Strings& outputs, Notes& notes);
-
 }  // namespace tensorferry

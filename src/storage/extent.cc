@@ -3,7 +3,9 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/units.h"
+#include "kernels/crc32c.h"
 #include "storage/read_ahead.h"
 
 namespace tensorferry {
@@ -53,16 +55,31 @@ void ExtentReader::read(int64_t offset, void* data, int64_t bytes) {
     file_->read(extent_.offset + offset, data, bytes);
   } else if (extent_.is_remote()) {
     read_remote(offset, data, bytes);
-  } else {
+  } else if (bytes > 0) {
     std::memcpy(data, extent_.blob->bytes->data() + extent_.offset + offset, bytes);
   }
 }
 
 std::string read_extent(const Extent& extent) {
   require_whole(extent, "the checkpoint's metadata");
+  require_at_most(extent.length, kMostMetadataBytes, "bytes in one piece of metadata",
+                  extent.blob->path.native());
   std::string bytes(extent.length, '\0');
   ExtentReader(extent).read(0, bytes.data(), extent.length);
   return bytes;
+}
+
+uint32_t crc32c_of(const Extent& extent) {
+  ExtentReader reader(extent, /*is_read_through=*/true);
+  std::string block(std::min(extent.length, 256 * kKiB), '\0');
+  uint32_t crc = 0;
+  for (int64_t done = 0; done < extent.length; done += std::ssize(block)) {
+    throw_if_interrupted();
+    const int64_t bytes = std::min(std::ssize(block), extent.length - done);
+    reader.read(done, block.data(), bytes);
+    crc = crc32c(block.data(), bytes, crc);
+  }
+  return crc;
 }
 
 void require_whole(const Extent& extent, std::string_view owner) {

@@ -54,6 +54,7 @@ class ExtentReader {
 };
 
 std::string read_extent(const Extent& extent);
+uint32_t crc32c_of(const Extent& extent);
 
 // Fails, naming `owner`, if the file is missing or ends before the extent does.
 void require_whole(const Extent& extent, std::string_view owner);

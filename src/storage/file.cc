@@ -41,7 +41,8 @@ fs::file_status status_of(const Path& path, bool follows_links) {
 void fail_system(std::string_view action, const Path& path, int code) {
   const std::string message = fmt::format("cannot {} {}: {}.", action, path.string(),
                                           std::generic_category().message(code));
-  if (code == ENOENT || code == ENOTDIR || code == EISDIR || code == ELOOP) {
+  if (code == ENOENT || code == ENOTDIR || code == EISDIR || code == ELOOP ||
+      code == ENAMETOOLONG) {
     throw InputError(message + " Check the path.");
   }
   throw EnvironmentError(message);
@@ -137,6 +138,14 @@ void File::write(int64_t offset, const void* data, int64_t bytes) const {
   }
 }
 
+void File::write_direct(int64_t offset, const void* data, int64_t bytes) const {
+  const File twin(::open(open_path().c_str(), O_WRONLY | O_DIRECT | O_CLOEXEC), path_);
+  const ssize_t put = twin.descriptor_ < 0 ? 0 : pwrite(twin.descriptor_, data, bytes, offset);
+  if (put < 0 && errno != EINVAL && errno != EINTR) fail_system("write", path_, errno);
+  const int64_t done = std::max<ssize_t>(put, 0);
+  write(offset + done, static_cast<const char*>(data) + done, bytes - done);
+}
+
 void File::allocate(int64_t bytes) const {
   if (fallocate(descriptor_, 0, 0, bytes) != 0 && (errno == ENOSPC || errno == EDQUOT)) {
     fail_system("write", path_, errno);
@@ -174,9 +183,10 @@ void refuse_lfs_pointer(std::string_view first_bytes, const Path& path) {
   }
 }
 
-std::string read_file(const Path& path) {
+std::string read_file(const Path& path, int64_t most_bytes) {
   const File file = File::open(path);
   const int64_t size = file.size();
+  require_at_most(size, most_bytes, "bytes", path.native());
   std::string content(size, '\0');
   file.read(0, content.data(), size);
   refuse_lfs_pointer(content, path);

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/limits.h"
 #include "base/text.h"
 #include "storage/remote.h"
 
@@ -36,6 +37,8 @@ class File {
   uint64_t inode() const;
   void read(int64_t offset, void* data, int64_t bytes) const;
   void write(int64_t offset, const void* data, int64_t bytes) const;
+  // Past the page cache, where the file system allows it. All three must be whole pages.
+  void write_direct(int64_t offset, const void* data, int64_t bytes) const;
   // Sets the size, and claims the disk space where the file system can.
   void allocate(int64_t bytes) const;
   // Starts sending a range to the disk, without waiting for it to arrive.
@@ -55,7 +58,7 @@ class File {
 
 // Refuses a Git LFS pointer, with the remedy.
 void refuse_lfs_pointer(std::string_view first_bytes, const Path& path);
-std::string read_file(const Path& path);
+std::string read_file(const Path& path, int64_t most_bytes = kMostMetadataBytes);
 // Creates the file and its folders, and flushes it.
 void write_file(const Path& path, std::string_view content);
 

@@ -1,9 +1,6 @@
 #include "storage/journal.h"
 
-#include <algorithm>
-
-#include "base/units.h"
-#include "kernels/crc32c.h"
+#include "storage/extent.h"
 
 namespace tensorferry {
 
@@ -29,16 +26,9 @@ bool is_stored(const Piece& piece, const Path& file, bool reads) {
   const int64_t size = piece.size();
   if (piece.offset < 0 || !is_file(file) || size_of_file(file) < piece.offset + size) return false;
   if (!reads) return true;
-  const File stored = File::open(file);
-  std::string block(std::min(size, 256 * kKiB), '\0');
-  uint32_t crc = 0;
-  for (int64_t done = 0; done < size; done += std::ssize(block)) {
-    const int64_t bytes = std::min(std::ssize(block), size - done);
-    stored.read(piece.offset + done, block.data(), bytes);
-    crc = crc32c(block.data(), bytes, crc);
-  }
+  const uint32_t crc = crc32c_of({Blob::of(file), piece.offset, size});
   // An NFS client writes whole pages if it has them, with the stale bytes of another part in them.
-  stored.drop_cache(piece.offset, size);
+  File::open(file).drop_cache(piece.offset, size);
   return crc == piece.crc;
 }
 

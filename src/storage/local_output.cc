@@ -15,6 +15,7 @@
 
 #include "base/error.h"
 #include "base/threads.h"
+#include "storage/direct_writer.h"
 #include "storage/journal.h"
 #include "storage/local_folder.h"
 #include "storage/location.h"
@@ -58,6 +59,7 @@ class LocalOutput : public StagedOutput {
         own_(root_ / staging.fingerprint) {}
 
   ~LocalOutput() override {
+    direct_.reset();
     // Other parts may be using it all.
     if (!lock_ || role() == Role::kPart) return;
     try {
@@ -96,6 +98,11 @@ class LocalOutput : public StagedOutput {
 
   Path scratch_folder() const override { return own_; }
   Path path() const override { return own_ / "new"; }
+
+  // Parts share their files with other processes, whose cached pages could then go stale.
+  void allow_buffering(int64_t bytes) override {
+    if (role() == Role::kWhole && DirectWriter::suits(own_)) direct_.emplace(bytes);
+  }
 
   void declare(const std::string& file, int64_t bytes) override {
     declared_[file] = &files_.adopt(File::update(file_path(file)));
@@ -269,16 +276,21 @@ class LocalOutput : public StagedOutput {
   void store(const File& file, Piece piece, const Spans& spans) {
     int64_t end = piece.offset;
     for (const Span& span : spans) {
-      file.write(end, span.bytes.data(), std::ssize(span.bytes));
+      if (direct_) {
+        direct_->write(file, end, span.bytes);
+      } else {
+        file.write(end, span.bytes.data(), std::ssize(span.bytes));
+      }
       end += std::ssize(span.bytes);
     }
-    files_.written(file, piece.offset, end - piece.offset);
+    if (!direct_) files_.written(file, piece.offset, end - piece.offset);
     journal_.value().add(piece);
     const size_t number = piece.number;
     pieces_[number] = std::move(piece);
   }
 
   void flush_pieces() {
+    if (direct_) direct_->wait();
     files_.flush();
     for (const std::string& name : inherited_) File::open(file_path(name)).flush();
   }
@@ -309,6 +321,7 @@ class LocalOutput : public StagedOutput {
   bool is_loaded_ = false;
 
   OutputFiles files_;
+  std::optional<DirectWriter> direct_;
   std::map<std::string, const File*> declared_;
   std::set<std::string> inherited_;  // Files with pieces of earlier runs.
   std::mutex mutex_;

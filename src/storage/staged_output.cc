@@ -6,10 +6,10 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "base/crypto.h"
 #include "base/error.h"
 #include "storage/cloud/bucket.h"
 #include "storage/cloud/bucket_files.h"
-#include "storage/cloud/crypto.h"
 #include "storage/local_folder.h"
 #include "storage/location.h"
 #include "storage/staging.h"

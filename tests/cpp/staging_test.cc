@@ -2,8 +2,8 @@
 
 #include <random>
 
+#include "base/crypto.h"
 #include "kernels/crc32c.h"
-#include "storage/cloud/crypto.h"
 #include "storage/cloud/http.h"
 #include "storage/journal.h"
 #include "temporary_folder.h"

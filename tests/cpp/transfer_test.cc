@@ -165,6 +165,35 @@ TEST(Transfer, ExpertsGoThroughWindowsWithoutScratch) {
   EXPECT_GT(windowed, 20);
 }
 
+// Gate and up, side by side in each expert's matrix.
+TEST(Transfer, FusedExpertsGoThroughWindowsInStep) {
+  const TemporaryFolder scratch;
+  int windowed = 0;
+  for (unsigned trial = 0; trial < 100; ++trial) {
+    const Shape shape = {5 + trial % 8, 17, 10};
+    Plan plan{{}, {{{"", DType::kInt32, {shape[0], 17, 20}}, {}}}, {{}}};
+    for (size_t half = 0; half < 2; ++half) {
+      std::mt19937 random(trial + (trial % 4 == 0 ? half : 0));  // Mostly, they are cut alike.
+      plan.sources.push_back(
+          {{"", DType::kInt32, shape}, std::make_shared<CountingStorage>(shape, random)});
+      const Placement to{{{0}, {1}, {2}}, {0, 0, 10 * static_cast<int64_t>(half)}};
+      plan.moves[0].push_back({half, shape, Placement::identity(3), to, {}});
+    }
+    choose_tiles(plan, Tiling::kOutputOrder, 1400);
+    Notes notes;
+    Transfer transfer(std::move(plan), notes);
+    const Schedule schedule = make_schedule(transfer.workload(), {kGiB, 3, {}});
+    windowed += schedule.routes[0] == Route::kWindow && schedule.routes[1] == Route::kWindow;
+    execute(transfer.workload(), schedule, scratch.path(), {}, [&](TaskContext& context) {
+      const Box box = transfer.tile(context.task).box;
+      const auto* values = reinterpret_cast<const int32_t*>(transfer.compute(context));
+      for (int64_t i = 0; i < box.count(); ++i)
+        ASSERT_EQ(values[i], 1 + box.start[0] * 170 + i / 20 * 10 + i % 10) << trial;
+    });
+  }
+  EXPECT_GT(windowed, 10);
+}
+
 // Kimi-K2's wi_0, in chunks of 1.6 GiB.
 TEST(Schedule, ExpertsNeedNoScratch) {
   Workload workload;

@@ -37,6 +37,7 @@ SAVED = {
     "utf-16": lambda document: on_windows(document, "utf-16"),
     "reversed": lambda document: json.dumps(dict(reversed(document.items()))).encode(),
     "quoted": lambda d: with_types(d, lambda v: str(v) if isinstance(v, int | float) else v),
+    "python": lambda document: repr(document).replace("'", '"').encode(),
     "floats": lambda d: with_types(d, lambda v: float(v) if type(v) is int else v),
 }
 each_way = pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/crypto.h"
 #include "base/json.h"
 #include "kernels/crc32c.h"
-#include "storage/cloud/crypto.h"
 #include "storage/cloud/google_credentials.h"
 
 namespace tensorferry {

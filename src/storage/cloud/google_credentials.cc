@@ -5,9 +5,9 @@
 #include <memory>
 #include <mutex>
 
+#include "base/crypto.h"
 #include "base/environment.h"
 #include "base/json.h"
-#include "storage/cloud/crypto.h"
 #include "storage/cloud/http.h"
 #include "storage/file.h"
 

@@ -1,4 +1,4 @@
-#include "storage/cloud/crypto.h"
+#include "base/crypto.h"
 
 #include <fmt/core.h>
 #include <openssl/evp.h>

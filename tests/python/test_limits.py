@@ -1,0 +1,236 @@
+"""Files that claim too much are refused in little memory, and names stay inside their folder."""
+
+import json
+import os
+import resource
+import struct
+
+import pytest
+import tensorstore as ts
+from support import IS_SANITIZED, run, write_sparse_safetensors
+
+GIB = 2**30
+
+
+def cap_address_space():
+    if not IS_SANITIZED:
+        resource.setrlimit(resource.RLIMIT_AS, (4 * GIB, 4 * GIB))
+
+
+def refusal(*words):
+    message = run(*words, status=2, preexec_fn=cap_address_space).stderr
+    assert len(message) < 2000
+    return message
+
+
+def read_all(path):
+    return refusal("convert", path, path.parent / "all.safetensors", "--to", "safetensors")
+
+
+def sparse(file, size, start=b""):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(start)
+    os.truncate(file, size)
+    return file
+
+
+def with_header(file, text):
+    file.write_bytes(struct.pack("<Q", len(text)) + text.encode())
+    return file
+
+
+def tree_of(folder, name="w", **array):
+    leaf = {"key_metadata": [{"key": name}], "value_metadata": {"value_type": "jax.Array"}}
+    (folder / "w").mkdir(parents=True)
+    (folder / "_METADATA").write_text(json.dumps({"tree_metadata": {"w": leaf}}))
+    described = {"shape": [2], "chunks": [2], "dtype": "<f4"} | array
+    (folder / "w/.zarray").write_text(json.dumps(described))
+    return folder
+
+
+def test_long_header(tmp_path):
+    file = sparse(tmp_path / "x.safetensors", 9 * GIB, struct.pack("<Q", 8 * GIB) + b'{"a')
+    assert f"{file} has more than 100000000 bytes of header" in read_all(file)
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        (lambda: "[" * 100_000, "200 nested levels"),
+        (lambda: '{"a":[' + "{}," * 6_000_000 + "{}]}", "10000000 values"),
+        (lambda: "{" + ",".join(f'"{i}":0' for i in range(1_000_001)) + "}", "1000000 tensors"),
+    ],
+)
+def test_header_that_would_grow_in_memory(text, limit, tmp_path):
+    assert f"more than {limit}" in read_all(with_header(tmp_path / "x.safetensors", text()))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "naming"),
+    [
+        ("w", [1] * 33, "more than 32 axes"),
+        ("w", [1] * 100_000, "more than 32 axes"),
+        ("w", [2**32, 2**32], "impossible shape"),
+        ("w", [0, 2**62, 4], "impossible shape"),
+        ("w", [2**64 - 1], "not a list of whole numbers"),
+        ("w" * 1025, [0], "more than 1024 bytes in a name"),
+    ],
+)
+def test_shape_or_name(name, shape, naming, tmp_path):
+    header = {name: {"dtype": "F32", "shape": shape, "data_offsets": [0, 0]}}
+    assert naming in read_all(with_header(tmp_path / "x.safetensors", json.dumps(header)))
+
+
+def test_the_limits_themselves_are_allowed(tmp_path):
+    file = write_sparse_safetensors(tmp_path / "x.safetensors", {"w" * 1024: [1] * 32})
+    assert "w" * 1024 in run("inspect", file).stdout
+
+
+@pytest.mark.parametrize(
+    "name", ["_METADATA", "checkpoint", "manifest.ocdbt", "w/.zarray", "_CHECKPOINT_METADATA"]
+)
+def test_huge_metadata(name, tmp_path):
+    file = sparse(tree_of(tmp_path / "tree") / name, 64 * GIB)
+    assert f"{file} has more than" in read_all(tmp_path / "tree")
+
+
+@pytest.mark.parametrize(
+    ("array", "naming"),
+    [
+        ({"shape": [2**46], "chunks": [2**46]}, "impossible shape"),
+        ({"shape": [2**30], "chunks": [1]}, "more than 4194304 chunks"),
+        ({"chunks": [2**40]}, "bytes of a chunk outside the array"),
+        ({"order": "X"}, 'unsupported order "X"'),
+        ({"dimension_separator": "/../"}, "unsupported dimension_separator"),
+        ({"fill_value": "zero"}, "unsupported fill value"),
+        ({"dtype": "<i4", "fill_value": 1e300}, "unsupported fill value"),
+    ],
+)
+def test_array_metadata(array, naming, tmp_path):
+    assert naming in read_all(tree_of(tmp_path / "tree", **array))
+
+
+def test_chunk_too_short_for_any_compression(tmp_path):
+    tree = tree_of(tmp_path / "tree", shape=[2**33], chunks=[2**33], compressor={"id": "zstd"})
+    (tree / "w/0").write_bytes(b"\x28\xb5\x2f\xfd" + bytes(100))
+    assert f"104 bytes cannot decode to {2**35}" in read_all(tree)
+
+
+def test_tensors_that_are_too_large_together(tmp_path):
+    tree = tree_of(tmp_path / "tree", shape=[2**45], chunks=[2**45])
+    metadata = json.loads((tree / "_METADATA").read_text())
+    metadata["tree_metadata"]["v"] = {
+        **metadata["tree_metadata"]["w"],
+        "key_metadata": [{"key": "v"}],
+    }
+    (tree / "_METADATA").write_text(json.dumps(metadata))
+    (tree / "v").symlink_to("w")
+    assert "bytes of tensors" in refusal("inspect", tree)
+
+
+def varints(*numbers):
+    encoded = bytearray()
+    for number in numbers:
+        while number >= 0x80:
+            encoded.append(number & 0x7F | 0x80)
+            number >>= 7
+        encoded.append(number)
+    return bytes(encoded)
+
+
+def envelope(magic, body, compression=0):
+    stored = (
+        bytes.fromhex(magic) + struct.pack("<Q", 18 + len(body)) + bytes([0, compression]) + body
+    )
+    crc = 0xFFFFFFFF
+    for byte in stored:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return stored + struct.pack("<I", crc ^ 0xFFFFFFFF)
+
+
+def file_table(name):
+    return varints(1, len(name), 0) + name.encode()
+
+
+def database(folder, nodes, root_start=0, height=0, file="d"):
+    """An OCDBT tree whose root is the end of `nodes`."""
+    tree_of(folder)
+    (folder / "d").write_bytes(nodes)
+    root = varints(1, 1, height, 0, root_start, len(nodes) - root_start, 1, 1, 1) + bytes(8)
+    body = bytes(16) + varints(0, 100, 1000, 4, 0) + file_table(file) + root + varints(0)
+    (folder / "manifest.ocdbt").write_bytes(envelope("0cdb3a2a", body))
+    return folder
+
+
+def leaf_node(key):
+    return envelope("0cdb20de", varints(0, 0, 1, len(key)) + key + varints(1, 0) + b"v")
+
+
+def test_the_database_of_these_tests_is_sound(tmp_path):
+    folder = database(tmp_path / "tree", leaf_node(b"key"))
+    store = ts.KvStore.open({"driver": "ocdbt", "base": f"file://{folder}/"}).result()
+    assert store["key"] == b"v"
+
+
+def test_nodes_that_are_shared_to_make_endless_keys(tmp_path):
+    nodes, start = leaf_node(b"k"), 0
+    for height in range(1, 61):
+        length = len(nodes) - start
+        entries = varints(2, 0, 1, 1, 1, 1) + b"ab" + varints(0, 0, start, start, length, length)
+        start = len(nodes)
+        nodes += envelope("0cdb20de", varints(height) + file_table("d") + entries + bytes(6))
+    assert "a node is used twice" in read_all(database(tmp_path / "tree", nodes, start, 60))
+
+
+def test_node_that_decodes_without_end(tmp_path):
+    block_of_zeros = struct.pack("<I", 2**17 << 3 | 2)
+    frame = b"\x28\xb5\x2f\xfd\x00\x38" + block_of_zeros * 2**15
+    tree = database(tmp_path / "tree", envelope("0cdb20de", frame, compression=1))
+    assert "bytes in one piece of metadata" in read_all(tree)
+
+
+@pytest.mark.parametrize("name", ["../outside", "a/../../outside", "{}/outside"])
+def test_names_cannot_lead_outside(name, tmp_path):
+    name = name.format(tmp_path)
+    write_sparse_safetensors(tmp_path / "outside.safetensors", {"w": [2]})
+    model = tmp_path / "model"
+    (model / "a").mkdir(parents=True)
+    index = {"weight_map": {"w": f"{name}.safetensors"}}
+    (model / "model.safetensors.index.json").write_text(json.dumps(index))
+
+    cache = tmp_path / "cache"
+    (cache / "snapshots").mkdir(parents=True)
+    (cache / "refs").mkdir()
+    (cache / "refs/main").write_text(name)
+
+    leaf = tree_of(tmp_path / "leaf", name)
+    data_file = database(tmp_path / "data-file", leaf_node(b"k"), file=name)
+    aggregate = tmp_path / "aggregate"
+    aggregate.mkdir()
+    pointer = f"PLACEHOLDER://{name}".encode()
+    (aggregate / "checkpoint").write_bytes(b"\x81\xa1w\xd9" + bytes([len(pointer)]) + pointer)
+    for source in (model, cache, leaf, data_file, aggregate):
+        assert "lies outside it" in read_all(source)
+
+
+@pytest.mark.parametrize(
+    ("text", "naming"),
+    [
+        ("a: " + "[" * 40 + "]" * 40, "more than 32 nested levels"),
+        ("a: " + "[" * 100_000, "not valid YAML"),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 50_000}]", "more than 1048576 bytes"),
+        (f"a: {'x' * 500_000}\nb: [" + "'${a}'," * 9000 + "]", "too large once it is filled in"),
+        ("#" * 2**21, "more than 1048576 bytes"),
+    ],
+    ids=["deep", "deeper", "aliases", "references", "long"],
+)
+def test_settings(text, naming, tmp_path):
+    (tmp_path / "run.yml").write_text(text)
+    assert naming in refusal("config", "show", tmp_path / "run.yml")
+
+
+def test_long_trigger(tmp_path):
+    file = sparse(tmp_path / "trigger.json", 8 * GIB)
+    assert "more than 1048576 bytes" in refusal("validate", "--trigger", file)
