@@ -23,7 +23,11 @@ constexpr int64_t kMostAxes = 32;
 constexpr int64_t kMostTensors = 1'000'000;
 constexpr int64_t kMostNameBytes = 1024;
 constexpr int64_t kMostChunks = int64_t{1} << 22;  // Of one tensor.
+constexpr int64_t kMostChunksInAll = int64_t{1} << 25;
+// Of a tensor's chunks outside it, beyond what uneven edges explain.
 constexpr int64_t kMostPaddingBytes = kGiB;
+// In chunks that are not stored, and so cost a file nothing to claim.
+constexpr int64_t kMostAbsentBytes = int64_t{1} << 41;
 constexpr int64_t kMostIndexBytes = 2 * kGiB;
 // Of one tensor, and of a checkpoint. Sums and casts of such sizes stay far from overflow.
 constexpr int64_t kMostDecodedBytes = int64_t{1} << 47;

@@ -28,7 +28,12 @@ double unit_size(std::string_view unit) {
 }  // namespace
 
 int64_t parse_bytes(std::string_view text, std::string_view setting) {
-  const std::string plain = lowercase(trimmed(text));
+  std::string plain = lowercase(trimmed(text));
+  // "1 000" is a thousand, but "1 5" could be anything.
+  for (size_t at = 0; (at = plain.find(' ', at)) != std::string::npos; ++at) {
+    if (std::min(plain.find_first_not_of("0123456789", at + 1), plain.size()) == at + 4)
+      plain.erase(at, 1);
+  }
   double number = 0;
   const char* unit = std::from_chars(plain.data(), plain.data() + plain.size(), number).ptr;
   const double bytes = number * unit_size(trimmed(unit));

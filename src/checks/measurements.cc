@@ -1,6 +1,7 @@
 #include "checks/measurements.h"
 
 #include "base/crypto.h"
+#include "base/encoding.h"
 #include "base/json.h"
 
 template <>
@@ -17,7 +18,6 @@ struct nlohmann::adl_serializer<tensorferry::Fact> {
     }
   }
 };
-#include "base/encoding.h"
 
 namespace tensorferry {
 

@@ -155,8 +155,10 @@ Survey survey(const Subject& subject, const Resources& resources, Portion portio
   std::vector<std::pair<const Source*, int64_t>> chunks;
   Resources given = resources;
   read_tables(sources, found);
+  int64_t absent = 0;
   for (auto& [tensor, source] : sources) {
     if (found.damaged.contains(tensor)) continue;
+    source.table.count_absent(absent);
     given.waits_for_network |= source.table.is_remote();
     const Encoding& encoding = source.table.encoding;
     found.unprotected +=

@@ -19,13 +19,6 @@ int64_t Arguments::count(const std::string& name, int64_t otherwise) const {
   return static_cast<int64_t>(number);
 }
 
-int64_t Arguments::bytes(const std::string& name, int64_t otherwise) const {
-  if (!has(name)) return otherwise;
-  const int64_t size = parse_bytes(text(name), name);
-  if (size < 1000) fail("{} {} is that many bytes. Give a unit, as in 512MiB.", name, text(name));
-  return size;
-}
-
 void Arguments::take_word(const std::string& key, const std::string& option) {
   std::erase_if(words, [&](const std::string& word) {
     if (word.starts_with(key + "=")) values[option] = word.substr(key.size() + 1);
@@ -35,7 +28,10 @@ void Arguments::take_word(const std::string& key, const std::string& option) {
 
 Resources Arguments::resources() const {
   Resources resources;
-  resources.memory = bytes("--memory", resources.memory);
+  if (has("--memory")) resources.memory = parse_bytes(text("--memory"), "--memory");
+  if (resources.memory < kKiB) {
+    fail("--memory {} is that many bytes. Give a unit, as in 512MiB.", text("--memory"));
+  }
   set_read_ahead_budget(resources.memory);
   constexpr int64_t kMostThreads = 1024;
   resources.threads =

@@ -31,7 +31,6 @@ class Arguments {
   bool has(const std::string& name) const { return values.contains(name); }
   std::string text(const std::string& name) const { return has(name) ? values.at(name) : ""; }
   int64_t count(const std::string& name, int64_t otherwise) const;
-  int64_t bytes(const std::string& name, int64_t otherwise) const;
   // Takes `key=value` out of the words, as the value of `option`.
   void take_word(const std::string& key, const std::string& option);
   // --memory and --threads.

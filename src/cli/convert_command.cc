@@ -167,7 +167,12 @@ int run_conversion(ConvertOptions options, const Arguments& arguments, Notes& no
   if (arguments.has("--dtype"))
     options.dtype = parse_weight_dtype(arguments.text("--dtype"), "--dtype");
   if (arguments.has("--tokenizer")) options.tokenizer = model_path(arguments.text("--tokenizer"));
-  options.shard_bytes = arguments.bytes("--shard-size", options.shard_bytes);
+  if (arguments.has("--shard-size"))
+    options.shard_bytes = parse_bytes(arguments.text("--shard-size"), "--shard-size");
+  if (options.shard_bytes < 1000) {
+    notes.warn(fmt::format("--shard-size {} is that many bytes. For more, give a unit, as in 5GB.",
+                           options.shard_bytes));
+  }
   if (arguments.has("--tree")) {
     options.tree = static_cast<TreeKind>(choose(arguments, "--tree", tree_names()));
   }

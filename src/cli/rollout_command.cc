@@ -98,7 +98,7 @@ Command rollout_command() {
            {"--like", "PATH", "Require this checkpoint's names and shapes, and take its dtypes"},
            {"--dry-run", "", "List the tensors, reading no weights"},
            {"--verify", "", "Write nothing: compare an existing DST with the right layout"},
-           json_option(),
+           {"--json", "", "Print the report of --verify as JSON"},
            {"--force", "", "Replace the destination if it exists"},
            memory_option(),
            threads_option()},

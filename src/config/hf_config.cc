@@ -15,15 +15,31 @@ bool has_ending(std::string_view key, std::initializer_list<std::string_view> en
                      [&](std::string_view ending) { return key.ends_with(ending); });
 }
 
+// By the naming habits of transformers. Null for any other key, whose text may be meant as text.
+const char* type_of_member(std::string_view key) {
+  if (key.starts_with("num_") || key.starts_with("n_") ||
+      has_ending(key, {"_token_id", "_index", "_size", "_dim", "_layers", "_embeddings", "_window",
+                       "_pattern", "_step", "_experts", "_rank", "_per_image", "_tp", "_length",
+                       "_tokens", "top_k"}))
+    return "int";
+  if (has_ending(key, {"_eps", "_epsilon", "_theta", "_dropout", "_range", "factor", "_coef",
+                       "_softcapping", "_scalar", "_limit", "_penalty", "temperature", "top_p"}))
+    return "float";
+  const bool is_switch = key.starts_with("use_") || key.starts_with("tie_") ||
+                         key.starts_with("do_") || has_ending(key, {"_bias", "_logits", "_prob"});
+  return is_switch ? "bool" : nullptr;
+}
+
 // Gives "true", "4096" and 4096.0 the types that they mean. Members that we only pass on need it
 // too, since transformers checks their types when it loads an export.
-void restore_types(Json& value, const std::string& key, const std::string& origin) {
-  if (has_ending(key, {"name", "path", "version", "label", "label2id"})) return;
+void restore_types(Json& value, const std::string& key) {
   if (value.is_structured()) {
     for (const auto& item : value.items())
-      restore_types(item.value(), value.is_object() ? item.key() : key, origin);
+      restore_types(item.value(), value.is_object() ? item.key() : key);
     return;
   }
+  const char* type = type_of_member(key);
+  if (type == nullptr) return;
   if (value.is_string()) {
     const std::string text = lowercase(value.get<std::string>());
     const Json meant = text.find_first_of("[{") == std::string::npos
@@ -31,15 +47,8 @@ void restore_types(Json& value, const std::string& key, const std::string& origi
                            : Json();
     if (meant.is_number() || meant.is_boolean()) value = meant;
   }
-  const bool is_id = key.ends_with("_token_id");
-  const bool is_count =
-      is_id || key.starts_with("num_") ||
-      has_ending(key, {"_index", "_size", "_layers", "_embeddings", "_window", "_pattern", "_step",
-                       "_experts", "_rank", "_per_image", "_tp"});
-  if (is_count && value.is_number_float()) value = coerce(value, "int").value_or(value);
-  if (is_id && !value.is_null() && !value.is_number_integer())
-    fail("{}: {} has {}, which is no token id. Give the token's number.", origin, key,
-         value.dump());
+  if (type == std::string_view("int") && value.is_number_float())
+    value = coerce(value, type).value_or(value);
 }
 
 }  // namespace
@@ -52,7 +61,7 @@ HfConfig HfConfig::read(const Path& file) {
     fail("{} is missing. Put the model's {} beside its weights.", file.string(), kHfConfigFile);
   }
   Json json = parse_json_object(read_file(file), file.string());
-  restore_types(json, "", file);
+  restore_types(json, "");
   return {std::move(json), file};
 }
 

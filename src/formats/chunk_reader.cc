@@ -12,9 +12,10 @@ namespace tensorferry {
 namespace {
 
 void fill(const ChunkTable& table, std::byte* data, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += table.element_size) {
-    std::memcpy(data + at, table.fill.data(), table.element_size);
-  }
+  if (bytes == 0) return;
+  std::memcpy(data, table.fill.data(), table.element_size);
+  for (int64_t done = table.element_size; done < bytes; done *= 2)
+    std::memcpy(data + done, data, std::min(done, bytes - done));
 }
 
 void to_native(const Encoding& encoding, std::byte* data, int64_t bytes) {
@@ -98,6 +99,10 @@ void ChunkReader::read(std::byte* data, int64_t bytes) {
 }
 
 void ChunkReader::skip(int64_t bytes) {
+  if (!table_.chunks[chunk_]) {
+    position_ += bytes;
+    return;
+  }
   std::vector<std::byte> dropped(std::min(bytes, 256 * kKiB));
   for (; bytes > 0; bytes -= std::ssize(dropped)) {
     read(dropped.data(), std::min<int64_t>(bytes, std::ssize(dropped)));

@@ -37,6 +37,12 @@ bool ChunkTable::is_remote() const {
   return std::any_of(chunks.begin(), chunks.end(), [](const Extent& at) { return at.is_remote(); });
 }
 
+void ChunkTable::count_absent(int64_t& bytes) const {
+  for (const Extent& chunk : chunks) bytes += chunk ? 0 : chunk_bytes();
+  require_at_most(bytes, kMostAbsentBytes, "bytes in chunks that are not stored",
+                  "the checkpoint of " + name);
+}
+
 std::optional<uint32_t> ChunkTable::digest() const {
   const bool is_plain = chunks.size() == 1 && !decoder && chunks[0].length == chunk_bytes();
   return is_plain ? chunks[0].digest : std::nullopt;

@@ -45,6 +45,8 @@ struct ChunkTable {
   std::shared_ptr<const Overlay> overlay;       // What a feed does to them once they are read.
 
   bool is_remote() const;
+  // Adds the bytes of the absent chunks to a checkpoint's, and refuses too many.
+  void count_absent(int64_t& bytes) const;
   // The CRC-32C of all its elements in stored order, where the file has one.
   std::optional<uint32_t> digest() const;
   // For people, when the elements do not give it.

@@ -160,6 +160,8 @@ Tensor open_zarr_array(const ZarrStore& store, const std::string& name) {
   refuse_lfs_pointer(text, stored.blob->path);
   ZarrMetadata array =
       parse_zarr_metadata(text, store.zarr3, fmt::format("{} in {}", name, store.folder.string()));
+  require_at_most(*store.opened_chunks += Grid(array.shape, array.chunk).size(), kMostChunksInAll,
+                  "chunks", store.folder.native());
   TensorInfo info{name, array.dtype, array.shape};
   return {std::move(info), std::make_shared<ZarrStorage>(store, name, std::move(array))};
 }

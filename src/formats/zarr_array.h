@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "formats/key_value_store.h"
 #include "formats/tensor.h"
 
@@ -12,6 +14,7 @@ struct ZarrStore {
   bool zarr3 = false;
   // The writer promises that it stored all-zero chunks too, so an absent one is damage.
   bool has_every_chunk = false;
+  std::shared_ptr<std::atomic<int64_t>> opened_chunks = std::make_shared<std::atomic<int64_t>>();
 };
 
 bool has_zarr_array(const ZarrStore& store, const std::string& name);

@@ -85,9 +85,12 @@ class Parser {
     array_.chunk = array_.cell = json_shape(cell, origin_);
     require_sound(array_.cell);
     // A chunk is decoded to its end, however little of it the array covers.
-    const int64_t covered = intersect(Box::whole(array_.shape), Box::whole(array_.cell)).count();
-    require_at_most((element_count(array_.cell) - covered) * size_of(array_.dtype),
-                    kMostPaddingBytes, "bytes of a chunk outside the array", origin_);
+    constexpr int64_t kUnevenEdges = 8;
+    const int64_t cells = Grid(array_.shape, array_.cell).size();
+    const int64_t allowed =
+        kUnevenEdges * element_count(array_.shape) + kMostPaddingBytes / size_of(array_.dtype);
+    if (element_count(array_.cell) > allowed / std::max<int64_t>(cells, 1))
+      refuse("chunk shape", format_shape(array_.cell) + ", which reaches far outside the array");
     array_.order.resize(array_.shape.size());
     std::iota(array_.order.begin(), array_.order.end(), 0);
   }

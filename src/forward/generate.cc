@@ -66,7 +66,12 @@ std::optional<Tokens> stop_ids_of(const KnownModel& known) {
   if (ids.is_null()) ids = member(text_config(*known.config).json(), "eos_token_id");
   std::set<int64_t> sorted;
   for (const Json& id : ids) {
-    if (id.is_number_integer()) sorted.insert(id.get<int64_t>());
+    if (id.is_number_integer()) {
+      sorted.insert(id.get<int64_t>());
+    } else if (!id.is_null()) {
+      fail("eos_token_id in the configs of {} has {}, which is no token id. Give its number.",
+           known.files.string(), id.dump());
+    }
   }
   if (sorted.empty()) return std::nullopt;
   return Tokens(sorted.begin(), sorted.end());

@@ -1,7 +1,9 @@
 #include "models/companion_files.h"
 
 #include "base/encoding.h"
+#include "base/json.h"
 #include "base/units.h"
+#include "config/hf_config.h"
 #include "storage/local_copy.h"
 
 namespace tensorferry {
@@ -17,11 +19,31 @@ bool is_companion(const std::string& name) {
                           "preprocessor_config.json", "processor_config.json"});
 }
 
-// transformers cannot read JSON that starts with a byte-order mark, which is never ASCII.
-bool is_marked_json(const Path& name, const File& file) {
+std::optional<std::string> retyped(const Path& path) {
+  try {
+    const std::string text = to_utf8(read_file(path), path.native());
+    const Json typed = HfConfig::read(path).json();
+    // Python reads NaN and Infinity, which would be lost.
+    const bool stays =
+        contains(text, "NaN") || contains(text, "Infinity") ||
+        Json::parse(text, nullptr, /*allow_exceptions=*/false).dump() == typed.dump();
+    return stays ? std::nullopt : std::optional(format_json(typed));
+  } catch (const InputError&) {
+    return std::nullopt;  // It is only carried, and whatever reads it will say what is wrong.
+  }
+}
+
+// Its text as transformers needs it, if that is not how it was saved.
+std::optional<std::string> mended_json(const Path& name, const Path& path) {
+  if (name.extension() != ".json") return std::nullopt;
+  if (name == kGenerationFile) {
+    if (std::optional<std::string> text = retyped(path)) return text;
+  }
+  // A byte-order mark is never ASCII.
+  const File file = File::open(path);
   unsigned char first = 0;
-  if (name.extension() == ".json" && file.size() > 0) file.read(0, &first, 1);
-  return first >= 0x80;
+  if (file.size() > 0) file.read(0, &first, 1);
+  return first >= 0x80 ? std::optional(to_utf8(read_file(path), path.native())) : std::nullopt;
 }
 
 }  // namespace
@@ -45,13 +67,13 @@ FileSet companion_files(const Path& folder) {
 
 void copy_files(const FileSet& files, const Path& folder) {
   for (const auto& [name, path] : files) {
-    const File from = File::open(path);
-    if (is_marked_json(name, from)) {
-      write_file(folder / name, to_utf8(read_file(path), path.string()));
+    const Path target = path_inside(folder, name);
+    if (const std::optional<std::string> text = mended_json(name, path)) {
+      write_file(target, *text);
       continue;
     }
-    const File to = File::create(folder / name);
-    copy_content(from, to);
+    const File to = File::create(target);
+    copy_content(File::open(path), to);
     to.flush();
   }
 }

@@ -31,8 +31,11 @@ const Strings& markers() {
 
 Schedule schedule_for(const Transfer& transfer, const Path& destination, Resources resources) {
   resources.waits_for_network = is_remote(destination);
-  resources.memory -= write_buffer_bytes(resources);
-  return make_schedule(transfer.workload(), resources);
+  const int64_t buffer = write_buffer_bytes(resources);
+  resources.memory -= buffer;
+  Schedule schedule = make_schedule(transfer.workload(), resources);
+  schedule.write_buffer_bytes = std::min(buffer, transfer.plan().output_bytes());
+  return schedule;
 }
 
 Delivery::Delivery(Transfer& transfer, Destination destination, Notes& notes)

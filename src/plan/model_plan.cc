@@ -6,10 +6,6 @@
 #include "models/precision.h"
 
 namespace tensorferry {
-namespace {
-
-// Layers of unlike types can share a stack only in one that holds them all.
-}  // namespace
 
 Plan plan_model(const WeightTree& tree, const Model& source, const Model& target, Side side,
                 std::optional<DType> dtype) {
@@ -40,6 +36,7 @@ Plan plan_model(const WeightTree& tree, const Model& source, const Model& target
         plan.outputs.push_back({{new_home.name, type, new_home.shape}, {}});
         plan.moves.emplace_back();
       }
+      // Layers of unlike types can share a stack only in one that holds them all.
       plan.outputs[output].dtype = common_type(plan.outputs[output].dtype, type);
       plan.moves[output].push_back({input, to[i].block, std::move(old_home.placement),
                                     std::move(new_home.placement), arithmetic});

@@ -253,6 +253,8 @@ void Workload::add_sources(const std::vector<Tensor>& tensors, Notes& notes) {
   });
   parallel_for(waits ? kParallelRequests : 1, std::ssize(tensors),
                [&](int64_t i, int) { demands[first + i].table = tensors[i].storage->chunks(); });
+  int64_t absent = 0;
+  for (const Demand& demand : demands) demand.table.count_absent(absent);
 }
 
 void Workload::keep_only(const std::vector<bool>& is_wanted) {
@@ -282,7 +284,7 @@ void Workload::add_read(size_t source, const Box& box) {
 int64_t Schedule::peak_memory() const {
   const int64_t largest = sum_of_largest(jobs, &Job::memory, 1);
   const int64_t together = sum_of_largest(jobs, &Job::memory, workers);
-  return read_ahead_bytes + workers * workspace_bytes +
+  return read_ahead_bytes + write_buffer_bytes + workers * workspace_bytes +
          std::max(largest, std::min(together, staging_budget));
 }
 

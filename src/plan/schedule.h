@@ -53,6 +53,7 @@ struct Schedule {
   int workers = 1;
   int most_spills = 1;  // Jobs in flight that use scratch.
   int64_t read_ahead_bytes = 0;
+  int64_t write_buffer_bytes = 0;
   int64_t workspace_bytes = 0;  // For each worker.
   int64_t staging_budget = 0;   // Shared by the jobs in flight.
   std::vector<Route> routes;    // For each source.

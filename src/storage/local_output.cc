@@ -45,8 +45,9 @@ struct stat status_of(const Path& path) {
 }
 
 Staging with_real_destination(Staging staging) {
-  // A link to a folder usually points at a larger disk, so the output goes there.
-  if (is_folder(staging.destination)) staging.destination = real_path(staging.destination);
+  // A link usually points at a larger disk, so the output goes there.
+  if (is_folder(staging.destination) || is_file(staging.destination))
+    staging.destination = real_path(staging.destination);
   return staging;
 }
 

@@ -1,6 +1,9 @@
 #include "storage/direct_writer.h"
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <random>
@@ -11,8 +14,27 @@
 namespace tensorferry {
 namespace {
 
+int64_t cached_bytes(const Path& path, size_t size) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const int descriptor = open(path.c_str(), O_RDONLY);
+  void* mapped = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
+  std::vector<unsigned char> is_cached(size / page + 1);
+  EXPECT_EQ(mincore(mapped, size, is_cached.data()), 0);
+  munmap(mapped, size);
+  close(descriptor);
+  return std::count(is_cached.begin(), is_cached.end(), 1) * static_cast<int64_t>(page);
+}
+
+// Some mounts of a suitable file system take direct writes, and cache them all the same.
+bool can_pass_the_cache(const Path& folder) {
+  Buffer zeros;
+  File::create(folder / "probe").write_direct(0, zeros.reserve(kMiB), kMiB);
+  return DirectWriter::suits(folder) && cached_bytes(folder / "probe", kMiB) == 0;
+}
+
 TEST(DirectWriter, RangesOfAnyLengthAndOrderLandInPlace) {
   const TemporaryFolder folder;
+  const bool passes_the_cache = can_pass_the_cache(folder.path());
   std::mt19937 random(5);
   std::string content(40 * kMiB + 123, '\0');
   for (char& byte : content) byte = static_cast<char>(random());
@@ -34,6 +56,9 @@ TEST(DirectWriter, RangesOfAnyLengthAndOrderLandInPlace) {
     });
     writer.wait();
     file.flush();
+    if (passes_the_cache) {
+      EXPECT_LT(cached_bytes(path, content.size()), 8 * kMiB);
+    }
     EXPECT_TRUE(read_file(path) == content) << path;
   }
 }

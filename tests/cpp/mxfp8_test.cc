@@ -170,7 +170,7 @@ TEST(Mxfp8Layout, TheWorstCaseHoldsAnySizes) {
 }
 
 TEST(Mxfp8Layout, AWorstCaseThatWouldOverflowIsRefused) {
-  const ScaleLayout layout = ScaleLayout::grouped({1, int64_t{1} << 47, false}, Shape(1 << 14, 0));
+  const ScaleLayout layout = ScaleLayout::grouped({1, int64_t{1} << 44, false}, Shape(1 << 17, 0));
   EXPECT_THROW(layout.worst_case_bytes(), InputError);
 }
 

@@ -4,7 +4,6 @@
 #include <cstdlib>
 
 #include "base/environment.h"
-#include "base/json.h"
 #include "checks/run/planned_run.h"
 #include "checks/trigger.h"
 #include "config/config_file.h"
@@ -85,7 +84,7 @@ void trigger(const Files& files) {
 void settings(const Files& files) {
   Notes notes;
   if (files.contains(kHfConfigFile)) {
-    architecture_from_hf({parse_json_object(files.at(kHfConfigFile), "config"), "config"});
+    architecture_from_hf(HfConfig::read(lay_out(files) / kHfConfigFile));
   } else if (files.contains("types.py")) {
     PythonSource source;
     source.add(files.at("types.py"));

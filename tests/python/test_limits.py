@@ -10,6 +10,7 @@ import tensorstore as ts
 from support import IS_SANITIZED, run, write_sparse_safetensors
 
 GIB = 2**30
+HANG_SECONDS = 120
 
 
 def cap_address_space():
@@ -18,7 +19,7 @@ def cap_address_space():
 
 
 def refusal(*words):
-    message = run(*words, status=2, preexec_fn=cap_address_space).stderr
+    message = run(*words, status=2, preexec_fn=cap_address_space, timeout=HANG_SECONDS).stderr
     assert len(message) < 2000
     return message
 
@@ -99,7 +100,9 @@ def test_huge_metadata(name, tmp_path):
     [
         ({"shape": [2**46], "chunks": [2**46]}, "impossible shape"),
         ({"shape": [2**30], "chunks": [1]}, "more than 4194304 chunks"),
-        ({"chunks": [2**40]}, "bytes of a chunk outside the array"),
+        ({"chunks": [2**40]}, "reaches far outside the array"),
+        ({"shape": [2000, 1], "chunks": [1, 2**27]}, "reaches far outside the array"),
+        ({"shape": [2**44], "chunks": [2**44]}, "bytes in chunks that are not stored"),
         ({"order": "X"}, 'unsupported order "X"'),
         ({"dimension_separator": "/../"}, "unsupported dimension_separator"),
         ({"fill_value": "zero"}, "unsupported fill value"),
@@ -116,16 +119,18 @@ def test_chunk_too_short_for_any_compression(tmp_path):
     assert f"104 bytes cannot decode to {2**35}" in read_all(tree)
 
 
-def test_tensors_that_are_too_large_together(tmp_path):
-    tree = tree_of(tmp_path / "tree", shape=[2**45], chunks=[2**45])
-    metadata = json.loads((tree / "_METADATA").read_text())
-    metadata["tree_metadata"]["v"] = {
-        **metadata["tree_metadata"]["w"],
-        "key_metadata": [{"key": "v"}],
-    }
-    (tree / "_METADATA").write_text(json.dumps(metadata))
-    (tree / "v").symlink_to("w")
-    assert "bytes of tensors" in refusal("inspect", tree)
+@pytest.mark.parametrize(
+    ("size", "chunk", "naming"),
+    [(2**44, 2**44, "bytes of tensors"), (2**22, 1, "more than 33554432 chunks")],
+)
+def test_tensors_that_are_too_much_together(size, chunk, naming, tmp_path):
+    tree = tree_of(tmp_path / "tree", shape=[size], chunks=[chunk])
+    leaves = json.loads((tree / "_METADATA").read_text())["tree_metadata"]
+    for name in "abcdefgh":
+        leaves[name] = leaves["w"] | {"key_metadata": [{"key": name}]}
+        (tree / name).symlink_to("w")
+    (tree / "_METADATA").write_text(json.dumps({"tree_metadata": leaves}))
+    assert naming in refusal("inspect", tree)
 
 
 def varints(*numbers):

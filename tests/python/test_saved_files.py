@@ -84,8 +84,45 @@ def test_exported_tokenizer_has_no_byte_order_mark(qwen, encoding, tmp_path, out
 def test_members_that_would_be_misread(golden, tmp_path, out):
     gemma = golden("gemma2").hf
     types = [name.title() for name in load_config(gemma)["layer_types"]]
-    for key, value in {"eos_token_id": "</s>", "layer_types": types}.items():
-        refused(edited_hf(gemma, tmp_path / key, **{key: value}), out, naming=["config.json", key])
+    source = edited_hf(gemma, tmp_path / "types", layer_types=types)
+    refused(source, out, naming=["config.json", "layer_types"])
+    source = edited_hf(gemma, tmp_path / "stop", eos_token_id="</s>")
+    assert "eos_token_id" in run("generate", source, "--tokens", "1", status=2).stderr
+
+
+def test_members_that_are_only_carried_stay_as_they_are(qwen, tmp_path, out):
+    extras = {"revision": "2024", "task": "1.10", "stop_strings": ["0", "True"]}
+    extras |= {"pad_token_id": "", "add_bos_token_id": False}
+    run("convert", edited_hf(qwen.hf, tmp_path / "hf", **extras), tmp_path / "orbax")
+    run("convert", tmp_path / "orbax", out)
+    assert load_config(out).items() >= extras.items()
+
+
+@each_way
+def test_exported_generation_config_has_plain_types(qwen, save, tmp_path, out):
+    clean = {"do_sample": True, "eos_token_id": [2, 3], "temperature": 0.6}
+    source = copy_of(qwen.hf, tmp_path / "hf")
+    (source / "generation_config.json").write_bytes(save(clean))
+    run("convert", source, out, "--to=hf")
+    exported = json.loads((out / "generation_config.json").read_text())
+    assert json.dumps(exported, sort_keys=True) == json.dumps(clean)
+
+
+def test_file_is_written_through_a_link(qwen, tmp_path):
+    (tmp_path / "real").write_text("stale")
+    (tmp_path / "link").symlink_to("real")
+    run("convert", qwen / "scanned", tmp_path / "link", "--to=safetensors", "--force")
+    assert (tmp_path / "link").is_symlink()
+    assert len(tensorferry.open(tmp_path / "real")) == len(tensorferry.open(qwen / "scanned"))
+
+
+def test_size_without_a_unit(qwen, out):
+    refused(qwen.hf, out, "--memory", "5", naming=["--memory 5", "unit"])
+    assert (
+        "--shard-size 5 is that many bytes"
+        in run("convert", qwen.hf, out, "--to=hf", "--shard-size=5").stderr
+    )
+    assert "954 MiB" in run("convert", qwen.hf, out / "x", "--dry-run", "--memory=1 000 MB").stdout
 
 
 @each_way
@@ -207,7 +244,7 @@ def test_size(qwen, size, meant, out):
 
 
 @pytest.mark.parametrize("flag", ["--memory", "--shard-size"])
-@pytest.mark.parametrize("size", ["5", "1 5g", "2,5g"])
+@pytest.mark.parametrize("size", ["1 5g", "2,5g"])
 def test_ambiguous_size(qwen, flag, size, out):
     refused(qwen.hf, out, "--to=hf", flag, size, naming=[flag, size])
 
