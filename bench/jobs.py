@@ -60,7 +60,8 @@ class Jobs:
             plan = [PROGRAM, "convert", source, self.workspace.output, "--model", self.preset]
             words = [*map(str, plan), "--dry-run", "--json"]
             planned = subprocess.run(words, capture_output=True, check=True)
-            spills = json.loads(planned.stdout)["scratch_bytes"] > 0
+            # A lone head in scratch does not make it a run of two passes.
+            spills = json.loads(planned.stdout)["scratch_bytes"] > self.shape.size / 4
             target = Targets(entries.TWO_PASS_RATIO if spills else entries.ONE_PASS_RATIO)
             check = partial(verify.exported, original)
             entry = entries.tensorferry(self.workspace, source, check, target, model=self.preset)

@@ -6,8 +6,10 @@ cd "$(dirname "$0")/.."
 
 # A report must not pass for one of our exit statuses. One test preloads a library of its own.
 export ASAN_OPTIONS=exitcode=99:verify_asan_link_order=0:allocator_may_return_null=1
+# Noting where each block was allocated takes a third of the time. Raise this to study a report.
+ASAN_OPTIONS+=:malloc_context_size=0
 export UBSAN_OPTIONS=exitcode=99:print_stacktrace=1 TSAN_OPTIONS=exitcode=99:halt_on_error=1
-export TENSORFERRY_SANITIZED=1
+export TENSORFERRY_SANITIZED=1 TENSORFERRY_PYTHON=$PWD/build/venv/bin/python
 pytest=(build/venv/bin/python -m pytest -q --numprocesses="$(nproc)")
 
 address() {
