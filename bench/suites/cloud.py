@@ -32,7 +32,7 @@ def races(workspace: Workspace) -> Iterator[Race]:
     model = inputs.hf_model(workspace, shape)
     imported, exported = partial(verify.imported, model), partial(verify.exported, model)
     raw = inputs.our_checkpoint(workspace, shape)
-    compressed = inputs.one_chunk_checkpoint(workspace, shape)
+    compressed = inputs.orbax_checkpoint(workspace, shape)
     preset = ["--model", "qwen3-1.7b"]
     jobs: list[tuple[str, Path, Command, Callable[[Path], None]]] = [
         ("Import {} from a bucket to disk", model, [SOURCE, workspace.output / "disk"], imported),

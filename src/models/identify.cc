@@ -175,7 +175,7 @@ void find_model(KnownModel& known, const ModelRequest& request, Certainty certai
 }  // namespace
 
 std::string ModelRequest::name() const {
-  const std::string stated = stated_text(file, overrides, "model_name");
+  std::string stated = stated_text(file, overrides, "model_name");
   // In a file, `default` is only what base.yml says.
   if (!stated.empty() && (overrides.contains("model_name") || lowercase(stated) != "default"))
     return stated;

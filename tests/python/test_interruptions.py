@@ -240,7 +240,9 @@ def test_flipped_bit_is_found_in_either_format(tiny, flags, tmp_path, out):
     assert validate(out, "--checks=values").check("values")["tensors_without_checksum"] == 0
     file = out if out.is_file() else largest_file(out) if flags == ["--to=hf"] else None
     flip_bit(file or largest_file(out / "0/items/d"), -101 if file else 101)
-    error = validate(out, "--checks=values", status=1).error
+    report = validate(out, "--checks=values", status=1)
+    assert "checksums verified" not in report.check("values")["summary"]
+    error = report.error
     assert (error["code"], error["tensor"] in tensors_of_names(out)) == ("checksum", True)
     refused(out, tmp_path / "next", "--to=safetensors", naming=[error["tensor"]])
 

@@ -2,26 +2,24 @@
 
 import json
 import os
-import resource
 import struct
+import subprocess
 
 import pytest
 import tensorstore as ts
-from support import IS_SANITIZED, run, write_sparse_safetensors
+from support import IS_SANITIZED, PROGRAM, run, write_sparse_safetensors
 
 GIB = 2**30
 HANG_SECONDS = 120
 
 
-def cap_address_space():
-    if not IS_SANITIZED:
-        resource.setrlimit(resource.RLIMIT_AS, (4 * GIB, 4 * GIB))
-
-
 def refusal(*words):
-    message = run(*words, status=2, preexec_fn=cap_address_space, timeout=HANG_SECONDS).stderr
-    assert len(message) < 2000
-    return message
+    capped = [] if IS_SANITIZED else ["prlimit", f"--as={4 * GIB}"]
+    command = [*capped, PROGRAM, *words]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=HANG_SECONDS)
+    assert done.returncode == 2, done.stdout + done.stderr
+    assert len(done.stderr) < 2000
+    return done.stderr
 
 
 def read_all(path):
