@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "bindings/array.h"
-#include "formats/orbax_steps.h"
+#include "formats/orbax/steps.h"
 #include "formats/read_box.h"
 #include "storage/location.h"
 

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "bindings/array.h"
-#include "formats/orbax_steps.h"
+#include "formats/orbax/steps.h"
 #include "plan/lora_merge.h"
 #include "rollout/checkpoint_stream.h"
 #include "rollout/live_rollout.h"

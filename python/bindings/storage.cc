@@ -3,8 +3,8 @@
 #include "base/notice.h"
 #include "base/threads.h"
 #include "bindings/binding.h"
-#include "storage/cloud/hub_settings.h"
-#include "storage/local_copy.h"
+#include "storage/hub/hub_settings.h"
+#include "storage/local/local_copy.h"
 #include "storage/location.h"
 
 namespace tensorferry::python {

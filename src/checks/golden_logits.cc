@@ -6,8 +6,8 @@
 
 #include "base/json.h"
 #include "checks/forward_parts.h"
-#include "config/schema.h"
-#include "storage/local_copy.h"
+#include "config/settings/schema.h"
+#include "storage/local/local_copy.h"
 
 namespace tensorferry {
 namespace {

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "checks/causes.h"
 #include "checks/checks.h"
-#include "formats/quantised.h"
+#include "formats/quantized/quantized.h"
 #include "models/family.h"
 #include "models/heads.h"
 #include "models/precision.h"

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "checks/causes.h"
-#include "formats/orbax_steps.h"
+#include "formats/orbax/steps.h"
 #include "identify/fit_settings.h"
 #include "models/family.h"
 #include "models/folds.h"

@@ -4,10 +4,10 @@
 
 #include "base/encoding.h"
 #include "base/json.h"
-#include "config/schema.h"
-#include "config/value.h"
+#include "config/settings/schema.h"
+#include "config/settings/value.h"
 #include "forward/evaluation.h"
-#include "storage/cloud/hub.h"
+#include "storage/hub/hub.h"
 #include "storage/location.h"
 
 namespace tensorferry {

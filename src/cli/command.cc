@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "cli/console.h"
-#include "config/config_file.h"
-#include "config/schema.h"
+#include "config/loader/config_file.h"
+#include "config/settings/schema.h"
 #include "storage/read_ahead.h"
 
 namespace tensorferry {

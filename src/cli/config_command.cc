@@ -2,9 +2,9 @@
 
 #include "checks/run/planned_run.h"
 #include "cli/console.h"
-#include "config/builtin.h"
-#include "config/config_file.h"
-#include "config/value.h"
+#include "config/loader/config_file.h"
+#include "config/settings/builtin.h"
+#include "config/settings/value.h"
 #include "report/config_report.h"
 #include "report/render.h"
 #include "storage/location.h"

@@ -8,8 +8,8 @@
 #include "cli/mistyped_path.h"
 #include "convert/conversion.h"
 #include "report/tensor_table.h"
+#include "storage/local/mount.h"
 #include "storage/location.h"
-#include "storage/mount.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {

@@ -2,7 +2,7 @@
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/mistyped_path.h"
-#include "config/config_file.h"
+#include "config/loader/config_file.h"
 #include "forward/generate.h"
 #include "forward/tokenizer.h"
 #include "identify/identify.h"

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "cli/convert_command.h"
-#include "config/config_file.h"
-#include "storage/cloud/http.h"
-#include "storage/cloud/hub.h"
+#include "config/loader/config_file.h"
+#include "storage/http/http.h"
+#include "storage/hub/hub.h"
 #include "storage/location.h"
 
 namespace tensorferry {

@@ -1,7 +1,7 @@
 #include "cli/mistyped_path.h"
 
 #include "base/error.h"
-#include "storage/cloud/hub.h"
+#include "storage/hub/hub.h"
 #include "storage/location.h"
 
 namespace tensorferry {

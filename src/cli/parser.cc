@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "config/config_file.h"
-#include "config/value.h"
-#include "storage/cloud/hub.h"
+#include "config/loader/config_file.h"
+#include "config/settings/value.h"
+#include "storage/hub/hub.h"
 
 namespace tensorferry {
 namespace {

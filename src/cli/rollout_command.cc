@@ -6,7 +6,7 @@
 #include "checks/rollout_layout.h"
 #include "cli/console.h"
 #include "cli/mistyped_path.h"
-#include "formats/orbax_steps.h"
+#include "formats/orbax/steps.h"
 #include "report/render.h"
 #include "report/tensor_table.h"
 #include "rollout/rollout_file.h"

@@ -7,7 +7,7 @@
 #include "cli/console.h"
 #include "cli/convert_command.h"
 #include "cli/mistyped_path.h"
-#include "config/config_file.h"
+#include "config/loader/config_file.h"
 #include "forward/evaluation.h"
 #include "models/companion_files.h"
 #include "report/render.h"

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "base/error.h"
-#include "formats/quantised.h"
+#include "formats/quantized/quantized.h"
 #include "plan/lora_merge.h"
 
 namespace tensorferry {

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "base/json.h"
-#include "config/schema.h"
+#include "config/settings/schema.h"
 
 namespace tensorferry {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "config/value.h"
-#include "formats/orbax_directory.h"
+#include "config/settings/value.h"
+#include "formats/orbax/directory.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {

@@ -1,7 +1,7 @@
 #include "base/error.h"
 #include "convert/output.h"
-#include "formats/orbax_steps.h"
-#include "formats/safetensors_writer.h"
+#include "formats/orbax/steps.h"
+#include "formats/safetensors/writer.h"
 #include "plan/model_plan.h"
 
 namespace tensorferry {

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "convert/run_files.h"
 #include "convert/source_model.h"
-#include "formats/safetensors_writer.h"
+#include "formats/safetensors/writer.h"
 #include "identify/original.h"
 #include "models/family.h"
 #include "models/folds.h"
@@ -15,7 +15,7 @@
 #include "models/siglip.h"
 #include "models/tokenizer_size.h"
 #include "plan/model_plan.h"
-#include "storage/cloud/hub.h"
+#include "storage/hub/hub.h"
 #include "storage/location.h"
 
 namespace tensorferry {

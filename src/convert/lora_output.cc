@@ -3,8 +3,8 @@
 
 #include "base/json.h"
 #include "convert/source_model.h"
-#include "formats/safetensors_reader.h"
-#include "formats/safetensors_writer.h"
+#include "formats/safetensors/reader.h"
+#include "formats/safetensors/writer.h"
 #include "models/folds.h"
 #include "models/hf_model.h"
 #include "models/lora.h"

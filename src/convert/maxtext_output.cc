@@ -1,7 +1,7 @@
 #include "base/error.h"
 #include "convert/run_files.h"
 #include "convert/source_model.h"
-#include "formats/orbax_writer.h"
+#include "formats/orbax/writer.h"
 #include "identify/original.h"
 #include "identify/version_evidence.h"
 #include "models/choose_settings.h"

@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/resources.h"
-#include "formats/safetensors_writer.h"
+#include "formats/safetensors/writer.h"
 #include "models/known_model.h"
 #include "models/maxtext_version.h"
 #include "storage/staged_output.h"

@@ -1,9 +1,9 @@
 #include "convert/run_files.h"
 
-#include "config/builtin.h"
+#include "config/settings/builtin.h"
 #include "convert/source_model.h"
 #include "models/chat_templates.h"
-#include "storage/cloud/hub.h"
+#include "storage/hub/hub.h"
 #include "storage/location.h"
 
 namespace tensorferry {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "formats/orbax_directory.h"
-#include "formats/orbax_reader.h"
-#include "formats/orbax_steps.h"
-#include "formats/safetensors_reader.h"
+#include "formats/orbax/directory.h"
+#include "formats/orbax/reader.h"
+#include "formats/orbax/steps.h"
+#include "formats/safetensors/reader.h"
 
 namespace tensorferry {
 namespace {

@@ -1,9 +1,9 @@
 // Writes logits to a file range by range, so that they are never held whole.
 
-#include "formats/safetensors_header.h"
+#include "formats/safetensors/header.h"
 #include "forward/evaluation.h"
 #include "kernels/crc32c.h"
-#include "storage/output_files.h"
+#include "storage/local/output_files.h"
 
 namespace tensorferry {
 

@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/python.h"
-#include "storage/local_copy.h"
+#include "storage/local/local_copy.h"
 
 namespace tensorferry {
 namespace {

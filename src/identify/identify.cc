@@ -1,7 +1,7 @@
 #include "identify/identify.h"
 
 #include "base/error.h"
-#include "config/release.h"
+#include "config/loader/release.h"
 #include "identify/fit_settings.h"
 #include "identify/original.h"
 #include "models/blocks.h"

@@ -1,12 +1,12 @@
 #include "identify/lineage.h"
 
 #include "base/error.h"
-#include "config/builtin.h"
-#include "formats/orbax_directory.h"
+#include "config/settings/builtin.h"
+#include "formats/orbax/directory.h"
 #include "identify/fit_settings.h"
 #include "models/choose_settings.h"
 #include "models/hf_model.h"
-#include "storage/cloud/bucket.h"
+#include "storage/gcs/bucket.h"
 #include "storage/location.h"
 
 namespace tensorferry {

@@ -1,7 +1,7 @@
 #include "identify/model_source.h"
 
 #include "base/error.h"
-#include "formats/orbax_steps.h"
+#include "formats/orbax/steps.h"
 #include "identify/identify.h"
 #include "storage/location.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/environment.h"
 #include "base/python.h"
-#include "config/sources.h"
+#include "config/loader/sources.h"
 #include "models/family.h"
 #include "models/observe.h"
 

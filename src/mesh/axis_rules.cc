@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "config/builtin.h"
-#include "config/scaling.h"
-#include "config/settings.h"
+#include "config/settings/builtin.h"
+#include "config/settings/scaling.h"
+#include "config/settings/settings.h"
 
 namespace tensorferry {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 
 namespace tensorferry {
 

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "base/error.h"
-#include "config/scaling.h"
+#include "config/settings/scaling.h"
 #include "mesh/mesh.h"
 
 namespace tensorferry {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "config/scaling.h"
+#include "config/settings/scaling.h"
 
 namespace tensorferry {
 

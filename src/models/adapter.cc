@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/json.h"
-#include "config/config_file.h"
-#include "formats/orbax_directory.h"
+#include "config/loader/config_file.h"
+#include "formats/orbax/directory.h"
 #include "models/evidence.h"
 #include "models/lora.h"
 #include "models/observe.h"

@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "config/hf_config.h"
 #include "models/remote_code.h"
-#include "storage/local_copy.h"
+#include "storage/local/local_copy.h"
 
 namespace tensorferry {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "config/scaling.h"
+#include "config/settings/scaling.h"
 #include "models/family.h"
 #include "models/presets.h"
 

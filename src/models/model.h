@@ -1,6 +1,6 @@
 #pragma once
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "models/architecture.h"
 
 namespace tensorferry {

@@ -1,7 +1,7 @@
 #include "models/model_request.h"
 
 #include "base/error.h"
-#include "config/config_file.h"
+#include "config/loader/config_file.h"
 #include "models/family.h"
 #include "storage/location.h"
 

@@ -5,8 +5,8 @@
 
 #include "base/embedded.h"
 #include "base/error.h"
-#include "config/builtin.h"
-#include "config/yaml.h"
+#include "config/settings/builtin.h"
+#include "config/settings/yaml.h"
 #include "models/family.h"
 
 namespace tensorferry {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 
 namespace tensorferry {
 

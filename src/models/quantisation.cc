@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/json.h"
-#include "formats/quantised.h"
-#include "kernels/dequantise.h"
+#include "formats/quantized/quantized.h"
+#include "kernels/dequantize.h"
 
 namespace tensorferry {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "config/hf_config.h"
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "models/companion_files.h"
 
 namespace tensorferry {

@@ -4,7 +4,7 @@
 
 #include "base/encoding.h"
 #include "base/json.h"
-#include "formats/ocdbt_encoding.h"
+#include "formats/orbax/ocdbt_encoding.h"
 
 namespace tensorferry {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "base/json.h"
 #include "config/hf_config.h"
-#include "formats/ocdbt_encoding.h"
-#include "formats/orbax_directory.h"
+#include "formats/orbax/directory.h"
+#include "formats/orbax/ocdbt_encoding.h"
 
 namespace tensorferry {
 namespace {

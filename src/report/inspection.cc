@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "base/units.h"
-#include "config/value.h"
+#include "config/settings/value.h"
 #include "identify/identify.h"
 #include "identify/original.h"
 #include "models/blocks.h"

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "formats/checkpoint.h"
-#include "formats/orbax_steps.h"
+#include "formats/orbax/steps.h"
 #include "identify/origins.h"
 #include "models/model_request.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "formats/safetensors_writer.h"
+#include "formats/safetensors/writer.h"
 #include "plan/delivery.h"
 #include "rollout/rollout_plan.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "config/builtin.h"
-#include "config/release.h"
-#include "config/yaml.h"
+#include "config/loader/release.h"
+#include "config/settings/builtin.h"
+#include "config/settings/yaml.h"
 
 namespace tensorferry {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "storage/file.h"
 
 // From Python's spellings of a run's settings to those of a command line.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "config/config_file.h"
-#include "formats/orbax_steps.h"
+#include "config/loader/config_file.h"
+#include "formats/orbax/steps.h"
 #include "runs/event_file.h"
 #include "runs/logged_settings.h"
 #include "storage/location.h"

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "base/notes.h"
-#include "config/settings.h"
+#include "config/settings/settings.h"
 #include "storage/file.h"
 
 // MaxText saves every setting of a run beside its checkpoints: in TensorBoard's event files, and

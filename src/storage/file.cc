@@ -12,7 +12,7 @@
 
 #include "base/environment.h"
 #include "base/error.h"
-#include "storage/local_folder.h"
+#include "storage/local/local_folder.h"
 
 namespace tensorferry {
 

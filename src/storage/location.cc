@@ -4,9 +4,9 @@
 
 #include "base/environment.h"
 #include "base/error.h"
-#include "storage/cloud/bucket.h"
-#include "storage/cloud/google_credentials.h"
-#include "storage/cloud/hub.h"
+#include "storage/gcs/bucket.h"
+#include "storage/gcs/google_credentials.h"
+#include "storage/hub/hub.h"
 
 namespace tensorferry {
 namespace {

@@ -7,10 +7,10 @@
 #include <cstdio>
 
 #include "base/error.h"
-#include "storage/cloud/bucket_files.h"
-#include "storage/local_folder.h"
+#include "storage/gcs/bucket_files.h"
+#include "storage/local/local_folder.h"
+#include "storage/local/mount.h"
 #include "storage/location.h"
-#include "storage/mount.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {

@@ -4,8 +4,8 @@
 
 #include "base/crypto.h"
 #include "base/error.h"
+#include "storage/local/mount.h"
 #include "storage/location.h"
-#include "storage/mount.h"
 #include "storage/staging.h"
 
 namespace tensorferry {

@@ -7,9 +7,9 @@
 #include <random>
 
 #include "formats/chunk_reader.h"
-#include "formats/quantised.h"
+#include "formats/quantized/quantized.h"
 #include "kernels/cast.h"
-#include "kernels/dequantise.h"
+#include "kernels/dequantize.h"
 #include "kernels/low_rank.h"
 
 namespace tensorferry {

@@ -1,4 +1,4 @@
-#include "storage/direct_writer.h"
+#include "storage/local/direct_writer.h"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "checks/checks.h"
-#include "formats/safetensors_writer.h"
+#include "formats/safetensors/writer.h"
 #include "models/blocks.h"
 #include "models/choose_settings.h"
 #include "models/families/families.h"

@@ -1,4 +1,4 @@
-#include "storage/mount.h"
+#include "storage/local/mount.h"
 
 #include <gtest/gtest.h>
 

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
 #include "base/error.h"
-#include "formats/ocdbt_reader.h"
-#include "formats/ocdbt_writer.h"
+#include "formats/orbax/ocdbt_reader.h"
+#include "formats/orbax/ocdbt_writer.h"
 #include "temporary_folder.h"
 
 namespace tensorferry {

@@ -4,8 +4,8 @@
 
 #include "base/crypto.h"
 #include "kernels/crc32c.h"
-#include "storage/cloud/http.h"
-#include "storage/journal.h"
+#include "storage/http/http.h"
+#include "storage/local/journal.h"
 #include "temporary_folder.h"
 
 namespace tensorferry {

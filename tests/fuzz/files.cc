@@ -4,9 +4,9 @@
 #include <cstring>
 #include <fstream>
 
-#include "formats/ocdbt_encoding.h"
+#include "formats/orbax/ocdbt_encoding.h"
 #include "kernels/crc32c.h"
-#include "storage/local_folder.h"
+#include "storage/local/local_folder.h"
 
 namespace tensorferry::fuzz {
 namespace {

@@ -1,8 +1,8 @@
 // Whether the checkpoint that a run starts from is the model that its settings describe.
 #include "checks/causes.h"
 #include "checks/run/planned_run.h"
-#include "config/value.h"
-#include "formats/orbax_steps.h"
+#include "config/settings/value.h"
+#include "formats/orbax/steps.h"
 #include "identify/identify.h"
 #include "identify/version_evidence.h"
 #include "models/family.h"

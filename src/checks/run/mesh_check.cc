@@ -4,8 +4,8 @@
 #include <set>
 
 #include "checks/run/planned_run.h"
-#include "config/scaling.h"
-#include "config/value.h"
+#include "config/settings/scaling.h"
+#include "config/settings/value.h"
 #include "mesh/fit.h"
 
 namespace tensorferry {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "checks/run/mxfp8_warnings.h"
-#include "config/value.h"
+#include "config/settings/value.h"
 #include "forward/transformer.h"
 #include "models/family.h"
 #include "models/weight_tree.h"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "checks/finding.h"
-#include "config/constraints.h"
+#include "config/loader/constraints.h"
 #include "forward/tagging_backend.h"
 #include "identify/version_evidence.h"
 #include "models/model.h"

@@ -1,7 +1,7 @@
 #include "base/units.h"
 #include "checks/run/planned_run.h"
-#include "config/remat.h"
-#include "config/value.h"
+#include "config/loader/remat.h"
+#include "config/settings/value.h"
 
 namespace tensorferry {
 namespace {

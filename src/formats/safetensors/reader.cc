@@ -1,0 +1,278 @@
+#include "formats/safetensors/reader.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <map>
+#include <set>
+
+#include "base/json.h"
+#include "base/threads.h"
+#include "formats/safetensors/header.h"
+#include "formats/safetensors/shards.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr int64_t kLengthBytes = 8;
+constexpr int kMostReaders = 8;
+
+std::string read_header(const File& file, const Path& path) {
+  const int64_t size = file.size();
+  std::string start(std::min<int64_t>(size, 64), '\0');
+  file.read(0, start.data(), std::ssize(start));
+  refuse_lfs_pointer(start, path);
+  if (size < kLengthBytes) fail_damaged("{} is truncated: it has {} bytes", path.string(), size);
+  uint64_t length = 0;
+  std::memcpy(&length, start.data(), kLengthBytes);
+  if (length > kMostHeaderBytes) {
+    if (start.compare(kLengthBytes, 2, "{\"") == 0) {
+      require_at_most(INT64_MAX, kMostHeaderBytes, "bytes of header", path.native());
+    }
+    fail(
+        "{} is not a safetensors file. Give a .safetensors file, a Hugging Face model folder or "
+        "an Orbax directory.",
+        path.string());
+  }
+  std::string header(std::min<uint64_t>(length, size), '\0');
+  file.read(kLengthBytes, header.data(), std::ssize(header));
+  return header;
+}
+
+size_t count_entries(std::string_view header) {
+  size_t count = 0;
+  for (size_t at = 0; (at = header.find("\"dtype\"", at)) != std::string_view::npos; ++at) ++count;
+  return count;
+}
+
+// The parser would keep the last of two equal names without a word.
+void refuse_repeated_names(const std::string& header, const Path& path) {
+  std::set<std::string> names;
+  const auto visit = [&](int depth, Json::parse_event_t event, const Json& value) {
+    if (event != Json::parse_event_t::key) return true;
+    if (depth == 1 && !names.insert(value.get<std::string>()).second) {
+      fail("{} lists {} twice. Save the file again.", path.string(), value.get<std::string>());
+    }
+    return false;
+  };
+  const Json nothing = Json::parse(header, visit, /*allow_exceptions=*/false);
+}
+
+void require_exact_cover(std::vector<Shape> ranges, int64_t data_bytes, const Path& path) {
+  std::sort(ranges.begin(), ranges.end());
+  int64_t end = 0;
+  for (const Shape& range : ranges) {
+    if (range[0] != end) fail_damaged("the tensors of {} overlap or leave a gap", path.string());
+    end = range[1];
+  }
+  if (end > data_bytes) {
+    fail_damaged("{} is truncated: it has {} of {} bytes of tensors", path.string(), data_bytes,
+                 end);
+  }
+  if (end < data_bytes) {
+    fail_damaged("{} has {} bytes after its last tensor", path.string(), data_bytes - end);
+  }
+}
+
+std::vector<Tensor> read_tensors(const Path& path) {
+  const std::shared_ptr<const Blob> blob = Blob::of(path);
+  const File file = File::open(path);
+  const std::string text = read_header(file, path);
+  const Json header = parse_json_object(text, "the header of " + path.string());
+  require_at_most(std::ssize(header), kMostTensors, "tensors", path.native());
+  // Parsing again is slow, so only a header with more entries than names is.
+  if (count_entries(text) + header.count("__metadata__") != header.size()) {
+    refuse_repeated_names(text, path);
+  }
+  const int64_t data_start = kLengthBytes + std::ssize(text);
+  const Extent data{blob, data_start, file.size() - data_start};
+  const std::vector<uint32_t> digests = read_digests(text, header);
+
+  std::vector<Tensor> tensors;
+  std::vector<Shape> ranges;
+  for (const auto& item : header.items()) {
+    if (item.key() == "__metadata__") continue;
+    const std::string owner = fmt::format("{} in {}", item.key(), path.string());
+    const Json& entry = item.value();
+    const auto type = reading_json(owner, [&] { return entry.at("dtype").get<std::string>(); });
+    const std::optional<DType> dtype = dtype_from_safetensors(type);
+    if (!dtype) fail("{} has the unsupported type {}. Use an unquantised copy.", owner, type);
+    const TensorInfo info{item.key(), *dtype, json_shape(member(entry, "shape"), owner)};
+    const Shape range = json_shape(member(entry, "data_offsets"), owner);
+    const int64_t bytes = checked_bytes(info.shape, size_of(info.dtype), owner);
+    if (range.size() != 2 || range[1] - range[0] != bytes) {
+      fail_damaged("{} has shape {}, which does not fit its byte range {}", owner,
+                   format_shape(info.shape), format_shape(range));
+    }
+    Extent extent = data.part(std::min(range[0], data.length), bytes);
+    if (!digests.empty()) extent.digest = digests[tensors.size()];
+    tensors.push_back(plain_tensor(info, std::move(extent)));
+    ranges.push_back(range);
+  }
+  require_exact_cover(std::move(ranges), data.length, path);
+  return tensors;
+}
+
+// Reads the headers side by side.
+std::vector<std::vector<Tensor>> read_files(const std::vector<Path>& files, const Path& owner) {
+  std::vector<std::vector<Tensor>> held(files.size());
+  std::atomic<int64_t> count = 0;
+  const int readers =
+      is_remote(owner) ? kParallelRequests : std::min(available_cores(), kMostReaders);
+  parallel_for(readers, std::ssize(held), [&](int64_t i, int) {
+    held[i] = read_tensors(files[i]);
+    require_at_most(count += std::ssize(held[i]), kMostTensors, "tensors", owner.native());
+  });
+  return held;
+}
+
+void add_tensors(std::vector<std::vector<Tensor>> held, Checkpoint& checkpoint) {
+  for (std::vector<Tensor>& tensors : held) {
+    std::move(tensors.begin(), tensors.end(), std::back_inserter(checkpoint.tensors));
+    tensors = std::vector<Tensor>();
+  }
+}
+
+void add_file(const Path& file, Checkpoint& checkpoint) {
+  checkpoint.files = {file};
+  checkpoint.tensors = read_tensors(file);
+}
+
+void add_shards(const Path& folder, const Strings& names, Checkpoint& checkpoint) {
+  for (const std::string& name : names) checkpoint.files.push_back(folder / name);
+  add_tensors(read_files(checkpoint.files, folder), checkpoint);
+}
+
+Strings safetensors_in(const Path& folder) {
+  Strings names = list_folder(folder.empty() ? "." : folder);
+  std::erase_if(names, [](const std::string& name) {
+    return !name.ends_with(".safetensors") || name.starts_with('.');
+  });
+  return names;
+}
+
+class ShardIndex {
+ public:
+  explicit ShardIndex(const Path& path)
+      : path_(path), json_(parse_json_object(read_file(path), path.string())) {
+    reading_json(path.string(), [&] {
+      for (const auto& [name, file] : json_.at("weight_map").get_ref<const Json::object_t&>())
+        names_by_file_[file.get_ref<const std::string&>()].push_back(name);
+    });
+    require_at_most(std::ssize(json_.at("weight_map")), kMostTensors, "tensors", path.native());
+    for (const auto& [file, names] : names_by_file_) files_.emplace_back(file);
+  }
+
+  void add_to(Checkpoint& checkpoint, Notes& notes) const {
+    const Path folder = path_.parent_path();
+    std::vector<Path> files;
+    for (const std::string& name : files_) files.push_back(path_inside(folder, name));
+    // With some of its files there, it may be they that are new, and still being downloaded.
+    if (!files.empty() && std::none_of(files.begin(), files.end(), is_present)) {
+      if (const Strings shards = complete_shards(safetensors_in(folder)); !shards.empty()) {
+        notes.say(fmt::format(
+            "{} is stale: none of the files that it lists is there. Reading the complete set of {} "
+            "beside it.",
+            path_.string(), count_of(shards.size(), "shard")));
+        return add_shards(folder, shards, checkpoint);
+      }
+    }
+    for (const Path& file : files) {
+      if (!is_file(file)) fail_damaged("{} is missing, and the index lists it", file.string());
+    }
+    checkpoint.files = files;
+    std::vector<std::vector<Tensor>> held = read_files(files, path_);
+    if (const std::string problem = first_absent(held); problem.empty()) {
+      drop_second_copies(held);
+    } else if (complete_shards(safetensors_in(folder)) == files_) {
+      notes.warn(fmt::format("{} is stale: {}. Reading what the complete set of {} holds.",
+                             path_.string(), problem, count_of(files.size(), "shard")));
+    } else {
+      fail_damaged("{}", problem);
+    }
+    add_tensors(std::move(held), checkpoint);
+  }
+
+ private:
+  // Empty if every tensor is where the index places it.
+  std::string first_absent(const std::vector<std::vector<Tensor>>& held) const {
+    for (size_t i = 0; i < held.size(); ++i) {
+      const std::vector<std::string_view>& names = names_by_file_.at(files_[i]);
+      auto next = names.begin();
+      // Both are in the order of names.
+      for (const Tensor& tensor : held[i]) {
+        if (next != names.end() && *next == tensor.name) ++next;
+      }
+      if (next == names.end()) continue;
+      return fmt::format("{} lacks {}, which the index places there",
+                         (path_.parent_path() / files_[i]).string(), *next);
+    }
+    return "";
+  }
+
+  // A second copy yields to the one that the index names. A tensor it does not know is kept.
+  void drop_second_copies(std::vector<std::vector<Tensor>>& held) const {
+    for (size_t i = 0; i < held.size(); ++i) {
+      if (held[i].size() == names_by_file_.at(files_[i]).size()) continue;
+      std::erase_if(held[i], [&](const Tensor& tensor) {
+        const Json& place = member(json_.at("weight_map"), tensor.name);
+        return !place.is_null() && place != files_[i];
+      });
+    }
+  }
+
+  Path path_;
+  Json json_;
+  // Views into the JSON, in the order of names.
+  std::map<std::string_view, std::vector<std::string_view>> names_by_file_;
+  Strings files_;
+};
+
+void add_folder(const Path& folder, Checkpoint& checkpoint, Notes& notes) {
+  const Path index = folder / kSafetensorsIndex;
+  if (is_present(folder / kSafetensorsFile)) {
+    if (is_present(index)) {
+      notes.say(fmt::format("reading {}, as transformers does, and not {}, which may be stale.",
+                            kSafetensorsFile, index.string()));
+    }
+    return add_file(folder / kSafetensorsFile, checkpoint);
+  }
+  if (is_present(index)) return ShardIndex(index).add_to(checkpoint, notes);
+  const Strings names = safetensors_in(folder);
+  if (names.size() == 1 && !is_shard(names[0])) return add_file(folder / names[0], checkpoint);
+  const Strings shards = complete_shards(names);
+  if (shards.empty()) {
+    fail("{} has {} but no {}. Download the index and all that it lists, or name one file.",
+         folder.string(), list_some(names), kSafetensorsIndex);
+  }
+  notes.say(fmt::format("{} has no {}. Reading the complete set of {} in it.", folder.string(),
+                        kSafetensorsIndex, count_of(shards.size(), "shard")));
+  add_shards(folder, shards, checkpoint);
+}
+
+}  // namespace
+
+bool has_safetensors(const Path& folder) {
+  return is_present(folder / kSafetensorsIndex) || !safetensors_in(folder).empty();
+}
+
+Checkpoint open_safetensors(const Path& path, Notes& notes, const TensorFilter& wanted) {
+  Checkpoint checkpoint;
+  checkpoint.path = path;
+  if (is_folder(path)) {
+    add_folder(path, checkpoint, notes);
+  } else if (path.string().ends_with(".index.json")) {
+    ShardIndex(path).add_to(checkpoint, notes);
+  } else {
+    add_file(path, checkpoint);
+  }
+  checkpoint.encoding = count_of(checkpoint.files.size(), "file");
+  std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) {
+    if (wanted(tensor.name)) return false;
+    checkpoint.filtered_out.push_back(tensor.name);
+    return true;
+  });
+  return checkpoint;
+}
+
+}  // namespace tensorferry
