@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "bindings/array.h"
 #include "formats/orbax/steps.h"
-#include "plan/lora_merge.h"
+#include "lora/merge.h"
 #include "rollout/checkpoint_stream.h"
 #include "rollout/live_rollout.h"
 #include "rollout/rollout_plan.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "models/lora.h"
-#include "plan/lora_merge.h"
+#include "lora/merge.h"
+#include "model/blocks/lora_factors.h"
 
 namespace tensorferry {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "checks/finding.h"
 #include "identify/discrepancy.h"
-#include "models/known_model.h"
+#include "weight_tree/known_model.h"
 
 // One wrong setting makes hundreds of tensors differ. These find the setting.
 namespace tensorferry {

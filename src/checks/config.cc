@@ -4,10 +4,10 @@
 #include "checks/checks.h"
 #include "checks/model_files.h"
 #include "formats/read_box.h"
+#include "identify/choose_settings.h"
 #include "kernels/statistics.h"
-#include "models/blocks.h"
-#include "models/choose_settings.h"
-#include "models/family.h"
+#include "model/blocks/blocks.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "forward/tokens.h"
+#include "model_files/tokens.h"
 #include "storage/file.h"
 
 namespace tensorferry {

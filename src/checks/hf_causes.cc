@@ -4,10 +4,10 @@
 
 #include "base/json.h"
 #include "checks/causes.h"
-#include "models/blocks.h"
-#include "models/experts.h"
-#include "models/hf_model.h"
-#include "models/predictions.h"
+#include "model/blocks/blocks.h"
+#include "model/blocks/experts.h"
+#include "model/blocks/mtp.h"
+#include "model/hf_model.h"
 
 namespace tensorferry {
 namespace {

@@ -3,9 +3,9 @@
 #include <set>
 
 #include "checks/forward_parts.h"
-#include "models/family.h"
-#include "models/precision.h"
-#include "plan/lora_merge.h"
+#include "lora/merge.h"
+#include "model/family.h"
+#include "model/precision.h"
 
 namespace tensorferry {
 namespace {

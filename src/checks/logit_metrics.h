@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "checks/finding.h"
-#include "forward/backend.h"
+#include "forward/backends/backend.h"
 
 namespace tensorferry {
 

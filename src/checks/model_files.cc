@@ -5,10 +5,10 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "forward/generate.h"
-#include "models/chat_templates.h"
-#include "models/hf_model.h"
-#include "models/hf_rope.h"
-#include "models/remote_code.h"
+#include "model/hf_model.h"
+#include "model/hf_rope.h"
+#include "model_files/chat_templates.h"
+#include "model_files/remote_code.h"
 
 namespace tensorferry {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "checks/held.h"
-#include "models/precision.h"
+#include "model/precision.h"
 
 namespace tensorferry {
 namespace {

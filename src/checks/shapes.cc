@@ -4,11 +4,11 @@
 #include "checks/causes.h"
 #include "checks/checks.h"
 #include "formats/quantized/quantized.h"
-#include "models/family.h"
-#include "models/heads.h"
-#include "models/precision.h"
-#include "models/quantisation.h"
-#include "models/tokenizer_size.h"
+#include "model/family.h"
+#include "model/precision.h"
+#include "model_files/tokenizer_size.h"
+#include "weight_tree/heads.h"
+#include "weight_tree/quantization.h"
 
 namespace tensorferry {
 namespace {

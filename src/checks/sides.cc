@@ -6,9 +6,9 @@
 #include "checks/causes.h"
 #include "formats/orbax/steps.h"
 #include "identify/fit_settings.h"
-#include "models/family.h"
-#include "models/folds.h"
-#include "models/tunix_model_error.h"
+#include "model/family.h"
+#include "model/folds.h"
+#include "weight_tree/tunix_model_error.h"
 
 namespace tensorferry {
 namespace {

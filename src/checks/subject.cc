@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "checks/causes.h"
-#include "models/predictions.h"
+#include "model/blocks/mtp.h"
 
 namespace tensorferry {
 namespace {

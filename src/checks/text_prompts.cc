@@ -1,7 +1,7 @@
 #include "checks/text_prompts.h"
 
 #include "base/error.h"
-#include "forward/tokenizer.h"
+#include "model_files/tokenizer.h"
 #include "storage/location.h"
 
 namespace tensorferry {

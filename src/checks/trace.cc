@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "checks/checks.h"
-#include "forward/hollow_backend.h"
-#include "forward/transformer.h"
-#include "models/family.h"
+#include "forward/backends/hollow_backend.h"
+#include "forward/model/transformer.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {

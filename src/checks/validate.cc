@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "checks/measurements.h"
 #include "checks/sides.h"
-#include "models/family.h"
+#include "model/family.h"
 #include "plan/fingerprint.h"
 
 namespace tensorferry {

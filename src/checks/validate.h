@@ -4,7 +4,7 @@
 #include "checks/finding.h"
 #include "checks/forward_options.h"
 #include "checks/portion.h"
-#include "models/known_model.h"
+#include "weight_tree/known_model.h"
 
 namespace tensorferry {
 

@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "checks/checks.h"
 #include "checks/survey.h"
-#include "models/family.h"
-#include "models/precision.h"
+#include "model/family.h"
+#include "model/precision.h"
 
 namespace tensorferry {
 namespace {

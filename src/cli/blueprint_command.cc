@@ -2,7 +2,7 @@
 #include "checks/subject.h"
 #include "cli/command.h"
 #include "cli/console.h"
-#include "models/family.h"
+#include "model/family.h"
 #include "report/tensor_table.h"
 
 namespace tensorferry {

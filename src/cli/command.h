@@ -7,7 +7,7 @@
 
 #include "base/notes.h"
 #include "base/resources.h"
-#include "models/model_request.h"
+#include "weight_tree/model_request.h"
 
 // Commands are declared as data, so that only one file has to compile the parser.
 namespace tensorferry {

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "cli/console.h"
-#include "models/presets.h"
+#include "model/presets.h"
 
 namespace tensorferry {
 namespace {

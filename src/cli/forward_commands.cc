@@ -4,9 +4,9 @@
 #include "cli/mistyped_path.h"
 #include "config/loader/config_file.h"
 #include "forward/generate.h"
-#include "forward/tokenizer.h"
 #include "identify/identify.h"
-#include "plan/lora_merge.h"
+#include "lora/merge.h"
+#include "model_files/tokenizer.h"
 #include "storage/location.h"
 #include "storage/staged_output.h"
 

@@ -2,8 +2,8 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/console.h"
-#include "models/family.h"
-#include "models/presets.h"
+#include "model/family.h"
+#include "model/presets.h"
 
 namespace tensorferry {
 namespace {

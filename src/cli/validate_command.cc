@@ -9,7 +9,7 @@
 #include "cli/mistyped_path.h"
 #include "config/loader/config_file.h"
 #include "forward/evaluation.h"
-#include "models/companion_files.h"
+#include "model_files/companion_files.h"
 #include "report/render.h"
 #include "storage/location.h"
 #include "storage/staged_output.h"

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "formats/quantized/quantized.h"
-#include "plan/lora_merge.h"
+#include "lora/merge.h"
 
 namespace tensorferry {
 namespace {

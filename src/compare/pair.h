@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "base/resources.h"
-#include "models/weights.h"
+#include "model/weights.h"
 #include "plan/plan.h"
 
 namespace tensorferry {

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "models/family.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {

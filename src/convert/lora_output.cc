@@ -5,9 +5,9 @@
 #include "convert/source_model.h"
 #include "formats/safetensors/reader.h"
 #include "formats/safetensors/writer.h"
-#include "models/folds.h"
-#include "models/hf_model.h"
-#include "models/lora.h"
+#include "model/blocks/lora_factors.h"
+#include "model/folds.h"
+#include "model/hf_model.h"
 
 namespace tensorferry {
 namespace {

@@ -2,13 +2,13 @@
 #include "convert/run_files.h"
 #include "convert/source_model.h"
 #include "formats/orbax/writer.h"
+#include "identify/choose_settings.h"
 #include "identify/original.h"
+#include "identify/record.h"
 #include "identify/version_evidence.h"
-#include "models/choose_settings.h"
-#include "models/family.h"
-#include "models/precision.h"
-#include "models/record.h"
-#include "models/tokenizer_size.h"
+#include "model/family.h"
+#include "model/precision.h"
+#include "model_files/tokenizer_size.h"
 #include "plan/model_plan.h"
 
 namespace tensorferry {

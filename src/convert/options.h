@@ -5,9 +5,9 @@
 #include "base/dtype.h"
 #include "base/resources.h"
 #include "formats/safetensors/writer.h"
-#include "models/known_model.h"
-#include "models/maxtext_version.h"
+#include "model/maxtext_version.h"
 #include "storage/staged_output.h"
+#include "weight_tree/known_model.h"
 
 namespace tensorferry {
 

@@ -2,7 +2,7 @@
 
 #include "config/settings/builtin.h"
 #include "convert/source_model.h"
-#include "models/chat_templates.h"
+#include "model_files/chat_templates.h"
 #include "storage/hub/hub.h"
 #include "storage/location.h"
 

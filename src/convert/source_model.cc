@@ -1,13 +1,13 @@
 #include "convert/source_model.h"
 
 #include "base/error.h"
+#include "identify/choose_settings.h"
+#include "identify/observe.h"
 #include "identify/version_evidence.h"
-#include "models/choose_settings.h"
-#include "models/family.h"
-#include "models/observe.h"
-#include "models/predictions.h"
-#include "models/remote_code.h"
-#include "plan/lora_merge.h"
+#include "lora/merge.h"
+#include "model/blocks/mtp.h"
+#include "model/family.h"
+#include "model_files/remote_code.h"
 
 namespace tensorferry {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "convert/output.h"
 #include "identify/identify.h"
-#include "models/companion_files.h"
+#include "model_files/companion_files.h"
 
 // What the Hugging Face and the MaxText output both need of their source.
 namespace tensorferry {

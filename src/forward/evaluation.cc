@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "models/family.h"
+#include "model/family.h"
 
 namespace tensorferry {
 

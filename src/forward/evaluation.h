@@ -1,9 +1,9 @@
 #pragma once
 
-#include "forward/real_backend.h"
-#include "forward/tokens.h"
-#include "forward/transformer.h"
-#include "models/known_model.h"
+#include "forward/backends/real_backend.h"
+#include "forward/model/transformer.h"
+#include "model_files/tokens.h"
+#include "weight_tree/known_model.h"
 
 namespace tensorferry {
 

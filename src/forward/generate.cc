@@ -5,8 +5,8 @@
 #include <set>
 
 #include "base/json.h"
-#include "models/companion_files.h"
-#include "models/hf_model.h"
+#include "model/hf_model.h"
+#include "model_files/companion_files.h"
 
 namespace tensorferry {
 namespace {

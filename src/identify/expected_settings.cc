@@ -1,12 +1,12 @@
 #include "identify/expected_settings.h"
 
 #include "base/error.h"
+#include "identify/choose_settings.h"
 #include "identify/fit_settings.h"
+#include "identify/observe.h"
 #include "identify/original.h"
-#include "models/blocks.h"
-#include "models/choose_settings.h"
-#include "models/family.h"
-#include "models/observe.h"
+#include "model/blocks/blocks.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "models/adapter.h"
-#include "models/blocks.h"
-#include "models/family.h"
-#include "models/observe.h"
+#include "identify/observe.h"
+#include "lora/adapter.h"
+#include "model/blocks/blocks.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {

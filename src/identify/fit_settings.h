@@ -2,7 +2,7 @@
 
 #include "identify/discrepancy.h"
 #include "identify/origins.h"
-#include "models/known_model.h"
+#include "weight_tree/known_model.h"
 
 // Holds settings against a tree's shapes. One wrong setting makes hundreds of tensors differ, so
 // these find the setting.

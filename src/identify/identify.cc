@@ -3,11 +3,11 @@
 #include "base/error.h"
 #include "config/loader/release.h"
 #include "identify/fit_settings.h"
+#include "identify/observe.h"
 #include "identify/original.h"
-#include "models/blocks.h"
-#include "models/family.h"
-#include "models/observe.h"
-#include "models/siglip.h"
+#include "model/blocks/blocks.h"
+#include "model/blocks/siglip.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {

@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "config/settings/builtin.h"
 #include "formats/orbax/directory.h"
+#include "identify/choose_settings.h"
 #include "identify/fit_settings.h"
-#include "models/choose_settings.h"
-#include "models/hf_model.h"
+#include "model/hf_model.h"
 #include "storage/gcs/bucket.h"
 #include "storage/location.h"
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "identify/origins.h"
-#include "models/known_model.h"
-#include "models/record.h"
+#include "identify/record.h"
 #include "runs/run_settings.h"
+#include "weight_tree/known_model.h"
 
 namespace tensorferry {
 

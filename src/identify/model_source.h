@@ -1,7 +1,7 @@
 #pragma once
 
 #include "identify/lineage.h"
-#include "models/adapter.h"
+#include "lora/adapter.h"
 
 namespace tensorferry {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/json.h"
-#include "models/family.h"
-#include "models/hf_model.h"
+#include "model/family.h"
+#include "model/hf_model.h"
 
 namespace tensorferry {
 namespace {

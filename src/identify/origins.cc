@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "models/family.h"
+#include "model/family.h"
 
 namespace tensorferry {
 

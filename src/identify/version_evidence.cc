@@ -3,8 +3,8 @@
 #include "base/environment.h"
 #include "base/python.h"
 #include "config/loader/sources.h"
-#include "models/family.h"
-#include "models/observe.h"
+#include "identify/observe.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {

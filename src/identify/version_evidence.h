@@ -1,7 +1,7 @@
 #pragma once
 
 #include "identify/identify.h"
-#include "models/maxtext_version.h"
+#include "model/maxtext_version.h"
 
 // Which MaxText a checkpoint is written for, where versions lay a family out differently.
 namespace tensorferry {

@@ -3,7 +3,7 @@
 #include <map>
 #include <stdexcept>
 
-#include "models/precision.h"
+#include "model/precision.h"
 
 namespace tensorferry {
 

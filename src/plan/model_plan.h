@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "models/known_model.h"
 #include "plan/plan.h"
+#include "weight_tree/known_model.h"
 
 namespace tensorferry {
 

@@ -3,12 +3,12 @@
 #include "base/json.h"
 #include "base/units.h"
 #include "config/settings/value.h"
+#include "identify/choose_settings.h"
 #include "identify/identify.h"
+#include "identify/observe.h"
 #include "identify/original.h"
-#include "models/blocks.h"
-#include "models/choose_settings.h"
-#include "models/family.h"
-#include "models/observe.h"
+#include "model/blocks/blocks.h"
+#include "model/family.h"
 #include "report/tensor_table.h"
 
 namespace tensorferry {

@@ -6,7 +6,7 @@
 #include "formats/checkpoint.h"
 #include "formats/orbax/steps.h"
 #include "identify/origins.h"
-#include "models/model_request.h"
+#include "weight_tree/model_request.h"
 
 namespace tensorferry {
 

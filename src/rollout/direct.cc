@@ -3,7 +3,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "models/lora.h"
+#include "model/blocks/lora_factors.h"
 #include "rollout/layouts.h"
 
 namespace tensorferry {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "models/families/families.h"
+#include "model/families/families.h"
 #include "rollout/layouts.h"
 
 namespace tensorferry {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "models/known_model.h"
+#include "weight_tree/known_model.h"
 
 namespace tensorferry {
 

@@ -4,13 +4,13 @@
 
 #include "base/error.h"
 #include "identify/identify.h"
-#include "models/blocks.h"
-#include "models/family.h"
-#include "models/folds.h"
-#include "models/observe.h"
-#include "models/padding.h"
-#include "models/predictions.h"
-#include "plan/lora_merge.h"
+#include "identify/observe.h"
+#include "identify/padding.h"
+#include "lora/merge.h"
+#include "model/blocks/blocks.h"
+#include "model/blocks/mtp.h"
+#include "model/family.h"
+#include "model/folds.h"
 #include "rollout/stacking.h"
 
 namespace tensorferry {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "models/family.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {

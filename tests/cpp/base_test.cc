@@ -4,7 +4,7 @@
 #include "base/shape.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "models/model.h"
+#include "model/model.h"
 
 namespace tensorferry {
 namespace {

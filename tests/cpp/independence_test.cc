@@ -2,9 +2,9 @@
 
 #include "checks/checks.h"
 #include "formats/safetensors/writer.h"
-#include "models/blocks.h"
-#include "models/choose_settings.h"
-#include "models/families/families.h"
+#include "identify/choose_settings.h"
+#include "model/blocks/blocks.h"
+#include "model/families/families.h"
 #include "plan/delivery.h"
 #include "plan/model_plan.h"
 #include "temporary_folder.h"

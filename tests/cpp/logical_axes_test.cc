@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
 
 #include "checks/subject.h"
-#include "forward/hollow_backend.h"
-#include "forward/transformer.h"
-#include "models/family.h"
+#include "forward/backends/hollow_backend.h"
+#include "forward/model/transformer.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {

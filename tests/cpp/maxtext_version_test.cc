@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
 #include "identify/version_evidence.h"
-#include "models/blueprints/blueprints.h"
-#include "models/families/families.h"
+#include "model/families/blueprints.h"
+#include "model/families/families.h"
 
 namespace tensorferry {
 namespace {

@@ -16,8 +16,8 @@
 #include "formats/read_box.h"
 #include "identify/lineage.h"
 #include "kernels/crc32c.h"
-#include "models/hf_model.h"
-#include "models/known_model.h"
+#include "model/hf_model.h"
+#include "weight_tree/known_model.h"
 
 namespace tensorferry::fuzz {
 namespace {

@@ -5,8 +5,8 @@
 #include "formats/orbax/steps.h"
 #include "identify/identify.h"
 #include "identify/version_evidence.h"
-#include "models/family.h"
-#include "models/predictions.h"
+#include "model/blocks/mtp.h"
+#include "model/family.h"
 #include "storage/location.h"
 
 namespace tensorferry {

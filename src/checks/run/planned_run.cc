@@ -6,9 +6,9 @@
 
 #include "checks/run/mxfp8_warnings.h"
 #include "config/settings/value.h"
-#include "forward/transformer.h"
-#include "models/family.h"
-#include "models/weight_tree.h"
+#include "forward/model/transformer.h"
+#include "model/family.h"
+#include "weight_tree/weight_tree.h"
 
 namespace tensorferry {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "checks/finding.h"
 #include "config/loader/constraints.h"
-#include "forward/tagging_backend.h"
+#include "forward/backends/tagging_backend.h"
 #include "identify/version_evidence.h"
-#include "models/model.h"
+#include "model/model.h"
 
 // `config check`: what would go wrong in a training run, from its settings alone.
 namespace tensorferry {

@@ -1,0 +1,140 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <stdexcept>
+
+#include "base/error.h"
+#include "formats/tensor.h"
+#include "model/architecture.h"
+
+namespace tensorferry {
+
+// An operation was given things that do not fit together.
+class Misfit : public InputError {
+ public:
+  Misfit(std::string kind, const std::string& message, std::string remedy, std::string about = "")
+      : InputError(message),
+        code(std::move(kind)),
+        fix(std::move(remedy)),
+        tensor(std::move(about)) {}
+
+  std::string code;
+  std::string fix;
+  std::string tensor;
+  // Filled in on the way up.
+  std::string operation;
+  int64_t layer = -1;
+};
+
+// An activation: [batch, length, features...], float32 in C order. A hollow one has no numbers.
+struct Value {
+  Shape shape;
+  std::shared_ptr<void> memory;
+
+  float* data() const { return static_cast<float*>(memory.get()); }
+  int64_t tokens() const { return shape[0] * shape[1]; }
+  Shape features() const { return {shape.begin() + 2, shape.end()}; }
+  int64_t width() const { return element_count(features()); }
+  Value with_features(const Shape& features) const;
+};
+
+// One layer's weight, where its own framework keeps it.
+struct Param {
+  const Tensor* tensor = nullptr;
+  Box box;  // One index on each stacking axis.
+  // As a matrix. A vector has only outputs.
+  Shape inputs;
+  Shape outputs;
+  bool outputs_first = false;
+  size_t output_axis = 0;  // The tensor's axis along which it can be cut into ranges of outputs.
+  std::vector<size_t> stacking_axes;
+  int64_t layer = -1;
+  bool stacked = false;  // The tensor holds other layers too.
+  // Where it stands for all experts: their axis, or else a tensor for each.
+  int64_t experts = 0;
+  size_t expert_axis = 0;
+  std::vector<const Tensor*> expert_tensors;
+  // As MaxText would hold and shard it.
+  Shape sharded_shape;
+  Strings logical;
+
+  // Outputs [start, start + count) of a matrix with one output axis.
+  Param output_range(int64_t start, int64_t count) const;
+  Param of_expert(int64_t expert) const;
+};
+
+struct Attention {
+  int64_t layer = 0;
+  double scale = 1;
+  int64_t window = 0;
+  double cap = 0;
+  std::optional<Param> sinks;
+};
+
+// A matrix, and its bias if it has one.
+struct Affine {
+  Param kernel;
+  std::optional<Param> bias;
+};
+
+// Where the gate lies among an expert's outputs.
+enum class GatePlace : uint8_t { kApart, kFirstHalf, kEvenColumns };
+
+struct RoutedExperts {
+  Affine router;
+  GatePlace gate_place = GatePlace::kApart;
+  Affine gate;  // Unless it is apart, the same as `up`.
+  Affine up;
+  Affine down;
+  const Experts* experts = nullptr;
+  std::string activation;
+};
+
+// The inputs of the gated delta rule. The first three are [batch, length, heads, size].
+struct DeltaInputs {
+  Value query;
+  Value key;
+  Value value;
+  Value strength;  // For each value head, before its sigmoid.
+  Value step;      // Likewise, before its bias and softplus.
+  Param log_decay;
+  Param step_bias;
+};
+
+// The operations that models are written in. The caller has checked that the shapes fit.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Rows of `table` for the backend's tokens, times `scale`.
+  virtual Value embed(const Param& table, double scale) = 0;
+  // Over the last axis, times `offset` plus the scale.
+  virtual Value rms_norm(const Value& x, const Param& scale, double epsilon, double offset) = 0;
+  virtual Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) = 0;
+  // Turns the first `width` of the last axis. `pairs`: neighbours go together, not the two halves.
+  virtual Value rotate(const Value& x, const Rotary& rotary, bool pairs, int64_t width) = 0;
+  // Causal. Each of [batch, length, heads, size].
+  virtual Value attend(const Value& query, const Value& key, const Value& value,
+                       const Attention& how) = 0;
+  // activation(gate) * up.
+  virtual Value gate(const Value& gate, const Value& up, const std::string& activation) = 0;
+  virtual Value add(const Value& a, const Value& b) = 0;
+  // cap * tanh(x * scale / cap), or without a cap x * scale.
+  virtual Value scale_and_cap(const Value& x, double scale, double cap) = 0;
+
+  // x * sigmoid(gate), where the gate has x's features or just one.
+  virtual Value damp(const Value& x, const Value& gate) = 0;
+
+  // A range of the last axis.
+  virtual Value slice(const Value& x, int64_t first, int64_t count) = 0;
+  // Along the last axis. A `b` with one head is repeated for each of a's.
+  virtual Value join(const Value& a, const Value& b) = 0;
+
+  // SiLU of a causal convolution of each feature with its own taps.
+  virtual Value convolve(const Value& x, const Param& taps) = 0;
+  virtual Value delta_rule(const DeltaInputs& inputs) = 0;
+  virtual Value run_experts(const Value& x, const RoutedExperts& experts) = 0;
+};
+
+}  // namespace tensorferry

@@ -1,0 +1,290 @@
+#include "forward/backends/real_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "forward/backends/rope.h"
+#include "kernels/activations.h"
+#include "kernels/matmul.h"
+
+namespace tensorferry {
+namespace {
+
+// Queries that attend at once: enough for a good product, few enough to skip the future.
+constexpr int64_t kQueryBlock = 128;
+
+// out = activation(x) * up.
+using Activation = void (*)(const float* x, const float* up, float* out, int64_t count);
+
+Activation find_activation(const std::string& name) {
+  static const std::map<std::string, Activation> all = {
+      {"silu", [](const float* x, const float* up, float* out,
+                  int64_t n) { sigmoid_gate(x, up, out, n, 1, 0); }},
+      {"gelu_pytorch_tanh",
+       [](const float* x, const float* up, float* out, int64_t n) {
+         constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
+         sigmoid_gate(x, up, out, n, kTwiceRootOfTwoOverPi, 0.044715F * kTwiceRootOfTwoOverPi);
+       }},
+      {kOffsetSwiglu,
+       [](const float* x, const float* up, float* out, int64_t n) {
+         std::transform(up, up + n, out, [](float value) { return value + 1; });
+         sigmoid_gate(x, out, out, n, static_cast<float>(kOffsetSwigluSlope), 0);
+       }},
+      {"relu",
+       [](const float* x, const float* up, float* out, int64_t n) {
+         for (int64_t i = 0; i < n; ++i) out[i] = std::max(x[i], 0.0F) * up[i];
+       }},
+      {"gelu", [](const float* x, const float* up, float* out, int64_t n) {
+         for (int64_t i = 0; i < n; ++i)
+           out[i] = x[i] * 0.5F * std::erfc(-x[i] / std::numbers::sqrt2_v<float>) * up[i];
+       }}};
+  const auto found = all.find(name);
+  return found == all.end() ? nullptr : found->second;
+}
+
+Value make_like(const Value& x) { return make_value(x.tokens(), x.features()); }
+
+// A softmax over [first, end), and zeros elsewhere. A sink takes its share, and is then dropped;
+// there must be room for it at `end`.
+void masked_softmax(float* scores, int64_t count, int64_t first, int64_t end, float cap,
+                    const float* sink) {
+  for (int64_t i = first; cap != 0 && i < end; ++i) scores[i] = cap * std::tanh(scores[i] / cap);
+  if (sink != nullptr) scores[end] = *sink;
+  softmax(scores + first, end - first + (sink == nullptr ? 0 : 1));
+  std::fill(scores, scores + first, 0.0F);
+  std::fill(scores + end, scores + count, 0.0F);
+}
+
+}  // namespace
+
+Value make_value(int64_t tokens, const Shape& features) {
+  const std::shared_ptr<float[]> memory(new float[tokens * element_count(features)]);
+  return Value{{1, tokens}, memory}.with_features(features);
+}
+
+Strings RealBackend::lacks(const Architecture& a) {
+  Strings features = a.unsupported;
+  if (a.experts && !is_one_of(a.experts->routing.scoring, {"softmax", "sigmoid"}))
+    features.push_back(fmt::format("the router scoring '{}'", a.experts->routing.scoring));
+  if (find_activation(a.activation) == nullptr)
+    features.push_back("the activation " + a.activation);
+  if (!is_implemented(a.rotary) || !is_implemented(a.window_rotary)) {
+    features.push_back("the rotary scaling " +
+                       (is_implemented(a.rotary) ? a.window_rotary : a.rotary).type);
+  }
+  return features;
+}
+
+void RealBackend::feed(Tokens tokens) {
+  position_ += caches_ ? std::ssize(tokens_) : 0;
+  tokens_ = std::move(tokens);
+}
+
+void RealBackend::over_tokens(const Value& x,
+                              const std::function<void(int64_t, int64_t)>& work) const {
+  constexpr int64_t kWorthAThread = 65536;
+  const int64_t step = ceil_div(kWorthAThread, x.width());
+  parallel_for(store_.threads(), ceil_div(x.tokens(), step), [&](int64_t item, int) {
+    work(item * step, std::min(x.tokens(), (item + 1) * step));
+  });
+}
+
+Value RealBackend::embed(const Param& table, double scale) {
+  const Value out = make_value(std::ssize(tokens_), table.inputs);
+  const int64_t width = out.width();
+  store_.for_each_tile(table, [&](const ParamStore::Tile& tile) {
+    const float* rows = nullptr;
+    for (int64_t i = 0; i < out.tokens(); ++i) {
+      const int64_t row = tokens_[i] - tile.first;
+      if (row < 0 || row >= tile.count) continue;
+      if (rows == nullptr) rows = tile.load();
+      std::copy_n(rows + row * width, width, out.data() + i * width);
+    }
+  });
+  return scale_and_cap(out, scale, 0);
+}
+
+Value RealBackend::rms_norm(const Value& x, const Param& scale, double epsilon, double offset) {
+  std::vector<float> gains = store_.read_vector(scale);
+  for (float& gain : gains) gain += static_cast<float>(offset);
+  const int64_t size = std::ssize(gains);
+  const int64_t width = x.width();
+  Value out = make_like(x);
+  over_tokens(x, [&](int64_t first, int64_t end) {
+    for (int64_t at = first * width; at < end * width; at += size) {
+      rms_normalise(x.data() + at, gains.data(), out.data() + at, size, epsilon);
+    }
+  });
+  return out;
+}
+
+Value RealBackend::project(const Value& x, const Param& kernel, const std::optional<Param>& bias) {
+  Value out = make_value(x.tokens(), kernel.outputs);
+  const int64_t depth = x.width();
+  const int64_t width = out.width();
+  store_.for_each_tile(kernel, [&](const ParamStore::Tile& tile) {
+    const Matrix weights{tile.load(), kernel.outputs_first ? depth : tile.count,
+                         kernel.outputs_first};
+    matmul({x.data(), depth}, weights, out.data() + tile.first, width, x.tokens(), tile.count,
+           depth);
+  });
+  if (bias) {
+    const std::vector<float> offsets = store_.read_vector(*bias);
+    for (float* row = out.data(); row < out.data() + x.tokens() * width; row += width) {
+      std::transform(row, row + width, offsets.begin(), row, std::plus<>());
+    }
+  }
+  return out;
+}
+
+Value RealBackend::rotate(const Value& x, const Rotary& rotary, bool pairs, int64_t size) {
+  const int64_t head = x.shape.back();
+  const int64_t width = x.width();
+  const std::vector<double> frequencies = rotary_frequencies(rotary, size);
+  const double gain = rotary_gain(rotary);
+  const int64_t partner = pairs ? 1 : size / 2;
+  Value out = make_like(x);
+  over_tokens(x, [&](int64_t first, int64_t end) {
+    if (size < head)
+      std::copy(x.data() + first * width, x.data() + end * width, out.data() + first * width);
+    for (int64_t token = first; token < end; ++token) {
+      for (int64_t pair = 0; pair < size / 2; ++pair) {
+        // In float32, as both frameworks have it.
+        const float angle =
+            static_cast<float>(position_ + token) * static_cast<float>(frequencies[pair]);
+        const auto cosine = static_cast<float>(gain * std::cos(angle));
+        const auto sine = static_cast<float>(gain * std::sin(angle));
+        for (int64_t at = token * width + (pairs ? 2 * pair : pair); at < (token + 1) * width;
+             at += head) {
+          out.data()[at] = x.data()[at] * cosine - x.data()[at + partner] * sine;
+          out.data()[at + partner] = x.data()[at + partner] * cosine + x.data()[at] * sine;
+        }
+      }
+    }
+  });
+  return out;
+}
+
+Value RealBackend::attend(const Value& query, const Value& key, const Value& value,
+                          const Attention& how) {
+  const float* keys = key.data();
+  const float* values = value.data();
+  if (caches_) {
+    Cache& cache = cache_[how.layer];
+    cache.keys.insert(cache.keys.end(), keys, keys + key.tokens() * key.width());
+    cache.values.insert(cache.values.end(), values, values + value.tokens() * value.width());
+    keys = cache.keys.data();
+    values = cache.values.data();
+  }
+  const int64_t heads = query.shape[2];
+  const int64_t size = query.shape[3];
+  const int64_t value_size = value.shape[3];
+  const auto earliest = [&](int64_t position) {
+    return how.window > 0 ? std::max<int64_t>(0, position - how.window + 1) : 0;
+  };
+  const std::vector<float> sinks =
+      how.sinks ? store_.read_vector(*how.sinks) : std::vector<float>();
+  Value out = make_value(query.tokens(), {heads, value_size});
+  parallel_for(store_.threads(), heads * ceil_div(query.tokens(), kQueryBlock),
+               [&](int64_t item, int) {
+                 const int64_t head = item % heads;
+                 const int64_t kv_head = head / (heads / key.shape[2]);
+                 const int64_t first = item / heads * kQueryBlock;
+                 const int64_t rows = std::min(kQueryBlock, query.tokens() - first);
+                 const int64_t from = earliest(position_ + first);
+                 const int64_t span = position_ + first + rows - from;
+                 const int64_t stride = span + 1;
+                 std::vector<float> scores(rows * stride);
+                 matmul({query.data() + first * query.width() + head * size, query.width()},
+                        {keys + from * key.width() + kv_head * size, key.width(), true},
+                        scores.data(), stride, rows, span, size, static_cast<float>(how.scale));
+                 for (int64_t row = 0; row < rows; ++row) {
+                   const int64_t position = position_ + first + row;
+                   masked_softmax(&scores[row * stride], span, earliest(position) - from,
+                                  position + 1 - from, static_cast<float>(how.cap),
+                                  sinks.empty() ? nullptr : &sinks[head]);
+                 }
+                 matmul({scores.data(), stride},
+                        {values + from * value.width() + kv_head * value_size, value.width()},
+                        out.data() + first * out.width() + head * value_size, out.width(), rows,
+                        value_size, span);
+               });
+  return out;
+}
+
+Value RealBackend::gate(const Value& gate, const Value& up, const std::string& activation) {
+  const Activation activate = find_activation(activation);
+  const int64_t width = gate.width();
+  Value out = make_like(gate);
+  over_tokens(gate, [&](int64_t first, int64_t end) {
+    const int64_t at = first * width;
+    activate(gate.data() + at, up.data() + at, out.data() + at, (end - first) * width);
+  });
+  return out;
+}
+
+Value RealBackend::add(const Value& a, const Value& b) {
+  Value out = make_like(a);
+  const int64_t width = a.width();
+  over_tokens(a, [&](int64_t first, int64_t end) {
+    const int64_t at = first * width;
+    std::transform(a.data() + at, a.data() + end * width, b.data() + at, out.data() + at,
+                   std::plus<>());
+  });
+  return out;
+}
+
+Value RealBackend::damp(const Value& x, const Value& gate) {
+  Value out = make_like(x);
+  const int64_t width = x.width();
+  const int64_t repeats = width / gate.width();
+  over_tokens(x, [&](int64_t first, int64_t end) {
+    for (int64_t i = first * width; i < end * width; i += repeats) {
+      const float factor = sigmoid(gate.data()[i / repeats]);
+      for (int64_t j = i; j < i + repeats; ++j) out.data()[j] = x.data()[j] * factor;
+    }
+  });
+  return out;
+}
+
+Value RealBackend::slice(const Value& x, int64_t first, int64_t count) {
+  Shape features = x.features();
+  const int64_t size = std::exchange(features.back(), count);
+  Value out = make_value(x.tokens(), features);
+  for (int64_t row = 0, rows = element_count(x.shape) / size; row < rows; ++row) {
+    std::copy_n(x.data() + row * size + first, count, out.data() + row * count);
+  }
+  return out;
+}
+
+Value RealBackend::join(const Value& a, const Value& b) {
+  const int64_t left = a.shape.back();
+  const int64_t right = b.shape.back();
+  Shape features = a.features();
+  features.back() = left + right;
+  Value out = make_value(a.tokens(), features);
+  const int64_t rows = element_count(out.shape) / (left + right);
+  const int64_t repeats = rows * right / element_count(b.shape);
+  for (int64_t row = 0; row < rows; ++row) {
+    float* rest = std::copy_n(a.data() + row * left, left, out.data() + row * (left + right));
+    std::copy_n(b.data() + row / repeats * right, right, rest);
+  }
+  return out;
+}
+
+Value RealBackend::scale_and_cap(const Value& x, double scale, double cap) {
+  const auto factor = static_cast<float>(cap == 0 ? scale : scale / cap);
+  const auto limit = static_cast<float>(cap);
+  const int64_t width = x.width();
+  Value out = make_like(x);
+  over_tokens(x, [&](int64_t first, int64_t end) {
+    for (int64_t i = first * width; i < end * width; ++i) {
+      const float scaled = x.data()[i] * factor;
+      out.data()[i] = cap == 0 ? scaled : limit * std::tanh(scaled);
+    }
+  });
+  return out;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,129 @@
+// The real back end's experts. Tokens are sorted by expert, so each matrix is one grouped product
+// that loads only the experts that a token reached.
+
+#include <algorithm>
+#include <numeric>
+
+#include "forward/backends/real_backend.h"
+#include "kernels/matmul.h"
+
+namespace tensorferry {
+
+void RealBackend::follow(const RealBackend* other, double slack) {
+  leader_ = other;
+  slack_ = slack;
+}
+
+Value RealBackend::grouped_product(const Value& x, const Shape& row_starts, const Param& kernel) {
+  std::vector<Param> matrices;
+  Shape reached;
+  for (int64_t expert = 0; expert < kernel.experts; ++expert) {
+    if (row_starts[expert] == row_starts[expert + 1]) continue;
+    matrices.push_back(kernel.of_expert(expert));
+    reached.push_back(expert);
+  }
+  Value out = make_value(x.tokens(), kernel.outputs);
+  const int64_t depth = x.width();
+  const int64_t width = out.width();
+  store_.for_each_tile(matrices, [&](const ParamStore::Tile& tile) {
+    const int64_t first = row_starts[reached[tile.param]];
+    const int64_t rows = row_starts[reached[tile.param] + 1] - first;
+    const Matrix weights{tile.load(), kernel.outputs_first ? depth : tile.count,
+                         kernel.outputs_first};
+    matmul({x.data() + first * depth, depth}, weights, out.data() + first * width + tile.first,
+           width, rows, tile.count, depth);
+  });
+  return out;
+}
+
+void RealBackend::add_biases(const Value& x, const Shape& row_starts,
+                             const std::optional<Param>& bias) {
+  for (int64_t expert = 0; bias && expert < bias->experts; ++expert) {
+    if (row_starts[expert] == row_starts[expert + 1]) continue;
+    const std::vector<float> offsets = store_.read_vector(bias->of_expert(expert));
+    for (int64_t row = row_starts[expert]; row < row_starts[expert + 1]; ++row) {
+      float* values = x.data() + row * x.width();
+      std::transform(offsets.begin(), offsets.end(), values, values, std::plus<>());
+    }
+  }
+}
+
+Value RealBackend::activate(const Value& gates, const Value& ups, const RoutedExperts& experts) {
+  if (const auto limit = static_cast<float>(experts.experts->limit); limit > 0) {
+    for (int64_t i = 0, count = element_count(gates.shape); i < count; ++i) {
+      gates.data()[i] = std::min(gates.data()[i], limit);
+      ups.data()[i] = std::clamp(ups.data()[i], -limit, limit);
+    }
+  }
+  return gate(gates, ups, experts.activation);
+}
+
+Value RealBackend::run_experts(const Value& x, const RoutedExperts& experts) {
+  const int64_t width = x.width();
+  const int64_t per_token = experts.experts->per_token;
+  const Value logits = project(x, experts.router.kernel, {});
+  const int64_t count = logits.width();
+  const std::vector<float> bias =
+      experts.router.bias ? store_.read_vector(*experts.router.bias) : std::vector<float>();
+  const Choices* led = leader_ == nullptr ? nullptr : &leader_->choices();
+  const bool follows = led != nullptr && std::ssize(led->experts) == x.tokens() * per_token &&
+                       *std::max_element(led->experts.begin(), led->experts.end()) < count;
+  choices_ = {};
+  for (int64_t token = 0; token < x.tokens(); ++token) {
+    const auto favoured = follows ? std::span(led->experts).subspan(token * per_token, per_token)
+                                  : std::span<const int64_t>();
+    route({logits.data() + token * count, static_cast<size_t>(count)}, bias, *experts.experts,
+          favoured, slack_, choices_);
+  }
+
+  std::vector<bool>& exercised = exercised_[experts.router.kernel.layer];
+  exercised.resize(count);
+  Shape row_starts(count + 1);
+  for (const int64_t expert : choices_.experts) {
+    ++row_starts[expert + 1];
+    exercised[expert] = true;
+  }
+  std::partial_sum(row_starts.begin(), row_starts.end(), row_starts.begin());
+  Shape rows;
+  Shape next_row = row_starts;
+  Value sorted = make_value(x.tokens() * per_token, {width});
+  for (const int64_t expert : choices_.experts) {
+    const int64_t token = std::ssize(rows) / per_token;
+    rows.push_back(next_row[expert]++);
+    std::copy_n(x.data() + token * width, width, sorted.data() + rows.back() * width);
+  }
+
+  const int64_t inner = experts.down.kernel.inputs[0];
+  Value ups = grouped_product(sorted, row_starts, experts.up.kernel);
+  Value gates;
+  if (experts.gate_place == GatePlace::kEvenColumns) {
+    add_biases(ups, row_starts, experts.up.bias);
+    const Value pairs = ups.with_features({inner, 2});
+    gates = slice(pairs, 0, 1).with_features({inner});
+    ups = slice(pairs, 1, 1).with_features({inner});
+  } else {
+    const bool apart = experts.gate_place == GatePlace::kApart;
+    gates = slice(apart ? grouped_product(sorted, row_starts, experts.gate.kernel) : ups, 0, inner);
+    ups = slice(ups, apart ? 0 : ups.width() / 2, inner);
+    add_biases(gates, row_starts, experts.gate.bias);
+    add_biases(ups, row_starts, experts.up.bias);
+  }
+  sorted = {};
+  const Value results =
+      grouped_product(activate(gates, ups, experts), row_starts, experts.down.kernel);
+  add_biases(results, row_starts, experts.down.bias);
+
+  Value out = make_value(x.tokens(), {width});
+  over_tokens(out, [&](int64_t first, int64_t end) {
+    std::fill(out.data() + first * width, out.data() + end * width, 0.0F);
+    for (int64_t choice = first * per_token; choice < end * per_token; ++choice) {
+      float* sum = out.data() + choice / per_token * width;
+      const float* result = results.data() + rows[choice] * width;
+      const float weight = choices_.weights[choice];
+      for (int64_t i = 0; i < width; ++i) sum[i] += weight * result[i];
+    }
+  });
+  return out;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+
+#include "forward/backends/backend.h"
+#include "weight_tree/weight_tree.h"
+
+namespace tensorferry {
+
+// How one framework names, lays out and uses its weights. These are written from each framework's
+// model code, and share nothing with the families' conversion steps, so that a mistake in a step
+// cannot cancel out here.
+class Conventions {
+ public:
+  virtual ~Conventions() = default;
+
+  // `layer` is -1 outside the layers. Throws a Misfit for a weight that is missing or of the wrong
+  // rank.
+  virtual Param param(const std::string& role, int64_t layer) const = 0;
+
+  double embedding_scale = 1;
+  double norm_offset = 0;
+  double score_scale = 1;
+  double logit_scale = 1;
+  bool rotary_pairs = false;
+  bool gated_mlp = true;
+  GatePlace gate_place = GatePlace::kApart;
+  // Whether linear attention has four input projections, ordered by part and not by key head.
+  bool splits_linear_inputs = false;
+};
+
+// Both keep references to their arguments.
+std::unique_ptr<Conventions> maxtext_conventions(const WeightTree& tree, const Model& model);
+std::unique_ptr<Conventions> hf_conventions(const WeightTree& tree, const Model& model);
+
+inline std::unique_ptr<Conventions> conventions_of(const WeightTree& tree, const Model& model) {
+  return tree.side == Side::kHf ? hf_conventions(tree, model) : maxtext_conventions(tree, model);
+}
+
+// For the two of them:
+
+// The logical axes of a role's matrix, as MaxText shards it. A vector has only outputs. They decide
+// how a tensor is read as a matrix, so they are not taken from the families, which name them too.
+struct RoleAxes {
+  Strings inputs;
+  Strings outputs;
+};
+RoleAxes axes_of(const std::string& role, const Architecture& architecture);
+const Tensor& require_tensor(const WeightTree& tree, const std::string& name);
+[[noreturn]] void fail_rank(const Tensor& tensor, size_t expected);
+
+}  // namespace tensorferry

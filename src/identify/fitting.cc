@@ -1,0 +1,100 @@
+// Finds the presets, or else the family, that would build a tree.
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "identify/observe.h"
+#include "model/blocks/blocks.h"
+#include "model/blocks/mtp.h"
+#include "model/family.h"
+#include "weight_tree/evidence.h"
+
+namespace tensorferry {
+namespace {
+
+// Only the product of the key heads and their size shows, so this is just one split that fits.
+Overrides fitting_key_heads(const WeightTree& tree, const Architecture& a) {
+  if (!a.linear) return {};
+  const int64_t keys = (last_extent(tree, ".conv1d.kernel") - a.linear->values()) / 2;
+  if (keys <= 0 || keys == a.linear->keys()) return {};
+  return {{"gdn_num_key_heads", "1"}, {"gdn_key_head_dim", format_setting(keys)}};
+}
+
+size_t count_mismatches(const WeightTree& tree, const Settings& settings) {
+  return find_mismatches(expected_in(tree, weights_of(model_in(tree, settings))), tree).count();
+}
+
+// A model with towers has the text model of a plain one, and those that convert say more.
+void keep_likeliest(const WeightTree& tree, std::vector<const Preset*>& fitting) {
+  const auto keep = [&](const auto& is_likely) {
+    if (std::none_of(fitting.begin(), fitting.end(), is_likely)) return;
+    std::erase_if(fitting, [&](const Preset* preset) { return !is_likely(preset); });
+  };
+  keep([&](const Preset* preset) {
+    return preset->settings().flag("use_multimodal") != tree.vision.empty();
+  });
+  keep([](const Preset* preset) { return family_of(preset->settings()).converts(); });
+}
+
+Settings at_own_sizes(const WeightTree& tree, Settings settings) {
+  settings = settings.with(observe_sizes(tree, settings));
+  settings = settings.with(fitting_key_heads(tree, model_from_settings(settings).architecture));
+  // No shape shows this, but it cannot be more than there are.
+  const int64_t per_token =
+      std::min(settings.integer("num_experts_per_tok"), settings.integer("num_experts"));
+  return settings.with({{"num_experts_per_tok", format_setting(per_token)}});
+}
+
+}  // namespace
+
+bool fits(const WeightTree& tree, const Settings& settings) {
+  // Most presets are ruled out by the embedding alone, at no cost.
+  const Tensor* embedding = tree.find(kMaxTextEmbedding);
+  const Shape expected{settings.integer("vocab_size"),
+                       settings.integer("base_emb_dim") * scale_of(settings, "base_emb_dim")};
+  return embedding != nullptr && embedding->shape == expected &&
+         count_mismatches(tree, settings) == 0;
+}
+
+std::vector<const Preset*> fitting_presets(const WeightTree& tree, const Overrides& overrides) {
+  Overrides layout = observe_layout(tree);
+  layout["mtp_num_layers"] = format_setting(count_predictions(tree));
+  std::vector<const Preset*> fitting;
+  for (const Preset& preset : presets()) {
+    try {
+      if (fits(tree, preset.settings().with(overrides).with(layout))) fitting.push_back(&preset);
+    } catch (const InputError&) {
+      // Settings that this preset cannot take say that it is another.
+    }
+  }
+  keep_likeliest(tree, fitting);
+  return fitting;
+}
+
+Settings closest_settings(const WeightTree& tree) {
+  Overrides seen = observe_layout(tree);
+  seen["mtp_num_layers"] = format_setting(count_predictions(tree));
+  seen["logits_via_embedding"] = format_setting(tree.find(kMaxTextHead) == nullptr);
+  std::set<std::pair<const Family*, bool>> tried;
+  Settings best;
+  size_t fewest = SIZE_MAX;
+  for (const Preset& preset : presets()) {
+    const Settings plain = preset.settings().with(seen);
+    // Gemma 4 alone has presets with and without experts.
+    if (!tried.emplace(&family_of(plain), plain.integer("num_experts") > 1).second) continue;
+    try {
+      Settings settings = at_own_sizes(tree, plain);
+      const size_t count = count_mismatches(tree, settings);
+      if (count == 0) return settings;
+      if (count < fewest) best = settings;
+      fewest = std::min(fewest, count);
+    } catch (const InputError&) {
+      // This family cannot have the tree's layout or sizes at all.
+    }
+  }
+  // A later preset of a family may differ from its first in more than sizes.
+  const std::vector<const Preset*> fitting = fitting_presets(tree, {});
+  return fitting.empty() ? best : fitting[0]->settings().with(seen);
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,71 @@
+#include "base/error.h"
+#include "base/units.h"
+#include "formats/chunk_reader.h"
+#include "identify/observe.h"
+#include "model/blocks/blocks.h"
+#include "model/blocks/mtp.h"
+#include "model/blocks/siglip.h"
+#include "model/families/families.h"
+#include "model/hf_model.h"
+#include "model/hf_rope.h"
+#include "weight_tree/known_model.h"
+
+namespace tensorferry {
+namespace {
+
+bool have_equal_bytes(const Tensor& a, const Tensor& b) {
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  const ChunkTable first = a.storage->chunks();
+  const ChunkTable second = b.storage->chunks();
+  if (first.chunks.empty()) return true;
+  ChunkReader x(first, 0);
+  ChunkReader y(second, 0);
+  std::string these;
+  std::string those;
+  while (x.remaining() > 0 && these == those) {
+    const int64_t bytes = std::min(x.remaining(), 256 * kKiB);
+    these.resize(bytes);
+    those.resize(bytes);
+    x.read(reinterpret_cast<std::byte*>(these.data()), bytes);
+    y.read(reinterpret_cast<std::byte*>(those.data()), bytes);
+  }
+  return these == those;
+}
+
+// What config.json does not say, or says of files that lack it.
+void complete_from_tensors(KnownModel& known) {
+  Architecture& a = known.model.architecture;
+  known.model.variant = observe_variant(known.tree);
+  if (a.family->publishes_predictions()) a.predictions = count_predictions(known.tree);
+  if (a.family == &gemma3() && !known.tree.vision.empty()) {
+    a.vision = read_hf_siglip(*known.config);
+    require_sane(a, known.config->origin());
+  }
+}
+
+}  // namespace
+
+KnownModel identify_hf(WeightTree tree) {
+  KnownModel known{std::move(tree)};
+  known.files = known.tree.checkpoint.folder();
+  known.config = HfConfig::read(known.files / kHfConfigFile);
+  known.model.architecture = architecture_from_hf(*known.config);
+  refuse_shadowed_rope(*known.config, known.model.architecture);
+  known.model.form.vocab_rows = known.model.architecture.vocab;
+  complete_from_tensors(known);
+  if (!known.model.architecture.tied) return known;
+  // Writers that drop shared tensors keep either name.
+  if (auto head = known.tree.tensors.extract(kHfHead)) {
+    if (!known.tree.tensors.try_emplace(kHfEmbedding, head.mapped()).second) {
+      known.tied_head_copy = head.mapped();
+    }
+  }
+  return known;
+}
+
+bool is_tied_copy_equal(const KnownModel& known) {
+  return !known.tied_head_copy ||
+         have_equal_bytes(*known.tied_head_copy, *known.tree.find(kHfEmbedding));
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,225 @@
+#include "lora/adapter.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/json.h"
+#include "config/loader/config_file.h"
+#include "formats/orbax/directory.h"
+#include "identify/observe.h"
+#include "model/blocks/lora_factors.h"
+#include "weight_tree/evidence.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr const char* kAlpha = "lora.lora_alpha";
+constexpr const char* kRank = "lora.lora_rank";
+
+std::string said(const ModelRequest& request, const std::string& key) {
+  return stated_text(request.file, request.overrides, key);
+}
+
+// MaxText's default of 0 means that nothing was said.
+double said_number(const ModelRequest& request, const std::string& key) {
+  const std::string text = said(request, key);
+  if (text.empty()) return 0;
+  try {
+    return Settings().with({{kRank, text}}).number(kRank);
+  } catch (const InputError&) {
+    fail("{}={} must be a number.", key, text);
+  }
+}
+
+// MaxText's own trainer saves its `lora` settings with each step. Tunix does not.
+HfConfig recorded_settings(const Checkpoint& checkpoint) {
+  const Path& tree = checkpoint.path;
+  for (const Path& file : {tree / kStepMetadataFile, tree.parent_path() / kStepMetadataFile,
+                           tree / kTreeMetadataFile}) {
+    if (checkpoint.format != Format::kOrbax || !is_file(file)) continue;
+    HfConfig lora = HfConfig::read(file).child("custom_metadata").child("lora");
+    if (!lora.json().empty()) return lora;
+  }
+  return {Json::object(), ""};
+}
+
+std::string kernel_of(const std::string& factor) {
+  return factor.substr(0, factor.size() - std::string_view(kLoraA).size());
+}
+
+int64_t rank_of(const Adapter& adapter) {
+  for (const auto& [name, tensor] : adapter.factors) {
+    const std::string other = kernel_of(name) + (name.ends_with(kLoraA) ? kLoraB : kLoraA);
+    if (!adapter.factors.contains(other)) {
+      fail("{} has the LoRA factor {}, but not {}. Use a checkpoint that has both.",
+           adapter.path.string(), tensor.name, other);
+    }
+    if (!is_float(tensor.dtype) || tensor.shape.size() < 2 || tensor.bytes() == 0) {
+      fail("the LoRA factor {} in {} is {} of {}, and must be a matrix of floats. Save it again.",
+           tensor.name, adapter.path.string(), name_of(tensor.dtype), format_shape(tensor.shape));
+    }
+  }
+  // In the order of names, an A comes first.
+  return adapter.factors.begin()->second.shape.back();
+}
+
+void read_settings(Adapter& adapter, const Checkpoint& checkpoint, const ModelRequest& request,
+                   const Overrides& saved, Notes& notes) {
+  const std::string path = adapter.path;
+  const HfConfig recorded = recorded_settings(checkpoint);
+  for (const double rank : {said_number(request, kRank), recorded.number("lora_rank", 0)}) {
+    if (rank == 0 || rank == static_cast<double>(adapter.rank)) continue;
+    fail("the LoRA factors in {} have rank {}, which contradicts {}={}. Correct that setting.",
+         path, adapter.rank, kRank, rank);
+  }
+  const double stated = said_number(request, kAlpha);
+  const double alpha = recorded.number("lora_alpha", 0);
+  if (stated != 0 && alpha != 0 && stated != alpha) {
+    fail("{} was trained with {}={}, not {}. Leave that setting out.", path, kAlpha, alpha, stated);
+  }
+  ModelRequest run{saved};
+  if (const double rank = said_number(run, kRank); rank != static_cast<double>(adapter.rank)) {
+    if (rank != 0) {
+      notes.warn(
+          fmt::format("the run's LoRA settings belong to another run, and are set aside: {} is {} "
+                      "there but {} in the checkpoint.",
+                      kRank, rank, adapter.rank));
+    }
+    run = {};
+  }
+  const double logged = said_number(run, kAlpha);
+  if (stated != 0 && logged != 0 && stated != logged) {
+    notes.warn(
+        fmt::format("the run had {0}={1}, but the argument {0}={2} is used. Leave the argument out "
+                    "for the model as it was trained.",
+                    kAlpha, logged, stated));
+  }
+  for (const double known : {logged, alpha, stated}) {
+    if (known != 0) adapter.alpha = known;
+  }
+  adapter.module_path = recorded.text("lora_module_path", said(run, "lora.lora_module_path"));
+  const std::string type = recorded.text("lora_weight_qtype", said(run, "lora.lora_weight_qtype"));
+  if (!type.empty()) {
+    notes.warn(fmt::format(
+        "the LoRA factors were trained on base weights quantised to {0} (lora.lora_weight_qtype). "
+        "On the unquantised base they give other results than the trained model did.",
+        type));
+  }
+}
+
+}  // namespace
+
+double Adapter::known_alpha() const {
+  if (!alpha) {
+    fail(
+        "{} has LoRA factors of rank {}, but does not record their alpha. Pass {}= as it was in "
+        "training.",
+        path.string(), rank, kAlpha);
+  }
+  return *alpha;
+}
+
+std::string adapter_path(const ModelRequest& request) {
+  return said(request, "lora.lora_restore_path");
+}
+
+void refuse_other_adapters(const ModelRequest& request) {
+  for (const char* key : {"lora_input_adapters_path", "hf_lora_adapter_path"}) {
+    if (said(request, key).empty()) continue;
+    fail(
+        "{} is not supported. Merge that LoRA adapter into the weights first, as peft's "
+        "merge_and_unload does.",
+        key);
+  }
+}
+
+ModelRequest without_lora(ModelRequest request) {
+  for (Overrides* place : {&request.overrides, &request.file}) {
+    std::erase_if(*place, [](const auto& entry) { return entry.first.starts_with("lora."); });
+  }
+  return request;
+}
+
+bool was_saved_under_lora(const Checkpoint& checkpoint) {
+  return recorded_settings(checkpoint).flag("enable_lora");
+}
+
+bool has_lora_factors(const WeightTree& tree) {
+  return tree.side == Side::kMaxText &&
+         std::any_of(tree.tensors.begin(), tree.tensors.end(),
+                     [](const auto& entry) { return is_lora_factor(entry.first); });
+}
+
+bool has_only_lora_factors(const WeightTree& tree) {
+  return has_lora_factors(tree) &&
+         std::all_of(tree.tensors.begin(), tree.tensors.end(),
+                     [](const auto& entry) { return is_lora_factor(entry.first); });
+}
+
+std::map<std::string, Tensor> take_factors(WeightTree& tree) {
+  std::map<std::string, Tensor> factors;
+  std::erase_if(tree.tensors, [&](const auto& entry) {
+    return is_lora_factor(entry.first) && factors.insert(entry).second;
+  });
+  return factors;
+}
+
+Overrides layout_of_factors(const WeightTree& tree) {
+  Overrides layout = observe_layout(tree);
+  // In the order of names, an A comes first. On axis 1, A is [inputs, layers, rank] and B is
+  // [rank, layers, outputs].
+  const Shape& a = tree.tensors.begin()->second.shape;
+  const Shape& b = std::next(tree.tensors.begin(), tree.tensors.size() > 1 ? 1 : 0)->second.shape;
+  const bool is_on_axis_0 = a.size() > 2 && b.size() > 2 && (b[0] != a.back() || a[1] != b[1]);
+  layout["param_scan_axis"] = is_on_axis_0 ? "0" : "1";
+  layout["fused_mlp"] = format_setting(has_name_with(tree, ".wi.kernel"));
+  return layout;
+}
+
+Adapter read_adapter(WeightTree& tree, const ModelRequest& request, const Overrides& saved,
+                     Notes& notes) {
+  Adapter adapter{tree.checkpoint.path};
+  if (!has_lora_factors(tree)) return adapter;
+  adapter.factors = take_factors(tree);
+  adapter.rank = rank_of(adapter);
+  read_settings(adapter, tree.checkpoint, request, saved, notes);
+  return adapter;
+}
+
+std::vector<Weight> adapted_kernels(const Adapter& adapter, const Model& model) {
+  std::vector<Weight> kernels;
+  std::set<std::string> placed;
+  for (Weight& weight : weights_of(model)) {
+    if (!takes_lora(weight) || !adapter.factors.contains(weight.maxtext.name + kLoraA)) continue;
+    const LoraFactors factors = lora_factors(model, weight, adapter.rank);
+    for (const Home* home : {&factors.a.maxtext, &factors.b.maxtext}) {
+      const Tensor& tensor = adapter.factors.at(home->name);
+      if (tensor.shape != home->shape) {
+        fail(
+            "the LoRA factor {} in {} is {}, but {} at rank {} needs {}. Check that it was trained "
+            "on this model, with these sizes.",
+            tensor.name, adapter.path.string(), format_shape(tensor.shape), model.name(),
+            adapter.rank, format_shape(home->shape));
+      }
+      placed.insert(home->name);
+    }
+    kernels.push_back(std::move(weight));
+  }
+  for (const auto& [name, tensor] : adapter.factors) {
+    if (placed.contains(name)) continue;
+    if (!kernel_of(name).ends_with(".kernel")) {
+      fail(
+          "{} in {} adapts experts or an embedding, and only LoRA on kernels is supported. Merge "
+          "it "
+          "in MaxText.",
+          tensor.name, adapter.path.string());
+    }
+    fail(
+        "the LoRA factor {} in {} belongs to no kernel of {} with scan_layers={}. Check the model, "
+        "and rescan the base if the adapter was trained in the other layout.",
+        tensor.name, adapter.path.string(), model.name(), format_setting(model.form.scanned));
+  }
+  return kernels;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "weight_tree/weight_tree.h"
+
+// The extra layers of multi-token prediction.
+namespace tensorferry {
+
+// Each is two norms, a projection and one more layer like the last.
+void add_prediction_layers(WeightList& weights);
+
+int64_t count_predictions(const WeightTree& tree);
+// Whether they have final norms of their own.
+bool has_prediction_norms(const WeightTree& tree);
+// Returns how many tensors it took from the tree.
+size_t remove_predictions(WeightTree& tree);
+
+}  // namespace tensorferry

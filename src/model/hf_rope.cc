@@ -1,0 +1,124 @@
+#include "model/hf_rope.h"
+
+#include "base/json.h"
+#include "model/family.h"
+#include "model/hf_model.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr const char* kParameters = "rope_parameters";
+constexpr const char* kScaling = "rope_scaling";
+constexpr const char* kFullLayers = "full_attention";
+constexpr const char* kSlidingLayers = "sliding_attention";
+
+Json unknown_members(const HfConfig& rope) {
+  static const std::map<std::string, Strings> of_type = {
+      {"llama3", {"low_freq_factor", "high_freq_factor", "original_max_position_embeddings"}},
+      {"yarn",
+       {"original_max_position_embeddings", "beta_fast", "beta_slow", "truncate",
+        "attention_factor", "mscale", "mscale_all_dim"}}};
+  const auto own = of_type.find(rope.text("rope_type", rope.text("type")));
+  Json unknown = Json::object();
+  for (const auto& [key, value] : rope.json().items()) {
+    const bool is_known = is_one_of(key, {"rope_type", "type", "rope_theta", "factor",
+                                          "partial_rotary_factor", kSlidingLayers}) ||
+                          (own != of_type.end() && is_one_of(key, own->second));
+    if (!is_known && !value.is_null()) unknown[key] = value;
+  }
+  return unknown;
+}
+
+double factor_of(const Rotary& rotary) {
+  return rotary.scaling.contains("factor") ? rotary.scaling.at("factor") : 1;
+}
+
+void add_absent(const Json& members, Json& object) {
+  for (const auto& [key, value] : members.items()) object.emplace(key, value);
+}
+
+}  // namespace
+
+Json unknown_rope_keys(const HfConfig& config) {
+  const HfConfig text = text_config(config);
+  const HfConfig parameters = text.child(kParameters);
+  Json unknown =
+      unknown_members(parameters.has(kFullLayers) ? parameters.child(kFullLayers) : parameters);
+  unknown.update(unknown_members(text.child(kScaling)));
+  if (Json sliding = unknown_members(parameters.child(kSlidingLayers)); !sliding.empty())
+    unknown[kSlidingLayers] = std::move(sliding);
+  return unknown;
+}
+
+Json unknown_rope_keys(const HfConfig& config, const Rotary& rotary) {
+  Json unknown = unknown_rope_keys(config);
+  if (unknown.empty()) return unknown;
+  const Rotary original = architecture_from_hf(config).rotary;
+  if (original.type == rotary.type && factor_of(original) == factor_of(rotary)) return unknown;
+  // The others tune a scaling that the model no longer has.
+  Json kept = Json::object();
+  for (const auto& [key, value] : unknown.items()) {
+    if (is_mrope_key(key) || key == kSlidingLayers) kept[key] = value;
+  }
+  return kept;
+}
+
+void keep_unknown_rope_keys(const HfConfig& before, const Rotary& rotary, Json& config,
+                            Notes& notes) {
+  const Json all = unknown_rope_keys(before);
+  Json kept = unknown_rope_keys(before, rotary);
+  for (const auto& [key, value] : all.items()) {
+    if (kept.contains(key)) continue;
+    notes.warn(fmt::format(
+        "leaving {}: {} out of the RoPE settings, since it belongs to a scaling that was changed.",
+        key, value.dump()));
+  }
+  if (kept.empty()) return;
+  if (member(config, kParameters).is_object()) {
+    Json& parameters = config[kParameters];
+    if (kept.contains(kSlidingLayers) && parameters.contains(kSlidingLayers))
+      add_absent(kept[kSlidingLayers], parameters[kSlidingLayers]);
+    kept.erase(kSlidingLayers);
+    add_absent(kept, parameters.contains(kFullLayers) ? parameters[kFullLayers] : parameters);
+  }
+  // An engine that reads them from rope_scaling must still find them there.
+  if (member(config, kScaling).is_null() && !unknown_members(before.child(kScaling)).empty())
+    config[kScaling] = {{"rope_type", rotary.type}};
+  if (member(config, kScaling).is_object()) add_absent(kept, config[kScaling]);
+}
+
+void refuse_shadowed_rope(const HfConfig& config, const Architecture& a) {
+  const HfConfig text = text_config(config);
+  const HfConfig scaling = text.child(kScaling);
+  if (scaling.json().empty()) return;
+  const HfConfig defaults = text.with_defaults(a.family->names().hf_defaults);
+  const std::pair<const char*, double> settings[] = {
+      {"rope_theta", default_rope_theta(defaults)},
+      {"partial_rotary_factor", defaults.number("partial_rotary_factor", 1)}};
+  for (const auto& [key, otherwise] : settings) {
+    const double used = scaling.number(key, text.number(key, otherwise));
+    if (const double meant = text.child(kParameters).number(key, used); meant != used) {
+      fail(
+          "{0}: rope_scaling takes the place of rope_parameters, so transformers ignores its {1} "
+          "of "
+          "{2} and uses {3}. Add \"{1}\": {2} beside rope_scaling.",
+          config.origin(), key, meant, used);
+    }
+    if (const double outer = text.number(key, used); outer != used) {
+      fail(
+          "{}: {} is {} but rope_scaling says {}, so transformers 4 and 5 would disagree. Make "
+          "them "
+          "equal.",
+          config.origin(), key, outer, used);
+    }
+  }
+}
+
+std::vector<Difference> misread_by_transformers4(const HfConfig& config) {
+  Json visible = text_config(config).json();
+  if (visible.erase(kParameters) == 0) return {};
+  return differences(architecture_from_hf({visible, config.origin()}),
+                     architecture_from_hf(config));
+}
+
+}  // namespace tensorferry

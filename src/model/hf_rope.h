@@ -1,0 +1,31 @@
+#pragma once
+
+#include "base/notes.h"
+#include "config/hf_config.h"
+#include "model/architecture.h"
+
+// What a config.json says of RoPE, beyond what an architecture holds.
+namespace tensorferry {
+
+// Qwen's keys for the axes of an image, which text does not use.
+inline bool is_mrope_key(const std::string& key) { return key.starts_with("mrope_"); }
+
+// The members of rope_scaling and rope_parameters that transformers' formulas do not use, such as
+// attn_factor. Other engines may. Those of Gemma's and OLMo's sliding layers are under
+// "sliding_attention".
+Json unknown_rope_keys(const HfConfig& config);
+// Those that still hold for a model that was imported with `config`, and now has `rotary`.
+Json unknown_rope_keys(const HfConfig& config, const Rotary& rotary);
+
+// Puts them back in a config whose RoPE was written anew.
+void keep_unknown_rope_keys(const HfConfig& before, const Rotary& rotary, Json& config,
+                            Notes& notes);
+
+// rope_scaling takes the place of rope_parameters. Refuses a config that loses a setting that way.
+void refuse_shadowed_rope(const HfConfig& config, const Architecture& architecture);
+
+// Where transformers 4, which knows no rope_parameters, reads the model otherwise. Its view is
+// first.
+std::vector<Difference> misread_by_transformers4(const HfConfig& config);
+
+}  // namespace tensorferry

@@ -1,0 +1,138 @@
+#include "model/presets.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/embedded.h"
+#include "base/error.h"
+#include "config/settings/builtin.h"
+#include "config/settings/yaml.h"
+#include "model/family.h"
+
+namespace tensorferry {
+namespace {
+
+// Names and config.json members, in order of preference. The settings are not yet filled in.
+const std::vector<Preset>& published() {
+  static const std::vector<Preset> models = [] {
+    const std::string origin = "published.yml";
+    std::vector<Preset> all;
+    for (const auto& entry : parse_yaml(std::string(embedded_file(origin)), origin)) {
+      const YAML::Node& fields = entry.second;
+      Preset preset{entry.first.Scalar()};
+      if (fields["hf"]) preset.hf = flatten_yaml(fields["hf"], origin);
+      if (fields["hub"]) preset.hub = fields["hub"].Scalar();
+      const std::string like = fields["like"] ? fields["like"].Scalar() : "";
+      for (const Preset& earlier : all) {
+        if (earlier.name == like) preset.hf.insert(earlier.hf.begin(), earlier.hf.end());
+      }
+      all.push_back(std::move(preset));
+    }
+    return all;
+  }();
+  return models;
+}
+
+Preset read_preset(const std::string& name) {
+  Preset preset{name, builtin_file(model_file_name(name)).value_or(Overrides{})};
+  preset.overrides.try_emplace("decoder_block", Settings().spelling("decoder_block"));
+  for (const Preset& model : published()) {
+    if (model.name != name) continue;
+    preset.hf = model.hf;
+    preset.hub = model.hub;
+  }
+  return preset;
+}
+
+bool has_family(const Preset& preset) {
+  return std::any_of(families().begin(), families().end(), [&](const Family* family) {
+    return family->names().decoder_block == preset.overrides.at("decoder_block");
+  });
+}
+
+// People know a model by its name on the Hub.
+std::string model_suggestion(const std::string& name) {
+  for (const Preset& model : published()) {
+    if (!model.hub.empty() && lowercase("/" + model.hub).ends_with(lowercase("/" + name)))
+      return fmt::format(" Did you mean {}?", model.name);
+  }
+  return suggestion(name.substr(name.rfind('/') + 1), model_names());
+}
+
+}  // namespace
+
+Settings Preset::settings(const Overrides& file) const {
+  return Settings().with(file).with(overrides).with({{"model_name", name}});
+}
+
+int64_t Preset::real_vocabulary(int64_t rows) const {
+  const bool padded = hf.contains("vocab_size") && std::stoll(overrides.at("vocab_size")) == rows;
+  return padded ? std::stoll(hf.at("vocab_size")) : rows;
+}
+
+bool Preset::cuts_vocabulary(int64_t rows, int64_t tokens) const {
+  // Gemma 3's last 64 ids are the image token and padding.
+  return name.starts_with("gemma3") && rows == settings().integer("vocab_size") && rows < tokens &&
+         tokens <= rows + 64;
+}
+
+const std::vector<Preset>& presets() {
+  static const std::vector<Preset> all = [] {
+    std::vector<Preset> supported;
+    for (const Preset& model : published()) {
+      Preset preset = read_preset(model.name);
+      if (has_family(preset)) supported.push_back(std::move(preset));
+    }
+    return supported;
+  }();
+  return all;
+}
+
+const Preset& find_preset(const std::string& name) {
+  static const Preset none{"default", {}, {}};
+  static std::mutex mutex;
+  static std::map<std::string, Preset> by_name;
+  const std::lock_guard lock(mutex);
+  if (by_name.contains(name)) return by_name.at(name);
+  const std::string spelled = spelled_model_name(name);
+  if (spelled == none.name) return none;
+  if (!is_one_of(spelled, model_names())) {
+    fail("the model '{}' is not supported.{} `tensorferry models` lists those that are.", name,
+         model_suggestion(name));
+  }
+  if (!by_name.contains(spelled)) by_name[spelled] = read_preset(spelled);
+  return by_name.at(spelled);
+}
+
+Strings names_of(const std::vector<const Preset*>& some) {
+  Strings names;
+  for (const Preset* preset : some) names.push_back(preset->name);
+  return names;
+}
+
+const Strings& size_keys() {
+  static const Strings keys = {"base_emb_dim",
+                               "base_num_query_heads",
+                               "base_num_kv_heads",
+                               "head_dim",
+                               "base_mlp_dim",
+                               "base_num_decoder_layers",
+                               "vocab_size",
+                               "num_experts",
+                               "base_moe_mlp_dim",
+                               "shared_experts",
+                               "first_num_dense_layers",
+                               "q_lora_rank",
+                               "kv_lora_rank",
+                               "qk_nope_head_dim",
+                               "qk_rope_head_dim",
+                               "v_head_dim",
+                               "gdn_num_key_heads",
+                               "gdn_num_value_heads",
+                               "gdn_key_head_dim",
+                               "gdn_value_head_dim",
+                               "gdn_conv_kernel_dim"};
+  return keys;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "model/model.h"
+#include "steps/fold.h"
+#include "steps/placement.h"
+
+namespace tensorferry {
+
+enum class Side : uint8_t { kMaxText, kHf };
+
+// The logical axes that stack experts, and a fused gate and up.
+inline constexpr const char* kExpertAxis = "exp";
+inline constexpr const char* kActivationsAxis = "num_activations";
+
+// One axis of a weight as MaxText has it.
+struct Dim {
+  std::string logical;  // The name that MaxText's sharding rules know it by.
+  int64_t size = 0;
+  std::string setting;  // The setting that it is, if it is just one.
+  bool rotary = false;
+  // Where the weight is only a part of MaxText's tensor: fused with others, or padded.
+  int64_t offset = 0;
+  int64_t total = 0;
+  bool is_slot = false;
+  int64_t groups = 1;
+
+  Dim within(int64_t whole, int64_t start = 0) const;
+  // MaxText's axis is `count` equal groups, and each holds a share of the weight from `start` on.
+  Dim in_groups(int64_t count, int64_t whole, int64_t start) const;
+  // An axis that stacks whole weights, of which this is number `index`. It is no axis of the block,
+  // which is the same in every layout.
+  static Dim slot(std::string logical, int64_t index, int64_t count);
+};
+using Dims = std::vector<Dim>;
+
+// The tensor that holds a weight on one side, and where in it. MaxText names are tree paths
+// without the collection, such as decoder.layers.mlp.wo.kernel.
+struct Home {
+  std::string name;
+  Shape shape;
+  Placement placement;
+
+  // Makes the weight a part of a larger tensor: from `start` on, or every `ways`th entry.
+  Home& within(size_t axis, int64_t whole, int64_t start);
+  Home& interleaved(size_t axis, int64_t ways, int64_t start);
+  // Inserts an axis of `count` whole weights.
+  Home& stacked(size_t axis, int64_t count, int64_t index = 0);
+};
+
+// One matrix or vector of one layer.
+struct Weight {
+  std::string role;    // Our own name, such as "query".
+  int64_t layer = -1;  // In the Hugging Face model's order.
+  Shape block;
+  Home maxtext;
+  Home hf;    // Has no name where only MaxText has the weight.
+  Dims dims;  // Of the MaxText tensor.
+  Fold fold;
+  size_t input_dims = 0;  // For a kernel, how many of the dims that are no slots it contracts.
+  // Above 0, this stands for one weight in each expert; see split_experts.
+  int64_t experts = 0;
+  int64_t expert = -1;
+  // MaxText has this weight once, under another role, and Hugging Face files may repeat it.
+  bool is_copy = false;
+  bool is_state = false;  // MaxText keeps it beside the parameters, and may save it or not.
+
+  const Home& home(Side side) const { return side == Side::kHf ? hf : maxtext; }
+  // Of one expert, if this stands for all of them.
+  Home home(Side side, int64_t one) const;
+};
+
+// Where MaxText keeps a layer, under `decoder`.
+struct LayerSlot {
+  std::string unscanned;
+  std::string scanned;
+  int64_t index = 0;
+  int64_t stacked = 0;  // The layers in that stack; 0 where the scanned model does not stack it.
+  std::string logical = "layers";
+  std::optional<Dim> inner;  // Its place in a stack within that stack.
+};
+
+// Collects a family's description. Within a layer, names are relative to that layer.
+class WeightList {
+ public:
+  struct Names {
+    std::string role;
+    std::string maxtext;
+    std::string hf;
+  };
+  // What the weights that follow lie in.
+  struct Scope {
+    int64_t layer = -1;
+    std::string maxtext_prefix;
+    bool in_hf = true;
+    std::optional<Dim> scan;   // Inserted at the scan axis.
+    Dims leading;              // A pipeline's axes, before all others.
+    std::optional<Dim> inner;  // Inserted after the scan axis.
+  };
+
+  explicit WeightList(const Model& model) : model_(model) {}
+  const Model& model() const { return model_; }
+  const Architecture& architecture() const { return model_.architecture; }
+
+  void enter(Scope scope) { scope_ = std::move(scope); }
+
+  // Each returns the new weight, which is valid until the next is added. With an experts_dim()
+  // first, Hugging Face numbers the experts at "{}" in the name, or else stacks them on axis 0.
+
+  // [inputs..., outputs...] in MaxText, and [outputs, inputs] in Hugging Face.
+  Weight& kernel(const Names& names, const Dims& inputs, const Dims& outputs, Fold fold = {});
+  // Flat in Hugging Face.
+  Weight& vector(const Names& names, const Dims& dims, Fold fold = {});
+  // The same axes on both sides.
+  Weight& table(const Names& names, const Dim& rows, const Dim& columns, Fold fold = {});
+  // `hf_axes` lists, for each Hugging Face axis, the dims it is made of.
+  Weight& add(const Names& names, const Dims& dims, const std::vector<std::vector<size_t>>& hf_axes,
+              Fold fold = {});
+
+  Dim experts_dim() const;
+  std::vector<Weight> take() { return std::move(weights_); }
+
+ private:
+  void place_in_scope(Weight& weight) const;
+
+  const Model& model_;
+  Scope scope_;
+  std::vector<Weight> weights_;
+};
+
+// Marks a weight as state, which MaxText stacks on axis 0 whatever the scan axis.
+void make_state(Weight& weight);
+
+// Every weight of the model: those outside the layers, then layer by layer, then MaxText's extras.
+std::vector<Weight> weights_of(const Model& model);
+// Whether MaxText keeps the scale of the attention scores inside the queries.
+bool folds_query_scale(const Model& model);
+// One weight for each expert, in place of those that stand for all.
+std::vector<Weight> split_experts(const std::vector<Weight>& weights);
+
+// A Hugging Face name as a weight that stands for all experts has it.
+std::string for_any_expert(const std::string& name);
+
+// The parameters of one side.
+using Blueprint = std::map<std::string, Shape>;
+Blueprint blueprint_of(const std::vector<Weight>& weights, Side side);
+
+}  // namespace tensorferry

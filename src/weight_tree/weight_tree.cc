@@ -1,0 +1,253 @@
+#include "weight_tree/weight_tree.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "lora/adapter.h"
+#include "model/blocks/blocks.h"
+#include "model/precision.h"
+#include "weight_tree/heads.h"
+#include "weight_tree/quantization.h"
+#include "weight_tree/tunix_model_error.h"
+#include "weight_tree/wrappers.h"
+
+namespace tensorferry {
+namespace {
+
+bool is_nnx_leaf(const std::string& name) {
+  return name.ends_with(".value") || name.ends_with(".raw_value");
+}
+
+std::string maxtext_name(const std::string& stored) {
+  Strings parts = split(stored, '.');
+  if (is_nnx_leaf(stored)) parts.pop_back();
+  std::string name;
+  for (const std::string& part : parts) {
+    if (name.empty() && is_one_of(part, {"params", "base", "model", "model_params", "nnx_aux",
+                                         "MoEBiasVar", "Tid2EidVar"}))
+      continue;
+    // An NNX list spells layers_0 as layers, 0.
+    if (!name.empty()) name += is_digits(part) ? '_' : '.';
+    name += part;
+  }
+  return name;
+}
+
+std::string hf_name(std::string name) {
+  // A multimodal model nests its language model, in two ways; a bare model has no prefix.
+  if (name.starts_with("language_model.")) name.erase(0, name.find('.') + 1);
+  name = replace_all(name, "model.language_model.", "model.");
+  if (is_tower(name)) {
+    if (name.starts_with("model.")) name.erase(0, name.find('.') + 1);
+    return replace_all(name, "vision_tower.vision_model.", "vision_tower.");
+  }
+  const bool bare = is_one_of(name.substr(0, name.find('.')), {"embed_tokens", "layers", "norm"});
+  return bare ? "model." + name : name;
+}
+
+bool is_aside(const std::string& name) {
+  return name.starts_with("mtp.") || name.ends_with(".shared_head.head.weight") ||
+         (name.starts_with("model.layers.") && name.ends_with(".embed_tokens.weight"));
+}
+
+bool has_maxtext_names(const Checkpoint& checkpoint) {
+  return std::any_of(checkpoint.tensors.begin(), checkpoint.tensors.end(),
+                     [](const Tensor& tensor) {
+                       if (tensor.name.starts_with("model.layers.")) return false;
+                       const std::string name = maxtext_name(tensor.name);
+                       return name == kMaxTextEmbedding || name == kMaxTextFinalNorm ||
+                              name.ends_with(".kernel_lora_a");
+                     });
+}
+
+// Tunix has model code of its own, whose layers lie at the root where MaxText has a decoder.
+void refuse_tunix_model(const Checkpoint& checkpoint) {
+  for (const Tensor& tensor : checkpoint.tensors) {
+    const bool is_factor = contains(tensor.name, "_lora_a");
+    if (!is_factor && !contains(tensor.name, "input_embedding")) continue;
+    const std::string name = maxtext_name(tensor.name);
+    if (is_factor ? !name.starts_with("layers_") : name != "embedder.input_embedding") continue;
+    const bool has_base =
+        std::any_of(checkpoint.tensors.begin(), checkpoint.tensors.end(),
+                    [](const Tensor& other) { return !contains(other.name, "_lora_"); });
+    throw TunixModelError(fmt::format(
+        "{} holds {} of Tunix's own models (tunix.models), as {} shows. Those are not supported "
+        "yet; MaxText models that Tunix trained are. `convert --to safetensors` copies the tensors "
+        "under their own names.",
+        checkpoint.path.string(), has_base ? "one" : "a LoRA adapter for one", tensor.name));
+  }
+}
+
+// Flax's FP8 operations keep scales and histories for the next step. The kernels stay floats.
+bool is_fp8_statistic(const Strings& parts) {
+  if (is_one_of("_overwrite_with_gradient", parts)) return true;
+  for (size_t i = 1; i < parts.size(); ++i) {
+    const std::string operation = lowercase(parts[i - 1]);
+    if (contains(operation, "fp8") &&
+        (parts[i].ends_with("_amax_history") || parts[i].ends_with("_scale")))
+      return true;
+  }
+  return false;
+}
+
+bool is_diloco_state(const Checkpoint& checkpoint) {
+  return std::any_of(checkpoint.filtered_out.begin(), checkpoint.filtered_out.end(),
+                     [](const std::string& name) { return name.starts_with("inner_state."); });
+}
+
+void note_how_it_was_saved(const WeightTree& tree, Notes& notes) {
+  const std::string path = tree.checkpoint.path;
+  if (!tree.wrappers.empty()) {
+    notes.say(fmt::format(
+        "reading the names in {} without '{}', which a wrapper of the model added. transformers "
+        "needs the plain names, which `convert --to hf` writes.",
+        path, join(tree.wrappers, "' and '")));
+  }
+  if (is_saved_without_head(tree)) {
+    notes.say(
+        fmt::format("{} was saved without a language-model head, as embedding models are.", path));
+  }
+  if (is_diloco_state(tree.checkpoint)) {
+    notes.say(
+        fmt::format("{} is a DiLoCo state. Reading its global weights, which are those of the last "
+                    "synchronisation, and not the replicas' in inner_state.",
+                    path));
+  }
+}
+
+std::string maxtext_layout(const Checkpoint& checkpoint) {
+  if (is_diloco_state(checkpoint)) return "train state";
+  for (const std::string& name : checkpoint.filtered_out) {
+    if (name.starts_with("opt")) return "train state";
+  }
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (is_nnx_leaf(tensor.name)) return tensor.name.starts_with("base.") ? "NNX-RL" : "NNX-SFT";
+  }
+  return "Linen";
+}
+
+}  // namespace
+
+const Tensor* WeightTree::find(const std::string& name) const {
+  const auto& part = is_tower(name) ? vision : is_aside(name) ? aside : tensors;
+  const auto found = part.find(name);
+  return found == part.end() ? nullptr : &found->second;
+}
+
+std::string WeightTree::stored_name(const std::string& name) const {
+  if (const Tensor* tensor = find(name)) return tensor->name;
+  if (side == Side::kHf) return name;
+  for (const auto& [other, tensor] : tensors) {
+    const size_t at = tensor.name.find(other);
+    if (at != std::string::npos) return std::string(tensor.name).replace(at, other.size(), name);
+  }
+  return name;
+}
+
+bool is_weight(const std::string& stored_name) {
+  // A large model has a hundred thousand of these.
+  if (contains(stored_name, ".mlp.experts.") && stored_name.starts_with("model.layers."))
+    return true;
+  const Strings parts = split(stored_name, '.');
+  // A train state keeps the routers' own variables among its RNG state.
+  if (parts[0] == "nnx_aux" && decides_experts(stored_name)) return true;
+  return !is_one_of(parts[0], {"opt_state", "optimizer", "optimizer_state", "step", "nnx_aux",
+                               "inner_state", "outer_opt_state"}) &&
+         !is_one_of("rngs", parts) && !is_one_of("rotary_emb", parts) && !is_fp8_statistic(parts);
+}
+
+bool is_tower(const std::string& name) {
+  for (const char* module : {"vision_encoder.", "audio_encoder.", "vision_tower.",
+                             "multi_modal_projector.", "visual."}) {
+    if (contains(name, module)) return true;
+  }
+  return false;
+}
+
+WeightTree open_weights(const Path& path, Notes& notes) {
+  WeightTree tree = weight_tree(open_checkpoint(path, notes, is_weight));
+  note_how_it_was_saved(tree, notes);
+  return tree;
+}
+
+WeightTree weight_tree(Checkpoint checkpoint) {
+  std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) {
+    if (!is_weight(tensor.name)) checkpoint.filtered_out.push_back(tensor.name);
+    return !is_weight(tensor.name);
+  });
+  if (checkpoint.tensors.empty() && was_saved_under_lora(checkpoint)) {
+    fail(
+        "{} holds no weights: under lora.enable_lora=true, the pre-trainer of MaxText 0.2.7 saves "
+        "none. They cannot be recovered. Train LoRA with train_sft.",
+        checkpoint.path.string());
+  }
+  if (checkpoint.tensors.empty()) {
+    fail("{} holds no weights. Give the path of the model's parameters.", checkpoint.path.string());
+  }
+  refuse_tunix_model(checkpoint);
+  WeightTree tree;
+  const bool is_maxtext = checkpoint.format == Format::kOrbax || has_maxtext_names(checkpoint);
+  tree.side = is_maxtext ? Side::kMaxText : Side::kHf;
+  tree.layout = is_maxtext ? maxtext_layout(checkpoint) : "Hugging Face";
+  const Wrappers wrappers = is_maxtext ? Wrappers() : Wrappers(checkpoint.tensors);
+  tree.wrappers = wrappers.found();
+  for (Tensor& tensor : std::exchange(checkpoint.tensors, {})) {
+    const std::string name =
+        is_maxtext ? maxtext_name(tensor.name) : hf_name(wrappers.unwrapped(tensor.name));
+    if (const Tensor* twin = tree.find(name)) {
+      fail("{} has both {} and {}, which are the same weight. Save only one.",
+           checkpoint.path.string(), twin->name, tensor.name);
+    }
+    (is_tower(name)   ? tree.vision
+     : is_aside(name) ? tree.aside
+                      : tree.tensors)
+        .emplace(name, std::move(tensor));
+  }
+  tree.checkpoint = std::move(checkpoint);
+  dequantise(tree);
+  return tree;
+}
+
+Blueprint expected_in(const WeightTree& tree, const std::vector<Weight>& weights) {
+  if (tree.side == Side::kHf) return blueprint_of(weights, Side::kHf);
+  Blueprint state;
+  bool is_saved = false;
+  for (const Weight& weight : weights) {
+    if (!weight.is_state) continue;
+    state.emplace(weight.maxtext.name, weight.maxtext.shape);
+    is_saved |= tree.find(weight.maxtext.name) != nullptr;
+  }
+  Blueprint expected = blueprint_of(weights, tree.side);
+  if (is_saved) expected.merge(state);
+  return expected;
+}
+
+Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree) {
+  Mismatches found;
+  for (const auto& [name, shape] : expected) {
+    const Tensor* tensor = tree.find(name);
+    if (tensor == nullptr) {
+      found.missing.push_back(name);
+    } else if (tensor->shape != shape) {
+      found.misshapen.push_back(name);
+    }
+  }
+  for (const auto& [name, tensor] : tree.tensors) {
+    // Later MaxText releases give each prediction layer a norm of its own.
+    const bool optional = name.starts_with("mtp_block.") && name.ends_with("_final_norm.scale");
+    if (!expected.contains(name) && !optional) found.extra.push_back(name);
+  }
+  // A tower that the model is not said to have is judged apart.
+  const auto is_expected = [&](const auto& entry) { return expected.contains(entry.first); };
+  if (std::any_of(tree.vision.begin(), tree.vision.end(), is_expected)) {
+    for (const auto& entry : tree.vision) {
+      if (!is_expected(entry)) found.extra.push_back(entry.first);
+    }
+  }
+  for (Strings* names : {&found.missing, &found.extra, &found.misshapen}) {
+    std::sort(names->begin(), names->end(), natural_less);
+  }
+  return found;
+}
+
+}  // namespace tensorferry
