@@ -1,9 +1,9 @@
 #include "base/json.h"
-#include "checks/subject.h"
 #include "cli/command.h"
 #include "cli/console.h"
+#include "inspect/tensor_table.h"
 #include "model/family.h"
-#include "report/tensor_table.h"
+#include "validate/subject.h"
 
 namespace tensorferry {
 namespace {

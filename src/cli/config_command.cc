@@ -1,12 +1,12 @@
 #include "cli/config_command.h"
 
-#include "checks/run/planned_run.h"
 #include "cli/console.h"
 #include "config/loader/config_file.h"
 #include "config/settings/builtin.h"
 #include "config/settings/value.h"
 #include "report/config_report.h"
 #include "report/render.h"
+#include "run_check/planned_run.h"
 #include "storage/location.h"
 
 namespace tensorferry {

@@ -7,7 +7,7 @@
 #include "cli/console.h"
 #include "cli/mistyped_path.h"
 #include "convert/conversion.h"
-#include "report/tensor_table.h"
+#include "inspect/tensor_table.h"
 #include "storage/local/mount.h"
 #include "storage/location.h"
 #include "storage/staged_output.h"

@@ -1,7 +1,7 @@
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/mistyped_path.h"
-#include "report/inspection.h"
+#include "inspect/inspection.h"
 
 namespace tensorferry {
 

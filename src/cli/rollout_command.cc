@@ -3,14 +3,14 @@
 #include <chrono>
 
 #include "base/error.h"
-#include "checks/rollout_layout.h"
 #include "cli/console.h"
 #include "cli/mistyped_path.h"
 #include "formats/orbax/steps.h"
+#include "inspect/tensor_table.h"
 #include "report/render.h"
-#include "report/tensor_table.h"
 #include "rollout/rollout_file.h"
 #include "storage/location.h"
+#include "validate/compare/rollout_layout.h"
 
 namespace tensorferry {
 namespace {

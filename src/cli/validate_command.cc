@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "checks/trigger.h"
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/convert_command.h"
@@ -13,6 +12,7 @@
 #include "report/render.h"
 #include "storage/location.h"
 #include "storage/staged_output.h"
+#include "validate/trigger.h"
 
 namespace tensorferry {
 namespace {

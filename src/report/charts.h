@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checks/finding.h"
+#include "report/finding.h"
 
 // The HTML report's pictures. Each is empty when its check has nothing to show.
 namespace tensorferry {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checks/finding.h"
+#include "report/finding.h"
 
 namespace tensorferry {
 

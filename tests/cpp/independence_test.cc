@@ -1,6 +1,5 @@
 #include <gtest/gtest.h>
 
-#include "checks/checks.h"
 #include "formats/safetensors/writer.h"
 #include "identify/choose_settings.h"
 #include "model/blocks/blocks.h"
@@ -8,6 +7,7 @@
 #include "plan/delivery.h"
 #include "plan/model_plan.h"
 #include "temporary_folder.h"
+#include "validate/checks.h"
 
 namespace tensorferry {
 namespace {

@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
 
-#include "checks/subject.h"
 #include "forward/backends/hollow_backend.h"
 #include "forward/model/transformer.h"
 #include "model/family.h"
+#include "validate/subject.h"
 
 namespace tensorferry {
 namespace {

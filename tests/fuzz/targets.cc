@@ -5,8 +5,6 @@
 #include <cstdlib>
 
 #include "base/environment.h"
-#include "checks/run/planned_run.h"
-#include "checks/trigger.h"
 #include "config/loader/config_file.h"
 #include "config/loader/python_source.h"
 #include "files.h"
@@ -17,6 +15,8 @@
 #include "identify/lineage.h"
 #include "kernels/crc32c.h"
 #include "model/hf_model.h"
+#include "run_check/planned_run.h"
+#include "validate/trigger.h"
 #include "weight_tree/known_model.h"
 
 namespace tensorferry::fuzz {

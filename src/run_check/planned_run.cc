@@ -1,0 +1,236 @@
+#include "run_check/planned_run.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "config/settings/value.h"
+#include "forward/model/transformer.h"
+#include "model/family.h"
+#include "run_check/mxfp8_warnings.h"
+#include "weight_tree/weight_tree.h"
+
+namespace tensorferry {
+namespace {
+
+const Overrides& no_pipeline() {
+  static const Overrides sizes = {{"ici_pipeline_parallelism", "1"},
+                                  {"dcn_pipeline_parallelism", "1"}};
+  return sizes;
+}
+
+void build_mesh(PlannedRun& run) {
+  try {
+    run.rules.emplace(run.settings, Settings().with({{"logical_axis_rules", ""}}));
+    run.mesh.emplace(run.settings, *run.rules, run.config.devices);
+  } catch (const MeshError& error) {
+    run.no_mesh = error.what();
+  } catch (const InputError& error) {
+    run.no_mesh = error.what();
+  }
+}
+
+std::vector<Parameters> parameters_of(const std::vector<Weight>& weights) {
+  std::vector<Parameters> all;
+  std::set<std::string_view> seen;
+  for (const Weight& weight : weights) {
+    const Home& home = weight.maxtext;
+    if (home.name.empty() || !seen.insert(home.name).second) continue;
+    Parameters one{
+        .name = home.name, .shape = home.shape, .is_lora = contains(home.name, "_lora_")};
+    for (const Dim& dim : weight.dims) one.logical.push_back(dim.logical);
+    one.logical.resize(one.shape.size());
+    const auto alike = std::find_if(all.begin(), all.end(), [&](const Parameters& other) {
+      return other.shape == one.shape && other.logical == one.logical &&
+             other.is_lora == one.is_lora;
+    });
+    ++(alike == all.end() ? all.emplace_back(std::move(one)) : *alike).count;
+  }
+  return all;
+}
+
+// A stage holds its share of the layers for the batch of all stages, so it needs as much as a mesh
+// without the stages would.
+Mesh mesh_to_trace(const PlannedRun& run, const Mesh& mesh) {
+  const int64_t stages = mesh.split_on("stage").pieces;
+  if (stages == 1) return mesh;
+  return {run.settings.with(no_pipeline()).with({{"num_slices", "-1"}}), mesh.rules(),
+          mesh.devices() / stages};
+}
+
+int64_t batch_to_trace(const Config& config, int64_t devices) {
+  const auto count = static_cast<double>(devices);
+  if (config.trainer != Trainer::kRl)
+    return whole_bytes(config.number("per_device_batch_size") * count);
+  const double sequences =
+      config.number("micro_batch_size_to_train_on") * config.number("rl.num_generations");
+  return whole_bytes(std::ceil(sequences / count) * count);
+}
+
+void trace(PlannedRun& run, const Mesh& mesh, const Model& model,
+           const std::vector<Weight>& weights) {
+  WeightTree tree;
+  tree.side = Side::kMaxText;
+  for (const Weight& weight : weights) {
+    const Home& home = weight.maxtext;
+    if (!tree.tensors.contains(home.name))
+      tree.tensors[home.name] = {{home.name, DType::kFloat32, home.shape}, {}};
+  }
+  const HollowBackend::Run sizes{
+      .batch = batch_to_trace(run.config, mesh.devices()),
+      .length = run.settings.positive("max_target_length"),
+      .activation_size = whole_bytes(size_of_setting(run.config, "dtype"))};
+  TaggingBackend backend(mesh, sizes, run.settings, model.architecture);
+  const std::unique_ptr<Conventions> conventions = conventions_of(tree, model);
+  Transformer transformer(model.architecture, *conventions, backend);
+  Value stream = transformer.embed();
+  Value x = stream;
+  int64_t layer = -1;
+  for (const Stage& stage : transformer.stages()) {
+    // Gemma 2's pair of layers is one to MaxText, with one saved input.
+    if (stage.layer > layer && stage.layer % model.architecture.family->layers_per_block() == 0)
+      backend.enter_layer(stream);
+    layer = std::max(layer, stage.layer);
+    x = transformer.run(stage, x);
+    if (stage.joins_residual) x = stream = backend.add(stream, x);
+  }
+  run.tags = {backend.tags().begin(), backend.tags().end()};
+  run.layer_input_bytes = backend.input_bytes();
+  // The trace does not follow the indexer.
+  if (run.settings.flag("use_indexer")) run.tags["indexer_cutoff_threshold"];
+}
+
+void build_model(PlannedRun& run) {
+  const bool has_pipeline =
+      run.config.trainer != Trainer::kRl && pipeline_breaches(run.config).empty();
+  std::vector<Weight> weights;
+  try {
+    const Model model =
+        model_from_settings(has_pipeline ? run.settings : run.settings.with(no_pipeline()));
+    weights = weights_of(model);
+    run.model = model;
+  } catch (const InputError& error) {
+    run.no_model = error.what();
+    run.no_trace = "there is no blueprint";
+    return;
+  }
+  run.parameters = parameters_of(weights);
+  for (Parameters& each : run.parameters) {
+    if (run.rules) each.axes = run.rules->place(each.logical);
+  }
+  run.no_trace = run.mesh ? "the trace is unsupported for this family" : "the mesh cannot be built";
+  if (!run.model->architecture.family->converts()) return;
+  try {
+    const Model flat =
+        run.model->pipeline ? model_from_settings(run.settings.with(no_pipeline())) : *run.model;
+    if (run.model->pipeline) weights = weights_of(flat);
+    if (run.mesh) trace(run, mesh_to_trace(run, *run.mesh), flat, weights);
+  } catch (const Misfit& misfit) {
+    const bool is_mesh = misfit.code.ends_with("-indivisible");
+    run.no_trace = is_mesh ? "the model does not fit the mesh"
+                           : std::string("the trace stops: ") + misfit.what();
+  } catch (const InputError& error) {
+    run.no_trace = error.what();
+  } catch (const MeshError& error) {
+    run.no_trace = error.what();
+  }
+}
+
+// The pre-trainer of 0.2.7 keeps only LoRA factors in a checkpoint, and never adds any to its
+// model.
+void check_lora_is_saved(const PlannedRun& run, CheckResult& result) {
+  const Config& config = run.config;
+  if (config.trainer != Trainer::kPretrain || !is_truthy(config["lora.enable_lora"]) ||
+      !is_truthy(config["enable_checkpointing"])) {
+    return;
+  }
+  Finding& finding = result.error("lora-not-saved",
+                                  "under lora.enable_lora=true, the pre-trainer of MaxText 0.2.7 "
+                                  "saves checkpoints that hold no weights",
+                                  "Train LoRA with train_sft and check that with --trainer sft, or "
+                                  "set lora.enable_lora=false.");
+  const std::optional<VersionEvidence> used = run.version();
+  if (used && used->version != MaxTextVersion::k0_2_7) finding.severity = Severity::kWarning;
+}
+
+CheckResult check_settings(const PlannedRun& run) {
+  CheckResult result = run.start("settings");
+  const Path& folder = run.config.release.folder();
+  result.summary = fmt::format(
+      "{} for the {} trainer, by {}", count_of(run.config.values.size(), "setting"),
+      name_of(run.config.trainer), folder.empty() ? "the built-in data" : folder.string());
+  result.facts = {{"trainer", name_of(run.config.trainer)}};
+  warn_of_mxfp8_sizes(run, result);
+  check_lora_is_saved(run, result);
+  return result;
+}
+
+PlannedRun plan_run(Config config, const Path& file) {
+  PlannedRun run{.config = std::move(config), .file = file};
+  run.settings = run.config.settings();
+  run.breaches = broken_constraints(run.config);
+  build_mesh(run);
+  build_model(run);
+  if (run.layer_input_bytes) return run;
+  for (const std::string& tag : declared_tags(run.settings)) run.tags[tag];
+  return run;
+}
+
+// In the order of the report.
+constexpr CheckResult (*kChecks[])(const PlannedRun&) = {
+    check_settings,
+    check_mesh,
+    check_remat,
+    check_memory,
+};
+
+}  // namespace
+
+int64_t whole_bytes(double bytes) { return static_cast<int64_t>(std::clamp(bytes, 0.0, 0x1p62)); }
+
+double size_of_setting(const Config& config, const char* key) {
+  const std::string name = value_text(config[key]);
+  // A later MaxText allows float8, which nothing is cast to here.
+  const std::optional<DType> dtype = dtype_from_name(name);
+  return static_cast<double>(size_of(dtype ? *dtype : parse_weight_dtype(name, key)));
+}
+
+double Parameters::elements() const {
+  auto product = static_cast<double>(count);
+  for (const int64_t extent : shape) product *= static_cast<double>(extent);
+  return product;
+}
+
+std::optional<VersionEvidence> PlannedRun::version() const {
+  std::optional<VersionEvidence> stated = stated_version(std::nullopt);
+  return stated ? stated : version_in_use(file);
+}
+
+CheckResult PlannedRun::start(const std::string& check) const {
+  CheckResult result{.name = check};
+  for (const Breach& breach : breaches) {
+    if (breach.check == check) result.error(breach.code, breach.message, breach.fix);
+  }
+  return result;
+}
+
+Report check_run(const ConfigRequest& request, std::optional<int64_t> devices, bool opens_remote) {
+  Notes notes;
+  const PlannedRun run = plan_run(resolve(request, devices, notes), request.file);
+  Report report{.title = "config check",
+                .path = request.file.string(),
+                .model = run.settings.text("model_name")};
+  for (const auto check : kChecks) report.checks.push_back(check(run));
+  if (std::optional<CheckResult> loaded = check_checkpoint(run, opens_remote))
+    report.checks.push_back(*std::move(loaded));
+  for (const Note& note : notes.take()) {
+    // A warning's last sentence is its remedy.
+    const size_t last = note.text.rfind(". ");
+    const bool has_fix = last != std::string::npos;
+    report.checks[0].warning("setting-ignored", note.text.substr(0, last),
+                             has_fix ? note.text.substr(last + 2) : "Remove it.");
+  }
+  return report;
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,119 @@
+#include "validate/compare/present_weights.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "model/family.h"
+
+namespace tensorferry {
+namespace {
+
+// One finding, where there would be one for each of their hundreds of tensors.
+void report_lost_predictions(const Held& ours, Held& theirs, CheckResult& result) {
+  const Architecture& full = theirs.architecture;
+  if (ours.architecture.predictions > 0 || full.predictions == 0 ||
+      !full.family->publishes_predictions())
+    return;
+  std::erase_if(theirs.order, [&](const Held::Key& key) {
+    const bool is_lost = std::get<0>(key) >= full.layers;
+    if (is_lost) theirs.used.insert(theirs.tensor_of(theirs.weights.at(key)));
+    return is_lost;
+  });
+  result
+      .error("missing-tensor",
+             fmt::format("the reference has {} for multi-token prediction, and the checkpoint none",
+                         count_of(full.predictions, "extra layer")),
+             "Convert again, or pass mtp_num_layers=0 if they were left out on purpose.")
+      .layer = full.layers;
+}
+
+bool compares_towers(const Held& ours, const Held& theirs) {
+  if (ours.tree.side != theirs.tree.side)
+    return ours.architecture.vision && theirs.architecture.vision;
+  return ours.tree.side == Side::kMaxText ||
+         (!ours.tree.vision.empty() && !theirs.tree.vision.empty());
+}
+
+bool matched_whole(const std::vector<Pair>& pairs, const Tensor* tensor) {
+  return std::any_of(pairs.begin(), pairs.end(), [&](const Pair& pair) {
+    return pair.role.empty() && (pair.subject.tensor == tensor || pair.reference.tensor == tensor);
+  });
+}
+
+void report_side(const Held& side, const Held& other, bool is_subject,
+                 const std::vector<Pair>& pairs, CheckResult& result) {
+  const char* code = is_subject ? "extra-tensor" : "missing-tensor";
+  const char* what =
+      is_subject ? "has no counterpart in the reference" : "of the reference is missing";
+  std::set<const Tensor*> reported;
+  std::set<Held::Key> paired;
+  for (const Pair& pair : pairs) paired.insert({pair.layer, pair.expert, pair.role});
+  const auto report = [&](const Tensor& tensor, const Tensor* twin, int64_t layer,
+                          const std::string& role) {
+    if (twin != nullptr && !is_subject) return;
+    const std::string text =
+        twin == nullptr
+            ? what
+            : fmt::format("is {}, which does not fit the reference's {} of {}",
+                          format_shape(tensor.shape), twin->name, format_shape(twin->shape));
+    Finding& finding = result.error(twin == nullptr ? code : "wrong-shape",
+                                    fmt::format("{}{} {}", place_text(layer), tensor.name, text),
+                                    "Check that both are the same model, or convert again.");
+    finding.tensor = tensor.name;
+    finding.layer = layer;
+    finding.role = role;
+  };
+  for (const Held::Key& key : side.order) {
+    const Weight& weight = side.weights.at(key);
+    const Tensor* tensor = side.tensor_of(weight);
+    if (weight.is_copy || (is_tower(tensor->name) && !compares_towers(side, other))) continue;
+    // A stack may be matched in some of its layers only.
+    const bool in_part =
+        other.find(key) == nullptr && weight.layer >= 0 && !matched_whole(pairs, tensor);
+    if (paired.contains(key) || (side.used.contains(tensor) && !in_part)) continue;
+    const Weight* twin = other.find(key);
+    if (twin != nullptr && !reported.insert(tensor).second) continue;
+    reported.insert(tensor);
+    report(*tensor, twin == nullptr ? nullptr : other.tensor_of(*twin), weight.layer, weight.role);
+  }
+  for (const auto& [name, tensor] : side.tree.tensors) {
+    if (side.used.contains(&tensor) || reported.contains(&tensor)) continue;
+    report(tensor, side.tree.side == other.tree.side ? other.tree.find(name) : nullptr, -1, "");
+  }
+  for (const auto& [name, tensor] : side.tree.vision) {
+    if (side.used.contains(&tensor) || reported.contains(&tensor)) continue;
+    if (compares_towers(side, other)) {
+      report(tensor, other.tree.find(name), -1, "");
+      continue;
+    }
+    result.warning(
+        "not-checked",
+        fmt::format("the vision tower of {} was not compared", side.tree.checkpoint.path.string()),
+        other.tree.vision.empty() ? "The other side has none. If it should, convert again."
+                                  : "Only this family's text model is compared across formats.");
+    break;
+  }
+}
+
+}  // namespace
+
+Held::Held(const Subject& subject) : tree(subject.tree()), architecture(subject.architecture()) {
+  if (subject.basis == Basis::kNone) return;
+  for (Weight& weight : split_experts(weights_of(subject.known.model))) {
+    const Tensor* tensor = tensor_of(weight);
+    if (weight.hf.name.empty() || tensor == nullptr ||
+        tensor->shape != weight.home(tree.side).shape)
+      continue;
+    order.push_back({weight.layer, weight.expert, weight.role});
+    weights.emplace(order.back(), std::move(weight));
+  }
+}
+
+void report_unpaired(const Held& ours, Held& theirs, const std::vector<Pair>& pairs,
+                     CheckResult& result) {
+  report_lost_predictions(ours, theirs, result);
+  report_side(ours, theirs, /*is_subject=*/true, pairs, result);
+  report_side(theirs, ours, /*is_subject=*/false, pairs, result);
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,215 @@
+// Runs both sides block by block. The subject runs each block twice: on its own stream, for the
+// error from end to end, and on the reference's input, so that a fault shows where it is and does
+// not hide the next one.
+
+#include <cmath>
+
+#include "base/error.h"
+#include "validate/forward/forward_parts.h"
+
+namespace tensorferry {
+namespace {
+
+// While its own stream is this close, one run serves for both.
+constexpr double kSameStream = 1e-6;
+// Rounding can tip a router's near-tie, and the other expert then gives something else entirely. So
+// the subject follows the reference through ties this close: in block limits, and in its own drift.
+constexpr double kRouterSlack = 2;
+constexpr double kDriftSlack = 8;
+
+class InStep {
+ public:
+  InStep(const Subject& subject, const Subject& reference, const Tokens& tokens,
+         const Resources& resources, CheckResult& result)
+      : subject_(subject),
+        store_(store_for(subject.architecture(), std::ssize(tokens), 2, resources)),
+        ours_(subject.known, store_, false),
+        theirs_(reference.known, store_, false),
+        limits_(subject, reference),
+        progress_(resources.progress),
+        result_(result) {
+    ours_.feed(tokens);
+    theirs_.feed(tokens);
+  }
+
+  void run_layers() {
+    Value stream = theirs_.model().embed();
+    Value own_stream = ours_.model().embed();
+    judge({"embedding", "embedding"}, distance_between(own_stream, stream));
+    expected_ = stream;
+    own_ = own_stream;
+    const std::vector<Stage>& stages = theirs_.model().stages();
+    for (size_t i = 0; i < stages.size(); ++i) {
+      const Stage& stage = stages[i];
+      const double drift = distance_between(own_, expected_).relative_error;
+      const Value input = std::exchange(expected_, theirs_.model().run(stage, expected_));
+      const double slack = kRouterSlack * limits_.block("mlp");
+      ours_.backend().follow(&theirs_.backend(), slack);
+      const Value synced = ours_.model().run(stage, input);
+      ours_.backend().follow(&theirs_.backend(),
+                             slack + kDriftSlack * std::min(drift, limits_.logits()));
+      own_ = drift > kSameStream ? ours_.model().run(stage, own_) : synced;
+      judge(stage, stage.role == "final_norm" ? match_final_norm(synced)
+                                              : distance_between(synced, expected_));
+      if (!stage.joins_residual) continue;
+      expected_ = stream = theirs_.backend().add(stream, expected_);
+      own_ = own_stream = ours_.backend().add(own_stream, own_);
+      if (stages[i + 1].layer != stage.layer)
+        close_layer(stage.layer, distance_between(own_stream, stream));
+    }
+  }
+
+  LogitMetrics run_head() {
+    const int64_t rows = ours_.model().vocabulary();
+    const int64_t shared = std::min(rows, theirs_.model().vocabulary());
+    const bool apart = distance_between(own_, head_input_).relative_error > kSameStream;
+    LogitMetrics metrics(own_.tokens(), store_.threads());
+    DistanceSums head(own_.tokens());
+    theirs_.for_each_logits(expected_, shared, [&](int64_t first, const Value& expected) {
+      const Value synced = ours_.model().logits(head_input_, first, expected.width());
+      head.add(synced, expected);
+      metrics.add(first, apart ? ours_.model().logits(own_, first, expected.width()) : synced,
+                  expected);
+    });
+    for (int64_t first = shared; first < rows; first += ParamStore::kVocabularyRange) {
+      metrics.add_extra(
+          ours_.model().logits(own_, first, std::min(ParamStore::kVocabularyRange, rows - first)));
+    }
+    judge({"head", "head"}, head.result());
+    return metrics;
+  }
+
+  const Limits& limits() const { return limits_; }
+  Coverage coverage() { return coverage_of(ours_.backend()); }
+
+ private:
+  // One side may scale its logits where the other has that factor in its final norm, as an export
+  // does under normalize_embedding_logits. If neither has made up for it, the head will diverge.
+  Distance match_final_norm(const Value& actual) {
+    head_input_ = expected_;
+    const Distance plain = distance_between(actual, expected_);
+    const double factor = theirs_.logit_scale() / ours_.logit_scale();
+    if (factor == 1) return plain;
+    const Value scaled = theirs_.backend().scale_and_cap(expected_, factor, 0);
+    const Distance folded = distance_between(actual, scaled);
+    if (folded.relative_error > limits_.block("norm")) return plain;
+    head_input_ = scaled;
+    return folded;
+  }
+
+  void judge(const Stage& stage, const Distance& distance) {
+    const double limit = limits_.block(stage.block);
+    result_.tables["blocks"].push_back({{"layer", stage.layer},
+                                        {"block", stage.block},
+                                        {"role", stage.role},
+                                        {"relative_error", distance.relative_error},
+                                        {"cosine", distance.cosine},
+                                        {"limit", limit}});
+    if (distance.relative_error <= limit) return;
+    const std::string name =
+        stage.block == "mlp" ? "MLP" : replace_all(replace_all(stage.role, "_", " "), "mlp", "MLP");
+    const bool is_first =
+        result_.facts.emplace("first_divergence", place_text(stage.layer) + stage.block).second;
+    Finding& finding = result_.error(
+        "diverges",
+        fmt::format(
+            "{}the {} diverges{}: relative error {:.3g} against a limit of {:.2g}, cosine {:.6f}",
+            place_text(stage.layer), name, is_first ? " first" : "", distance.relative_error, limit,
+            distance.cosine),
+        "The compare check names a fault in its weights, and the config check one in its "
+        "settings.");
+    finding.layer = stage.layer;
+    finding.role = stage.role;
+    finding.facts = {{"block", stage.block},
+                     {"relative_error", distance.relative_error},
+                     {"cosine", distance.cosine},
+                     {"limit", limit}};
+  }
+
+  void close_layer(int64_t layer, const Distance& distance) {
+    result_.tables["layers"].push_back({{"layer", layer},
+                                        {"relative_error", distance.relative_error},
+                                        {"cosine", distance.cosine}});
+    if (!progress_) return;
+    int64_t bytes = 0;
+    for (const auto& [name, tensor] : subject_.tree().tensors) bytes += tensor.bytes();
+    progress_(bytes / subject_.architecture().layers * layer, bytes);
+  }
+
+  const Subject& subject_;
+  ParamStore store_;
+  Evaluation ours_;
+  Evaluation theirs_;
+  Limits limits_;
+  const ProgressCallback& progress_;
+  CheckResult& result_;
+  Value own_;         // What the subject's last block gave on its own stream.
+  Value expected_;    // And the reference's.
+  Value head_input_;  // The reference's, at the scale that the subject's head takes.
+};
+
+// KL over the shared ids cannot see the others.
+void judge_vocabulary(const Subject& subject, const Subject& reference, const LogitMetrics& metrics,
+                      CheckResult& result) {
+  constexpr double kNoticeable = 1e-3;
+  const int64_t rows = subject.known.model.form.vocab_rows;
+  const int64_t tokens = reference.architecture().vocab;
+  const bool reference_may_pad = reference.tree().side == Side::kMaxText && !reference.known.config;
+  const bool cut_by_maxtext = find_preset(subject.known.model.name()).cuts_vocabulary(rows, tokens);
+  if ((rows < tokens && !reference_may_pad && !cut_by_maxtext) ||
+      (rows > reference.known.model.form.vocab_rows && subject.tree().side == Side::kHf)) {
+    result.error("vocab-padding",
+                 fmt::format("the model gives {} logits, and the reference {}", rows, tokens),
+                 fmt::format("Convert again with a vocabulary of {}.", tokens));
+  } else if (const double probability = metrics.extra_probability(); probability > kNoticeable) {
+    result
+        .error("vocab-padding",
+               fmt::format("the {} ids of padding take up to {:.2g} of the probability",
+                           rows - tokens, probability),
+               "Mask them when sampling, or convert without padding.")
+        .severity = metrics.extra_is_zero() ? Severity::kWarning : Severity::kError;
+  }
+}
+
+}  // namespace
+
+void compare_in_step(const Subject& subject, const Subject& reference, const Tokens& tokens,
+                     std::optional<double> max_kl, const Resources& resources,
+                     CheckResult& result) {
+  InStep both(subject, reference, tokens, resources, result);
+  both.run_layers();
+  const LogitMetrics metrics = both.run_head();
+  result.facts.merge(metrics.facts());
+  const Limits& limits = both.limits();
+  const double error = metrics.distance().relative_error;
+  if (!result.failed() &&
+      !(error <= limits.logits() && (max_kl || metrics.mean_kl() <= limits.mean_kl()))) {
+    Finding& finding = result.error(
+        "logits-differ",
+        fmt::format("no one block diverges, but the logits do: relative error {:.3g} "
+                    "(limit {:.2g}), mean KL {:.3g} (limit {:.2g})",
+                    error, limits.logits(), metrics.mean_kl(), limits.mean_kl()),
+        "Look for a small difference in every layer with the compare and config checks.");
+    // Linear attention norms outputs that may be nearly zero, so no limit holds for every model.
+    if (subject.architecture().linear && limits.has_rounded_weights() && std::isfinite(error)) {
+      finding.severity = Severity::kWarning;
+      finding.fix =
+          "Linear attention magnifies the rounding of weights. If the compare and config checks "
+          "pass, only a wider --dtype brings the logits closer.";
+    }
+  }
+  if (max_kl) gate_on_max_kl(metrics, *max_kl, "the reference", result);
+  judge_vocabulary(subject, reference, metrics, result);
+  result.summary =
+      fmt::format("{}: KL at most {:.2g}, logits within {:.2g}, top-1 {:.1f}%, top-10 {:.1f}%",
+                  count_of(tokens.size(), "token"), metrics.max_kl(), metrics.largest_difference(),
+                  100 * std::get<double>(result.facts["top1_agreement"]),
+                  100 * std::get<double>(result.facts["top10_agreement"]));
+  if (const Coverage coverage = both.coverage(); coverage.experts > 0) {
+    result.summary += "; " + coverage.text();
+    result.facts.merge(
+        Facts{{"experts", coverage.experts}, {"experts_never_exercised", coverage.idle}});
+  }
+}
+
+}  // namespace tensorferry

@@ -1,0 +1,104 @@
+#include <cmath>
+
+#include "base/error.h"
+#include "forward/backends/hollow_backend.h"
+#include "forward/model/transformer.h"
+#include "model/family.h"
+#include "validate/checks.h"
+
+namespace tensorferry {
+namespace {
+
+HollowBackend::Run read_run(const Settings& settings, int64_t devices) {
+  const double per_device = settings.number("per_device_batch_size");
+  const double batch = std::floor(per_device * static_cast<double>(devices));
+  if (batch > 0x1p40) fail("per_device_batch_size={} is too large.", per_device);
+  if (batch < 1) {
+    Misfit misfit("batch-zero",
+                  fmt::format("per_device_batch_size={} on {} rounds to a batch of 0", per_device,
+                              count_of(devices, "device")),
+                  "Raise per_device_batch_size, or pass --devices with the run's real count.");
+    misfit.operation = "input batch";
+    throw std::move(misfit);
+  }
+  const auto size = [&](const char* key) {
+    return size_of(parse_weight_dtype(settings.text(key), key));
+  };
+  return {static_cast<int64_t>(batch), settings.positive("max_target_length"), size("weight_dtype"),
+          size("dtype"), settings.text("attention") == "dot_product"};
+}
+
+// Prediction layers, LoRA factors and their like are not traced, but they do lie on the mesh.
+void hold_the_rest(const Subject& subject, HollowBackend& backend) {
+  if (subject.tree().side == Side::kHf) return;
+  for (const Weight& weight : weights_of(subject.known.model)) {
+    const Tensor* tensor = subject.tree().find(weight.maxtext.name);
+    if (tensor == nullptr || tensor->shape.size() != weight.dims.size()) continue;
+    Strings logical;
+    for (const Dim& dim : weight.dims) logical.push_back(dim.logical);
+    backend.hold(tensor->name, tensor->shape, logical);
+  }
+}
+
+void trace(const Subject& subject, const Mesh& mesh, CheckResult& result) {
+  HollowBackend backend(mesh, read_run(subject.run, mesh.devices()));
+  const std::unique_ptr<Conventions> conventions =
+      conventions_of(subject.tree(), subject.known.model);
+  Transformer transformer(subject.architecture(), *conventions, backend);
+  const Value hidden = transformer.hidden_states();
+  const Shape logits = transformer.logits(hidden, 0, transformer.vocabulary()).shape;
+  hold_the_rest(subject, backend);
+
+  const HollowBackend::Totals& totals = backend.totals();
+  const auto activations = static_cast<int64_t>(std::min(totals.peak_activation_bytes, 0x1p62));
+  result.facts = {{"logits_shape", logits},
+                  {"flops", totals.flops},
+                  {"flops_per_device", totals.flops / static_cast<double>(mesh.devices())},
+                  {"operations", totals.operations},
+                  {"devices", mesh.devices()},
+                  {"mesh", mesh.active_axes()},
+                  {"parameter_bytes_per_device", totals.parameter_bytes},
+                  {"activation_bytes_per_device", activations}};
+  result.summary =
+      fmt::format("logits {}, {:.3g} FLOPs; per device (of {}): parameters {}, activations {}",
+                  format_shape(logits), totals.flops, mesh.devices(),
+                  format_bytes(totals.parameter_bytes), format_bytes(activations));
+  if (!subject.causes.empty()) result.summary += "; at the checkpoint's own sizes";
+  const int64_t tiles = subject.run.positive("num_vocab_tiling");
+  if (const int64_t tokens = logits[0] * logits[1] / mesh.devices(); tokens % tiles != 0) {
+    result.error("vocab-tiling",
+                 fmt::format("logits: num_vocab_tiling={} does not divide a device's {} tokens",
+                             tiles, tokens),
+                 "Use a divisor of per_device_batch_size times max_target_length.");
+  }
+}
+
+}  // namespace
+
+CheckResult check_trace(const Subject& subject, std::optional<int64_t> devices) {
+  if (const Family& family = *subject.architecture().family; !family.converts())
+    return CheckResult::skip(fmt::format("the trace is unsupported for {}", family.names().title));
+  if (subject.known.model.pipeline)
+    return CheckResult::skip("the trace does not implement pipeline stages");
+  CheckResult result;
+  try {
+    trace(subject,
+          Mesh(subject.run, find_preset(subject.run.text("model_name")).settings(), devices),
+          result);
+  } catch (const MeshError& error) {
+    result.summary = "the mesh cannot be built";
+    result.error("mesh-size", error.what(), "Change the *_parallelism settings, or --devices.");
+  } catch (const Misfit& misfit) {
+    const std::string where =
+        place_text(misfit.layer) + (misfit.operation.empty() ? "parameters" : misfit.operation);
+    result.summary = "stops at " + where;
+    Finding& finding =
+        result.error(misfit.code, fmt::format("{}: {}", where, misfit.what()), misfit.fix);
+    finding.tensor = misfit.tensor;
+    finding.layer = misfit.layer;
+    finding.facts = {{"operation", misfit.operation}};
+  }
+  return result;
+}
+
+}  // namespace tensorferry

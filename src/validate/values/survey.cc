@@ -1,0 +1,216 @@
+#include "validate/values/survey.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "formats/chunk_reader.h"
+#include "kernels/crc32c.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr int64_t kPieceBytes = 256 * kKiB;
+// A piece, a decoder's window and its input.
+constexpr int64_t kThreadBytes = 4 * kMiB;
+
+// A tensor, and how its indices map to units: one for each combination of the slot axes.
+struct Source {
+  const Tensor* tensor = nullptr;
+  ChunkTable table;
+  size_t first_unit = 0;
+  Shape unit_strides;  // 0 for the axes that lie within a unit.
+};
+
+// Layers and experts. The halves of a fused kernel stay together.
+Shape unit_grid(const Weight& weight, Side side) {
+  const Home& home = weight.home(side);
+  Shape counts(home.shape.size(), 1);
+  for (size_t axis = 0; axis < counts.size(); ++axis) {
+    const bool fuses = side == Side::kMaxText && weight.dims[axis].logical == kActivationsAxis;
+    if (home.placement.axes[axis].empty() && !fuses) counts[axis] = home.shape[axis];
+  }
+  return counts;
+}
+
+std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vector<Unit>& units) {
+  const WeightTree& tree = subject.tree();
+  std::map<const Tensor*, Source> sources;
+  const auto add = [&](const Tensor& tensor, const Shape& counts) {
+    const auto [entry, is_new] =
+        sources.try_emplace(&tensor, Source{&tensor, {}, units.size(), c_strides(counts)});
+    if (!is_new) return entry->second;
+    for (size_t axis = 0; axis < counts.size(); ++axis) {
+      if (counts[axis] == 1) entry->second.unit_strides[axis] = 0;
+    }
+    const bool is_matrix =
+        tensor.shape.size() > 1 && !contains(tensor.name, "norm") && !contains(tensor.name, "bias");
+    units.resize(units.size() + element_count(counts), {&tensor, "", -1, -1, is_matrix});
+    return entry->second;
+  };
+  const std::vector<Weight> weights =
+      subject.basis == Basis::kNone ? std::vector<Weight>{} : weights_of(subject.known.model);
+  for (const Weight& whole : weights) {
+    if (whole.is_copy) continue;
+    for (const Weight& weight : split_experts({whole})) {
+      const Home& home = weight.home(tree.side);
+      const Tensor* tensor = tree.find(home.name);
+      if (tensor == nullptr || tensor->shape != home.shape) continue;
+      const Source source = add(*tensor, unit_grid(weight, tree.side));
+      Unit& unit = units[source.first_unit + offset_in(Box::whole(home.shape), source.unit_strides,
+                                                       home.placement.origin)];
+      unit.is_matrix &= weight.block.size() > 1;
+      unit.role = weight.role;
+      unit.layer = weight.layer;
+      unit.expert = weight.expert;
+    }
+  }
+  for (const auto* part : {&tree.tensors, &tree.vision}) {
+    for (const auto& [name, tensor] : *part) add(tensor, Shape(tensor.shape.size(), 1));
+  }
+  for (const auto& [name, tensor] : tree.aside) {
+    Unit& unit = units[add(tensor, Shape(tensor.shape.size(), 1)).first_unit];
+    unit.is_copy = !name.starts_with("mtp.");
+  }
+  return sources;
+}
+
+// Adds a decoded piece, run by run. `inside` is the part of it that is not padding.
+void add_piece(const Source& source, const Shape& unit_strides, const Box& piece, const Box& inside,
+               const std::byte* data, std::map<size_t, Statistics>& totals) {
+  const Shape strides = c_strides(piece.size);
+  Box starts = inside;
+  int64_t run = 1;
+  for (size_t axis = piece.rank(); axis-- > 0 && unit_strides[axis] == 0;) {
+    run *= std::exchange(starts.size[axis], 1);
+    if (inside.size[axis] != piece.size[axis]) break;
+  }
+  const Box origin = Box::whole(piece.size);
+  Shape index = starts.start;
+  do {
+    totals[source.first_unit + offset_in(origin, unit_strides, index)].add(
+        data + offset_in(piece, strides, index) * source.table.element_size, source.tensor->dtype,
+        run);
+  } while (advance(index, starts));
+}
+
+std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, Buffer& buffer,
+                                          uint32_t& digest) {
+  const ChunkTable& table = source.table;
+  const Box box = table.grid.box(chunk);
+  const Shape unit_strides = table.to_stored(source.unit_strides);
+  const Grid pieces(table.grid.cell(),
+                    contiguous_piece(table.grid.cell(), kPieceBytes / table.element_size));
+  std::byte* data = buffer.reserve(kPieceBytes);
+  std::map<size_t, Statistics> totals;
+  ChunkReader reader(table, chunk);
+  for (int64_t number = 0; number < pieces.size(); ++number) {
+    const Box piece = pieces.box(number).shifted(box.start);
+    reader.read(data, piece.count() * table.element_size);
+    if (table.digest()) digest = crc32c(data, piece.count() * table.element_size, digest);
+    if (is_float(source.tensor->dtype) && overlaps(piece, box)) {
+      add_piece(source, unit_strides, piece, intersect(piece, box), data, totals);
+    }
+  }
+  return totals;
+}
+
+void read_tables(std::map<const Tensor*, Source>& sources, Survey& found) {
+  std::vector<Source*> all;
+  bool waits = false;
+  for (auto& [tensor, source] : sources) {
+    all.push_back(&source);
+    waits |= tensor->storage->has_remote_index();
+  }
+  std::mutex mutex;
+  parallel_for(waits ? kParallelRequests : 1, std::ssize(all), [&](int64_t i, int) {
+    try {
+      all[i]->table = all[i]->tensor->storage->chunks();
+    } catch (const DamageError& error) {
+      const std::lock_guard lock(mutex);
+      found.damaged[all[i]->tensor] = error.problem();
+    }
+  });
+}
+
+}  // namespace
+
+void Unit::merge(const Unit& other) {
+  stats.merge(other.stats);
+  in_zero_chunks += other.in_zero_chunks;
+  first_zero_chunk_row = std::min(first_zero_chunk_row, other.first_zero_chunk_row);
+  last_filled_chunk_row = std::max(last_filled_chunk_row, other.last_filled_chunk_row);
+}
+
+Survey blank_survey(const Subject& subject) {
+  Survey found;
+  lay_out_units(subject, found.units);
+  return found;
+}
+
+Survey survey(const Subject& subject, const Resources& resources, Portion portion) {
+  Survey found;
+  std::map<const Tensor*, Source> sources = lay_out_units(subject, found.units);
+  std::vector<std::pair<const Source*, int64_t>> chunks;
+  Resources given = resources;
+  read_tables(sources, found);
+  int64_t absent = 0;
+  for (auto& [tensor, source] : sources) {
+    if (found.damaged.contains(tensor)) continue;
+    source.table.count_absent(absent);
+    given.waits_for_network |= source.table.is_remote();
+    const Encoding& encoding = source.table.encoding;
+    found.unprotected +=
+        encoding.crc || encoding.inner_crc || encoding.has_own_checksum || source.table.digest()
+            ? 0
+            : 1;
+    found.bytes += source.table.grid.size() * source.table.chunk_bytes();
+    for (int64_t chunk = 0; chunk < source.table.grid.size(); ++chunk)
+      chunks.emplace_back(&source, chunk);
+  }
+  // The largest first, and in an order that is the same on every host.
+  std::stable_sort(chunks.begin(), chunks.end(), [](const auto& a, const auto& b) {
+    return std::pair(-a.first->table.chunk_bytes(), a.first->first_unit) <
+           std::pair(-b.first->table.chunk_bytes(), b.first->first_unit);
+  });
+  chunks = portion.of(chunks, [](const auto& chunk) { return chunk.first->table.chunk_bytes(); });
+
+  std::vector<Buffer> buffers(
+      std::clamp<int64_t>(resources.memory / kThreadBytes, 1, given.workers()));
+  std::mutex mutex;
+  int64_t done = 0;
+  parallel_for(static_cast<int>(buffers.size()), std::ssize(chunks), [&](int64_t item, int thread) {
+    const Source& source = *chunks[item].first;
+    try {
+      uint32_t digest = 0;
+      const std::map<size_t, Statistics> totals =
+          survey_chunk(source, chunks[item].second, buffers[thread], digest);
+      const bool all_zero = std::all_of(totals.begin(), totals.end(), [](const auto& entry) {
+        return entry.second.zeros == entry.second.count;
+      });
+      const Grid& grid = source.table.grid;
+      const size_t longest =
+          std::max_element(grid.shape().begin(), grid.shape().end()) - grid.shape().begin();
+      const int64_t row = grid.shape().empty() ? 0 : grid.position(chunks[item].second)[longest];
+      const std::lock_guard lock(mutex);
+      for (const auto& [unit, stats] : totals) {
+        Unit& whole = found.units[unit];
+        whole.stats.merge(stats);
+        whole.in_zero_chunks += all_zero ? stats.count : 0;
+        if (all_zero) whole.first_zero_chunk_row = std::min(whole.first_zero_chunk_row, row);
+        if (!all_zero) whole.last_filled_chunk_row = std::max(whole.last_filled_chunk_row, row);
+      }
+      if (source.table.digest().value_or(digest) != digest)
+        found.failed_digests[source.tensor] = source.table.digest_problem();
+      done += source.table.chunk_bytes();
+      if (resources.progress) resources.progress(done, found.bytes);
+    } catch (const DamageError& error) {
+      const std::lock_guard lock(mutex);
+      found.damaged.emplace(source.tensor, error.problem());
+    }
+  });
+  return found;
+}
+
+}  // namespace tensorferry
