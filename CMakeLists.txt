@@ -99,9 +99,10 @@ endif()
 
 if(TENSORFERRY_TESTS)
   find_package(GTest REQUIRED)
-  file(GLOB TEST_SOURCES CONFIGURE_DEPENDS tests/cpp/*.cc)
+  file(GLOB TEST_SOURCES CONFIGURE_DEPENDS tests/*/*_test.cc)
   add_executable(tensorferry_tests EXCLUDE_FROM_ALL ${TEST_SOURCES})
   compile_by_folder(tensorferry_tests)
+  target_include_directories(tensorferry_tests PRIVATE tests/support)
   target_compile_definitions(tensorferry_tests
     PRIVATE TENSORFERRY_EXAMPLE="${PROJECT_SOURCE_DIR}/examples/tiny-qwen3")
   target_link_libraries(tensorferry_tests PRIVATE tensorferry PkgConfig::LIBRARIES GTest::gtest_main)

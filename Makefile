@@ -29,7 +29,7 @@ demo: build
 test: venv
 	@cmake --build build --target tensorferry_tests
 	build/bin/tensorferry_tests --gtest_brief=1
-	$(PYTHON) -m pytest -q --numprocesses=$$(nproc) --maxprocesses=8 tests/python
+	$(PYTHON) -m pytest -q --numprocesses=$$(nproc) --maxprocesses=8
 
 lint: venv
 	@scripts/system-packages.sh lint

@@ -18,7 +18,7 @@ write_basic_package_version_file(package-config/tensorferryConfigVersion.cmake
   COMPATIBILITY SameMinorVersion)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/package-config/ DESTINATION ${CONFIG_FOLDER})
 
-# Gives clang-tidy the example's flags. tests/python/test_cmake_package.py builds it as a user does.
+# Gives clang-tidy the example's flags. tests/include/test_cmake_package.py builds it as a user does.
 add_executable(tensorferry_example EXCLUDE_FROM_ALL examples/cpp/import_model.cc)
 target_include_directories(tensorferry_example PRIVATE include)
 target_link_libraries(tensorferry_example PRIVATE tensorferry)

@@ -20,14 +20,14 @@ address() {
   # The C++ library comes along, for the runtime to find its exceptions. Python frees little at exit.
   LD_PRELOAD="$(clang++ -print-file-name="libclang_rt.asan-$(uname -m).so") libstdc++.so.6" \
     ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 PYTHONPATH=$package \
-    TENSORFERRY=$PWD/build/address/bin/tensorferry "${pytest[@]}" tests/python
+    TENSORFERRY=$PWD/build/address/bin/tensorferry "${pytest[@]}"
 }
 
 thread() {
   scripts/sanitized-build.sh thread tensorferry_cli tensorferry_tests
   build/thread/bin/tensorferry_tests --gtest_brief=1
   TENSORFERRY=$PWD/build/thread/bin/tensorferry "${pytest[@]}" \
-    tests/python/test_{large_tensors,experts,compare,parts,buckets}.py
+    tests/*/test_{large_tensors,experts,compare,parts,buckets}.py
 }
 
 (($#)) || set -- address thread

@@ -8,7 +8,7 @@ import pytest
 from interop_support import ROOT, Peer
 from tiny_models import MODELS, TOKENS
 
-from tests.python.servers import google_cloud
+from tests.support.servers import google_cloud
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,14 +10,13 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import tensorferry
 from cloud_support import STAGING, attempt, converted, start, state_of, tensors_of
 from servers import files_in, write_files
-from support import assert_same, flip_bit, largest_file, restore, run
+from support import ROOT, assert_same, flip_bit, largest_file, restore, run
 
 pytest_plugins = ["storage_fixtures"]
 TARGETS = {
@@ -34,7 +33,7 @@ def fuse_program(tmp_path_factory):
         pytest.skip("This machine allows no FUSE mounts.")
     program = tmp_path_factory.mktemp("fuse") / "bucket_mount"
     flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "fuse3"], text=True)
-    source = Path(__file__).parent / "servers/bucket_mount.c"
+    source = ROOT / "tests/support/servers/bucket_mount.c"
     subprocess.run(["cc", "-o", program, source, *flags.split()], check=True)
     return program
 

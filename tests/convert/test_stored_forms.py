@@ -38,7 +38,7 @@ def stored(request, tmp_path):
 
 
 def test_this_release_has_its_samples():
-    assert run("--version").stdout.split()[-1] in VERSIONS, "Run tests/python/stored_forms.py."
+    assert run("--version").stdout.split()[-1] in VERSIONS, "Run tests/support/stored_forms.py."
 
 
 @pytest.mark.parametrize("name", forms.TREES | forms.EXPORTS)

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from quantised_support import fp8_config, from_mxfp4, random_mxfp4, to_fp8
+from quantized_support import fp8_config, from_mxfp4, random_mxfp4, to_fp8
 from support import (
     BF16,
     assert_same,

@@ -40,11 +40,11 @@ NOT_RUN = {
     "make demo": ".ci/run",
     "make test": ".ci/run",
     "pip install .": "tests/install/test_installs.py",
-    "cmake --install build --prefix $HOME/.local": "tests/python/test_cmake_package.py",
+    "cmake --install build --prefix $HOME/.local": "tests/include/test_cmake_package.py",
     "cmake -S examples/cpp -B build/example -DCMAKE_PREFIX_PATH=$HOME/.local": (
-        "tests/python/test_cmake_package.py"
+        "tests/include/test_cmake_package.py"
     ),
-    "cmake --build build/example": "tests/python/test_cmake_package.py",
+    "cmake --build build/example": "tests/include/test_cmake_package.py",
     "airflow dags trigger validate_checkpoint --conf $(cat trigger.json)": (
         "tests/interop/test_airflow.py"
     ),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import tensorferry
-from quantised_support import fp8_config, to_fp8
+from quantized_support import fp8_config, to_fp8
 from servers import write_files
 from support import ROOT, copy_of, edited_hf, load_config, load_hf, run, save_hf
 
