@@ -133,9 +133,9 @@ Shape scale_offsets(const Shape& shape, const Shape& sizes, bool colwise) {
 }
 
 int64_t worst_case_bytes(const Shape& shape, int64_t groups, bool colwise) {
-  constexpr int64_t kMostGroups = 1 << 20;
-  if (groups < 1 || groups > kMostGroups) {
-    fail("expected from 1 to {} groups, not {}.", kMostGroups, groups);
+  constexpr int64_t kMaxGroups = 1 << 20;
+  if (groups < 1 || groups > kMaxGroups) {
+    fail("expected from 1 to {} groups, not {}.", kMaxGroups, groups);
   }
   return layout_of(shape, Shape(groups, 0), colwise).worst_case_bytes();
 }

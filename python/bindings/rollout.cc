@@ -1,4 +1,4 @@
-// Rollout plans. tensorferry/rollout finds the arrays and cuts the stream into pieces.
+// Rollout plans. tensorferry/rollout finds the arrays and cuts the stream into batches.
 
 #include <mutex>
 #include <optional>
@@ -70,10 +70,10 @@ class Reading {
   }
 
   nb::list next(int64_t bytes) {
-    std::vector<CheckpointStream::Finished> piece;
-    run_with_notes([&](Notes& notes) { piece = stream_->next(bytes, notes); });
+    std::vector<CheckpointStream::Finished> batch;
+    run_with_notes([&](Notes& notes) { batch = stream_->next(bytes, notes); });
     nb::list pairs;
-    for (const auto& [index, data] : piece) {
+    for (const auto& [index, data] : batch) {
       const OutputTensor& output = outputs_[index];
       pairs.append(nb::make_tuple(to_python(output.name),
                                   wrap_array(data.get(), output.dtype, output.shape, data)));

@@ -23,8 +23,8 @@ std::string to_strict_json(std::string text, std::string_view origin) {
     } else if (c == ']' || c == '}') {
       --depth;
     } else if (c == '[' || c == '{' || c == ',') {
-      require_at_most(depth += c == ',' ? 0 : 1, kMostJsonDepth, "nested levels", origin);
-      require_at_most(++values, kMostJsonValues, "values", origin);
+      require_at_most(depth += c == ',' ? 0 : 1, kMaxJsonDepth, "nested levels", origin);
+      require_at_most(++values, kMaxJsonValues, "values", origin);
     } else if (c == '-' || (c >= 'A' && c <= 'Z')) {
       for (const auto& [word, spelling] : kPythonWords) {
         if (text.compare(i, word.size(), word) != 0) continue;
@@ -72,7 +72,7 @@ Shape json_shape(const Json& list, std::string_view origin) {
   const auto is_count = [](const Json& item) {
     return item.is_number_integer() && item.get<int64_t>() >= 0;
   };
-  require_at_most(std::ssize(list), kMostAxes, "axes", origin);
+  require_at_most(std::ssize(list), kMaxAxes, "axes", origin);
   if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_count)) {
     fail("{} is malformed: {} is not a list of whole numbers.", origin, list.dump());
   }

@@ -9,10 +9,10 @@
 namespace tensorferry {
 namespace {
 
-int64_t even_piece(int64_t extent, int64_t limit) {
+int64_t even_extent(int64_t extent, int64_t limit) {
   const int64_t fewest = ceil_div(extent, limit);
-  for (int64_t pieces = fewest; pieces <= 2 * fewest; ++pieces) {
-    if (extent % pieces == 0) return extent / pieces;
+  for (int64_t slabs = fewest; slabs <= 2 * fewest; ++slabs) {
+    if (extent % slabs == 0) return extent / slabs;
   }
   return ceil_div(extent, fewest);
 }
@@ -26,12 +26,12 @@ int64_t element_count(const Shape& shape) {
 }
 
 int64_t checked_bytes(const Shape& shape, int64_t element_size, std::string_view owner) {
-  require_at_most(std::ssize(shape), kMostAxes, "axes", owner);
+  require_at_most(std::ssize(shape), kMaxAxes, "axes", owner);
   int64_t bound = element_size;
   for (const int64_t extent : shape) {
-    if (extent < 0 || extent > kMostDecodedBytes / bound) {
+    if (extent < 0 || extent > kMaxDecodedBytes / bound) {
       fail("{} has the impossible shape {}: the limit is {}. It is probably damaged.", owner,
-           format_shape(shape), format_bytes(kMostDecodedBytes));
+           format_shape(shape), format_bytes(kMaxDecodedBytes));
     }
     bound *= std::max<int64_t>(extent, 1);
   }
@@ -113,18 +113,18 @@ bool advance(Shape& index, const Box& box) {
   return false;
 }
 
-Shape contiguous_piece(const Shape& shape, int64_t limit) {
-  Shape piece(shape.size(), 1);
+Shape contiguous_slab(const Shape& shape, int64_t limit) {
+  Shape slab(shape.size(), 1);
   limit = std::max<int64_t>(limit, 1);
   for (size_t axis = shape.size(); axis-- > 0;) {
     if (shape[axis] > limit) {
-      piece[axis] = even_piece(shape[axis], limit);
+      slab[axis] = even_extent(shape[axis], limit);
       break;
     }
-    piece[axis] = std::max<int64_t>(shape[axis], 1);
-    limit /= piece[axis];
+    slab[axis] = std::max<int64_t>(shape[axis], 1);
+    limit /= slab[axis];
   }
-  return piece;
+  return slab;
 }
 
 Grid::Grid(Shape shape, Shape cell) : shape_(std::move(shape)), cell_(std::move(cell)) {

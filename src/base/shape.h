@@ -44,9 +44,9 @@ int64_t run_length(const Shape& part, const Shape& outer);
 // Steps `index` through `box` in C order. False after the last element.
 bool advance(Shape& index, const Box& box);
 
-// The largest piece of at most `limit` elements that is one run in C order. It divides the shape
-// where a divisor is near, since edge pieces cost padding.
-Shape contiguous_piece(const Shape& shape, int64_t limit);
+// The largest slab of at most `limit` elements that is one run in C order. It divides the shape
+// where a divisor is near, since edge slabs cost padding.
+Shape contiguous_slab(const Shape& shape, int64_t limit);
 
 // A shape cut into equal cells, numbered in C order. Cells at the edge are clipped.
 class Grid {

@@ -105,11 +105,11 @@ std::string replace_all(std::string text, std::string_view from, std::string_vie
   return text;
 }
 
-std::string list_some(const Strings& items, size_t most) {
-  if (items.size() <= most) return one_line(join(items, ", "));
+std::string list_some(const Strings& items, size_t limit) {
+  if (items.size() <= limit) return one_line(join(items, ", "));
   Strings first = items;
-  first.resize(most);
-  return fmt::format("{} and {} more", one_line(join(first, ", ")), items.size() - most);
+  first.resize(limit);
+  return fmt::format("{} and {} more", one_line(join(first, ", ")), items.size() - limit);
 }
 
 Strings format_ranges(const std::set<int64_t>& numbers, std::string_view dash) {

@@ -21,7 +21,7 @@ bool is_one_of(std::string_view text, const Strings& choices);
 std::string replace_all(std::string text, std::string_view from, std::string_view to);
 
 // "a, b, c and 7 more".
-std::string list_some(const Strings& items, size_t most = 4);
+std::string list_some(const Strings& items, size_t limit = 4);
 // Runs of consecutive numbers: "0", "2-5".
 Strings format_ranges(const std::set<int64_t>& numbers, std::string_view dash);
 // "1 tensor", "2 tensors".

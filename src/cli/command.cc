@@ -33,9 +33,9 @@ Resources Arguments::resources() const {
     fail("--memory {} is that many bytes. Give a unit, as in 512MiB.", text("--memory"));
   }
   set_read_ahead_budget(resources.memory);
-  constexpr int64_t kMostThreads = 1024;
+  constexpr int64_t kMaxThreads = 1024;
   resources.threads =
-      static_cast<int>(std::min(count("--threads", resources.threads), kMostThreads));
+      static_cast<int>(std::min(count("--threads", resources.threads), kMaxThreads));
   resources.progress = terminal_progress();
   return resources;
 }

@@ -31,10 +31,10 @@ ConfigRequest request_of(const Arguments& arguments) {
   return request;
 }
 
-void refuse_breaches(const Config& config) {
+void refuse_violations(const Config& config) {
   Strings lines;
-  for (const Breach& breach : broken_constraints(config))
-    lines.push_back(fmt::format("{}. {}", breach.message, breach.fix));
+  for (const Violation& violation : broken_constraints(config))
+    lines.push_back(fmt::format("{}. {}", violation.message, violation.fix));
   if (!lines.empty()) fail("{}", join(lines, "\n"));
 }
 
@@ -70,7 +70,7 @@ int run_config(const Arguments& arguments, Notes& notes) {
 
   if (action == "show") {
     const Config config = resolve(request, devices, notes);
-    refuse_breaches(config);
+    refuse_violations(config);
     show(config, arguments.has("--json"), arguments.has("--origins"));
     return 0;
   }

@@ -138,14 +138,14 @@ int convert(const Arguments& arguments, Notes& notes) {
 
 // N/N is 0/N, so that parts may be counted from 0, as job arrays do, or from 1.
 WorkShare share_from(const Arguments& arguments) {
-  constexpr size_t kMostDigits = 6;
+  constexpr size_t kMaxDigits = 6;
   if (arguments.has("--commit") && arguments.has("--part"))
     fail("--commit follows the parts, as a run of its own. Give it or --part.");
   if (arguments.has("--commit")) return {WorkShare::Role::kCommit};
   if (!arguments.has("--part")) return {};
   const Strings numbers = split(arguments.text("--part"), '/');
   const auto is_count = [](const std::string& text) {
-    return is_digits(text) && text.size() <= kMostDigits;
+    return is_digits(text) && text.size() <= kMaxDigits;
   };
   if (numbers.size() != 2 || !is_count(numbers[0]) || !is_count(numbers[1]) ||
       std::stoll(numbers[1]) == 0 || std::stoll(numbers[0]) > std::stoll(numbers[1])) {

@@ -6,7 +6,7 @@
 namespace tensorferry {
 namespace {
 
-Explanation rotary_order(const char* how) {
+Explanation rope_order(const char* how) {
   return {
       "rotary-order", std::string("has the wrong rotary order: ") + how,
       "MaxText wants pairs only when the model's name or rope_type starts with llama3.1. Convert "
@@ -32,7 +32,7 @@ Shape subject_extents(const Pair& pair) {
   return extents;
 }
 
-void add_rotary_orders(const Pair& pair, std::vector<Arrangement>& all) {
+void add_rope_orders(const Pair& pair, std::vector<Arrangement>& all) {
   const int64_t head = pair.head_dim;
   const int64_t inner = pair.inputs > 0 && !pair.inputs_first ? pair.inputs : 1;
   for (const int64_t rows : {int64_t{2}, head / 2, int64_t{4}, head / 4}) {
@@ -40,7 +40,7 @@ void add_rotary_orders(const Pair& pair, std::vector<Arrangement>& all) {
     const char* how =
         rows == 2 || rows == head / 2 ? "halves and pairs are exchanged" : "it was reordered twice";
     all.push_back(
-        {{pair.count() / head / inner, rows, head / rows, inner}, {0, 2, 1, 3}, rotary_order(how)});
+        {{pair.count() / head / inner, rows, head / rows, inner}, {0, 2, 1, 3}, rope_order(how)});
   }
 }
 
@@ -90,7 +90,7 @@ int64_t Arrangement::source_of(int64_t position) const {
 
 std::vector<Arrangement> arrangements_of(const Pair& pair) {
   std::vector<Arrangement> all = {{{pair.count()}, {0}, {}}};
-  if (pair.head_dim > 0) add_rotary_orders(pair, all);
+  if (pair.head_dim > 0) add_rope_orders(pair, all);
   if (pair.inputs > 0) add_axis_orders(pair, all);
   return all;
 }

@@ -15,7 +15,7 @@ namespace {
 constexpr const char* kMergeAgain =
     "Merge again with alpha / rank, in MaxText's layout; `tensorferry convert` does.";
 
-bool is_computed(const Tensor& tensor) { return merged_scale(tensor) || quantised_parts(tensor); }
+bool is_computed(const Tensor& tensor) { return merged_scale(tensor) || quantized_parts(tensor); }
 
 const Tensor& computed_end(const Pair& pair) {
   return is_computed(*pair.reference.tensor) ? *pair.reference.tensor : *pair.subject.tensor;
@@ -56,7 +56,7 @@ void measure(const Pair& pair, const PairedRun& run, double roundoff, Guess& gue
 
 double roundoff_in(const Pair& pair) {
   // Many converters dequantise to bfloat16, whatever they then save.
-  if (quantised_parts(computed_end(pair))) return roundoff_of(DType::kBFloat16);
+  if (quantized_parts(computed_end(pair))) return roundoff_of(DType::kBFloat16);
   return std::max({roundoff_of(pair.subject.tensor->dtype),
                    roundoff_of(pair.reference.tensor->dtype), 0x1p-20});
 }
@@ -83,12 +83,12 @@ void try_guesses(const std::vector<Pair>& pairs, Tiling tiling, const Resources&
   });
 }
 
-void add_misreadings(size_t pair, const Tally& tally, const Tensor& tensor, Quantised parts,
+void add_misreadings(size_t pair, const Tally& tally, const Tensor& tensor, Quantized parts,
                      std::vector<Guess>& all) {
   const auto add = [&](Misreading misreading, const char* code, const char* text) {
     parts.misreading = misreading;
     all.push_back({pair,
-                   dequantised(tensor.name, parts),
+                   dequantized(tensor.name, parts),
                    {code, text, "Dequantise again from the original; `tensorferry convert` does."},
                    0,
                    tally.squared_error / 2});
@@ -137,9 +137,9 @@ void add_merges(const Pair& pair, const Guess* probes, std::vector<Guess>& all, 
   }
   // No reordering changes the update's size, and each takes it far from its own direction. Another
   // step of the same adapter stays near.
-  constexpr double kMostOverlap = 0.75;
+  constexpr double kMaxOverlap = 0.75;
   if (found.explanation.code == kUnexplained && std::abs(none / update - 1) < kNear &&
-      strength < kMostOverlap) {
+      strength < kMaxOverlap) {
     found.explanation = {
         "lora-axes", whose + "has a LoRA update of the right size in the wrong order", kMergeAgain};
   }
@@ -169,7 +169,7 @@ void diagnose_computed(const std::vector<Pair>& pairs, const std::vector<Tally>&
   for (size_t i = 0; i < pairs.size(); ++i) {
     if (tallies[i].differing == 0) continue;
     const Tensor& tensor = computed_end(pairs[i]);
-    if (const auto parts = quantised_parts(tensor))
+    if (const auto parts = quantized_parts(tensor))
       add_misreadings(i, tallies[i], tensor, *parts, guesses);
     const std::optional<double> scale = merged_scale(tensor);
     for (int times = 0; scale && times < 3; ++times) {

@@ -12,10 +12,10 @@ namespace {
 // Wrong elements in a weight's place leave an error of the order of its own spread. A fine-tune
 // does not.
 constexpr double kLeastMisplacedError = 0.01;
-constexpr size_t kMostSources = 8;
+constexpr size_t kMaxSources = 8;
 // Tracing a weight to its source puts both in scratch. A misordered MoE has tens of thousands.
-constexpr size_t kMostSuspects = 4096;
-constexpr int64_t kMostSuspectElements = int64_t{1} << 31;
+constexpr size_t kMaxSuspects = 4096;
+constexpr int64_t kMaxSuspectElements = int64_t{1} << 31;
 
 // How far the suspect's sums are from what the source's values would give, in roundings.
 double distance(const Pair& suspect, const Statistics& actual, const Pair& source,
@@ -38,16 +38,16 @@ double distance(const Pair& suspect, const Statistics& actual, const Pair& sourc
 // The reference weights with the same sums as the suspect's, which no reordering changes.
 std::vector<size_t> possible_sources(const std::vector<Pair>& pairs,
                                      const std::vector<Evidence>& evidence, size_t suspect) {
-  constexpr double kMostRoundings = 4;
+  constexpr double kMaxRoundings = 4;
   std::vector<std::pair<double, size_t>> close;
   for (size_t source = 0; source < pairs.size(); ++source) {
     if (evidence[source].reference.count != evidence[suspect].subject.count) continue;
     const double roundings = distance(pairs[suspect], evidence[suspect].subject, pairs[source],
                                       evidence[source].reference);
-    if (roundings <= kMostRoundings) close.emplace_back(source == suspect ? -1 : roundings, source);
+    if (roundings <= kMaxRoundings) close.emplace_back(source == suspect ? -1 : roundings, source);
   }
   std::sort(close.begin(), close.end());
-  close.resize(std::min(close.size(), kMostSources));
+  close.resize(std::min(close.size(), kMaxSources));
   std::vector<size_t> sources;
   for (const auto& [roundings, source] : close) sources.push_back(source);
   return sources;
@@ -212,7 +212,7 @@ std::map<size_t, Diagnosis> diagnose(const std::vector<Pair>& pairs,
             "If the model was trained further, that is expected; otherwise convert again."}),
         expected.squares > 0 ? std::sqrt(tallies[i].squared_error / expected.squares) : 1};
     if (in_place || !may_be_misplaced(pairs[i], tallies[i], evidence[i])) continue;
-    if (suspects.size() == kMostSuspects || suspect_elements > kMostSuspectElements) {
+    if (suspects.size() == kMaxSuspects || suspect_elements > kMaxSuspectElements) {
       found[i].explanation = {kUnexplained,
                               "differs, and was not traced to its source, as too many others were",
                               "Mend the faults that are named, and compare again."};

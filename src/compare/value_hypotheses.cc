@@ -103,11 +103,11 @@ std::string how_norm_is_stored(const Pair& pair, const Family& family) {
         family.names().title);
   }
   // Linear attention's own norm is a plain one.
-  const bool is_centred = family.centres_norms(Side::kHf) && family.centres_norms(Side::kMaxText) &&
-                          pair.role != "linear_norm";
+  const bool is_centered = family.centres_norms(Side::kHf) &&
+                           family.centres_norms(Side::kMaxText) && pair.role != "linear_norm";
   return fmt::format("In {}, this norm {} on both sides, so a conversion adds nothing to it.",
                      family.names().title,
-                     is_centred ? "is zero-centred" : "is stored as it is used");
+                     is_centered ? "is zero-centred" : "is stored as it is used");
 }
 
 void add_norm_offsets(const Pair& pair, const Family& family, Hypotheses& all) {

@@ -138,7 +138,7 @@ void note_what_differs(const Identity& known, const ConvertOptions& options, Not
                     published.at("topk_group"), published.at("n_group"),
                     model.architecture.family->disagreement(kRoutingProperty)));
   }
-  if (!known.config && model.name() == "llama3.3-70b" && !model.form.rotary_pairs) {
+  if (!known.config && model.name() == "llama3.3-70b" && !model.form.rope_pairs) {
     notes.warn(
         "MaxText runs llama3.3-70b without the published model's rotary scaling, and so will "
         "this export. If it was trained with rope_type=llama3.1, pass that.");
@@ -208,7 +208,7 @@ Output hf_output(ModelSource source, const ConvertOptions& given, Notes& notes) 
   const Architecture& architecture = known.model.architecture;
   Model target = known.model;
   target.variant = architecture.family->published_variant();
-  target.variant.prediction_norms = known.model.variant.prediction_norms;
+  target.variant.mtp_final_norms = known.model.variant.mtp_final_norms;
   output.plan = plan_model(known.tree, known.model, target, Side::kHf, options.dtype);
   choose_tiles(output.plan, Tiling::kOutputOrder);
 

@@ -68,7 +68,7 @@ Plan plan_adapter(const Adapter& adapter, const Model& model, const std::vector<
     plan.sources.push_back(tensor);
   }
   for (const Weight& kernel : kernels) {
-    const Home& hf = kernel.hf;
+    const WeightLocation& hf = kernel.hf;
     if (!is_whole_hf_matrix(kernel)) refuse_kernel(kernel);
     const KernelAxes axes(kernel);
     const LoraFactors factors = lora_factors(model, kernel, adapter.rank);

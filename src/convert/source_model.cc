@@ -19,7 +19,7 @@ void leave_out_unwanted(WeightTree& tree, const ModelRequest& request, Notes& no
                            count_of(std::exchange(tree.vision, {}).size(), "tensor")));
   }
   if (!request.turns_off("mtp_num_layers")) return;
-  if (const size_t count = remove_predictions(tree); count > 0) {
+  if (const size_t count = remove_mtp_layers(tree); count > 0) {
     notes.warn(fmt::format("leaving out {} of multi-token prediction.", count_of(count, "tensor")));
   }
 }
@@ -39,18 +39,18 @@ void require_parts_convertible(const KnownModel& known, const ModelRequest& requ
     parts.push_back(fmt::format("a vision tower ({})", tree.vision.begin()->second.name));
     settings.emplace_back("use_multimodal=false");
   }
-  if (!a.family->publishes_predictions() &&
-      (!tree.aside.empty() || (a.predictions > 0 && target == Side::kHf))) {
-    parts.push_back(fmt::format("a prediction module ({})", tree.aside.empty()
-                                                                ? "mtp_block"
-                                                                : tree.aside.begin()->second.name));
+  if (!a.family->publishes_mtp() &&
+      (!tree.hf_only_mtp.empty() || (a.mtp_layers > 0 && target == Side::kHf))) {
+    parts.push_back(fmt::format(
+        "a prediction module ({})",
+        tree.hf_only_mtp.empty() ? "mtp_block" : tree.hf_only_mtp.begin()->second.name));
     settings.emplace_back("mtp_num_layers=0");
   }
   if (!parts.empty()) {
     fail("{} has {}, which cannot be converted for {}. Pass {} to convert the rest.", path,
          join(parts, " and "), a.family->names().title, join(settings, " "));
   }
-  if (!tree.aside.empty() && target == Side::kMaxText) {
+  if (!tree.hf_only_mtp.empty() && target == Side::kMaxText) {
     notes.say(
         "MaxText shares the embedding and the head with the prediction layers, so their copies are "
         "not stored.");
@@ -75,8 +75,8 @@ void require_convertible(const Model& model, Side target) {
         family.names().title);
   }
   for (const Weight& weight : weights_of(model)) {
-    const bool is_prediction = weight.maxtext.name.starts_with("mtp_block.");
-    if (weight.hf.name.empty() && target == Side::kHf && !is_prediction) {
+    const bool is_mtp = weight.maxtext.name.starts_with("mtp_block.");
+    if (weight.hf.name.empty() && target == Side::kHf && !is_mtp) {
       fail("{} has no counterpart in Hugging Face's {}, so this model cannot be converted.",
            weight.maxtext.name, family.names().title);
     }

@@ -69,8 +69,8 @@ Checkpoint open_checkpoint(const Path& path, Notes& notes, const TensorFilter& w
   std::vector<Tensor>& tensors = checkpoint.tensors;
   int64_t bytes = 0;
   for (const Tensor& tensor : tensors) {
-    require_at_most(std::ssize(tensor.name), kMostNameBytes, "bytes in a name", path.native());
-    require_at_most(bytes += tensor.bytes(), kMostDecodedBytes, "bytes of tensors", path.native());
+    require_at_most(std::ssize(tensor.name), kMaxNameBytes, "bytes in a name", path.native());
+    require_at_most(bytes += tensor.bytes(), kMaxDecodedBytes, "bytes of tensors", path.native());
   }
   // They come in long sorted runs, which suit a merge.
   std::stable_sort(tensors.begin(), tensors.end(), comes_before);

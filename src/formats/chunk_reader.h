@@ -21,7 +21,7 @@ class ChunkDecoder {
   virtual void add_extents(int64_t first, int64_t count, std::vector<Extent>& extents) const = 0;
 };
 
-// Decodes one chunk from front to back, in pieces of whole elements. When the last byte has been
+// Decodes one chunk from front to back, in runs of whole elements. When the last byte has been
 // taken, the chunk's size and checksums have been verified.
 class ChunkReader {
  public:

@@ -45,7 +45,7 @@ class BoxReader {
 
   // Runs of `whole`, from front to back.
   std::vector<Box> slabs_of(const Box& whole) const {
-    const Grid grid(whole.size, contiguous_piece(whole.size, kSlabBytes / table_.element_size));
+    const Grid grid(whole.size, contiguous_slab(whole.size, kSlabBytes / table_.element_size));
     std::vector<Box> slabs;
     for (int64_t number = 0; number < grid.size(); ++number) {
       slabs.push_back(grid.box(number).shifted(whole.start));

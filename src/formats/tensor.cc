@@ -21,7 +21,7 @@ class PlainStorage : public TensorStorage {
     table.element_size = size_of(info_.dtype);
     table.order.resize(info_.shape.size());
     std::iota(table.order.begin(), table.order.end(), 0);
-    table.grid = Grid(info_.shape, contiguous_piece(info_.shape, INT64_MAX));
+    table.grid = Grid(info_.shape, contiguous_slab(info_.shape, INT64_MAX));
     table.chunks.assign(table.grid.size(), extent_);
     return table;
   }
@@ -39,7 +39,7 @@ bool ChunkTable::is_remote() const {
 
 void ChunkTable::count_absent(int64_t& bytes) const {
   for (const Extent& chunk : chunks) bytes += chunk ? 0 : chunk_bytes();
-  require_at_most(bytes, kMostAbsentBytes, "bytes in chunks that are not stored",
+  require_at_most(bytes, kMaxAbsentBytes, "bytes in chunks that are not stored",
                   "the checkpoint of " + name);
 }
 

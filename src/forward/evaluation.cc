@@ -99,7 +99,7 @@ Strings parts_not_run(const KnownModel& known) {
   Strings parts;
   if (!known.tree.vision.empty())
     parts.emplace_back("the forward pass covers text only, not the vision tower");
-  if (known.model.architecture.predictions > 0)
+  if (known.model.architecture.mtp_layers > 0)
     parts.emplace_back("the prediction layers are not run");
   return parts;
 }

@@ -24,14 +24,14 @@ Value last_token(const Value& x) {
 
 }  // namespace
 
-Continuation generate(const KnownModel& known, const Tokens& prompt, int64_t most,
+Continuation generate(const KnownModel& known, const Tokens& prompt, int64_t max_tokens,
                       const Tokens& stop_ids, const Resources& resources) {
   const Architecture& a = known.model.architecture;
   ParamStore store = store_for(a, std::ssize(prompt), 1, resources, true,
-                               cache_bytes(a, std::ssize(prompt) + most));
+                               cache_bytes(a, std::ssize(prompt) + max_tokens));
   Evaluation evaluation(known, store, true);
   Continuation result;
-  for (Tokens next = prompt; std::ssize(result.tokens) < most;) {
+  for (Tokens next = prompt; std::ssize(result.tokens) < max_tokens;) {
     evaluation.feed(next);
     Choice best;
     Choice second;
@@ -40,10 +40,11 @@ Continuation generate(const KnownModel& known, const Tokens& prompt, int64_t mos
       for (int64_t i = 0, count = logits.width(); i < count; ++i) {
         const Choice choice{first + i, logits.data()[i]};
         if (std::isnan(choice.logit)) {
-          throw Misfit("non-finite",
-                       "the logits are NaN, so there is nothing to decode. The values check finds "
-                       "the weight",
-                       "Convert again, or go back to an earlier step.");
+          throw ShapeError(
+              "non-finite",
+              "the logits are NaN, so there is nothing to decode. The values check finds "
+              "the weight",
+              "Convert again, or go back to an earlier step.");
         }
         if (choice.logit > second.logit) second = choice;
         if (second.logit > best.logit) std::swap(best, second);

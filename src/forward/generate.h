@@ -13,7 +13,7 @@ struct Continuation {
 
 // Greedy, with a KV cache. Ends after `most` tokens, or with one of `stop_ids`. Padding is never
 // chosen.
-Continuation generate(const KnownModel& known, const Tokens& prompt, int64_t most,
+Continuation generate(const KnownModel& known, const Tokens& prompt, int64_t max_tokens,
                       const Tokens& stop_ids, const Resources& resources);
 
 // The ids that end a text, from config.json and generation_config.json. Nothing if neither is at

@@ -26,7 +26,7 @@ Model named_preset(const Architecture& architecture, const ModelRequest& request
          architecture.family->names().title);
   }
   Model model = model_like(architecture, base, given);
-  if (architecture.latent || model.form.rotary_pairs == plain.form.rotary_pairs) return model;
+  if (architecture.latent || model.form.rope_pairs == plain.form.rope_pairs) return model;
   // The weights must suit the name alone: in the wrong rotary order they would load without a word.
   return model_from_settings(
       model.settings.with({{"rope_type", plain.settings.text("rope_type")}}));
@@ -49,8 +49,8 @@ void require_same_tensors(const Architecture& architecture, const Model& model,
     return;
   }
   std::vector<Difference> found = differences(architecture, as_set.architecture);
-  found.push_back({"number of prediction layers", std::to_string(architecture.predictions),
-                   std::to_string(as_set.architecture.predictions)});
+  found.push_back({"number of prediction layers", std::to_string(architecture.mtp_layers),
+                   std::to_string(as_set.architecture.mtp_layers)});
   const Difference& first = found.front();
   fail(
       "the {} is {} in config.json, but {} with {}. Leave that setting out: sizes come from "
@@ -91,9 +91,9 @@ void check_named_size(const Architecture& architecture, const Model& model, cons
                          format_overrides(unstated)));
 }
 
-bool cancels_yarn_gain(const Rotary& rotary, const std::string& key, const std::string& value) {
-  if (key != "attn_factor" || rotary.type != "yarn") return false;
-  return std::abs(std::strtod(value.c_str(), nullptr) * rotary.scaling.at("attention_factor") - 1) <
+bool cancels_yarn_gain(const Rope& rope, const std::string& key, const std::string& value) {
+  if (key != "attn_factor" || rope.type != "yarn") return false;
+  return std::abs(std::strtod(value.c_str(), nullptr) * rope.scaling.at("attention_factor") - 1) <
          1e-3;
 }
 
@@ -102,7 +102,7 @@ void warn_of_unknown_rope_keys(const Architecture& architecture, Notes& notes) {
     if (is_mrope_key(key)) continue;
     notes.warn(fmt::format(
         "config.json's RoPE settings have {}: {}. {} It is kept for the export.", key, value,
-        cancels_yarn_gain(architecture.rotary, key, value)
+        cancels_yarn_gain(architecture.rope, key, value)
             ? "That cancels YaRN's gain in the engines that read it, as "
               "rope_attention_scaling=false does in MaxText; transformers ignores it."
             : "MaxText does not use it, so an engine that does will compute otherwise."));
@@ -143,7 +143,7 @@ Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest
     // A preset that brings a mesh of its own is for those who name it.
     if (base.flag("override_logical_axis_rules")) continue;
     // Only a model that needs Llama 3.1's scaling gets the rotary order that comes with it.
-    if (preset.name.starts_with("llama3.1") && architecture.rotary.type != "llama3") continue;
+    if (preset.name.starts_with("llama3.1") && architecture.rope.type != "llama3") continue;
     Model model = model_like(architecture, base, request.model_settings());
     const std::pair cost(lost_behaviour(architecture, model).size(),
                          differences_from_preset(model.settings).size());
@@ -170,7 +170,7 @@ Model choose_maxtext_model(Architecture architecture, const ModelRequest& reques
       named ? named_preset(architecture, request) : nearest_maxtext_model(architecture, request);
   require_same_tensors(architecture, model, given);
   if (named) check_named_size(architecture, model, given, notes);
-  if (!named && model.form.rotary_pairs && !architecture.latent) {
+  if (!named && model.form.rope_pairs && !architecture.latent) {
     notes.say(
         "the weights are in Llama 3.1's rotary order. Under another model_name, llama3.3-70b too, "
         "add rope_type=llama3.1.");
@@ -194,7 +194,7 @@ Model choose_maxtext_model(Architecture architecture, const ModelRequest& reques
     } else if (is_unavoidable) {
       fail("{}, so it would compute other results. To convert anyway, pass --model {}.", text,
            model.name());
-    } else if (architecture.rotary.type == "llama3" && !model.form.rotary_pairs &&
+    } else if (architecture.rope.type == "llama3" && !model.form.rope_pairs &&
                contains(lost.property, "scaling")) {
       notes.warn(text + ". To keep it, convert and train with rope_type=llama3.1.");
     } else {

@@ -43,7 +43,7 @@ std::string list_stored(const WeightTree& tree, const Strings& names) {
 
 void require_exact_tensors(const KnownModel& known) {
   const WeightTree& tree = known.tree;
-  if (const auto problem = quantisation_problem(tree)) {
+  if (const auto problem = quantization_problem(tree)) {
     fail("{} in {} {}. {}", problem->tensor, tree.checkpoint.path.string(), problem->text,
          problem->fix);
   }

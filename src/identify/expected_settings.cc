@@ -21,7 +21,7 @@ Strings behaviour_differences(const Settings& first, const Settings& second) {
   const Model b = model_from_settings(second);
   Strings properties;
   if (a.architecture.family != b.architecture.family) properties.emplace_back("family");
-  if (a.form.rotary_pairs != b.form.rotary_pairs) properties.emplace_back("rotary order");
+  if (a.form.rope_pairs != b.form.rope_pairs) properties.emplace_back("rotary order");
   for (const Difference& difference : differences(a.architecture, b.architecture)) {
     properties.push_back(difference.property);
   }

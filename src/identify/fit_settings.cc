@@ -22,8 +22,8 @@ void note_changes(const Settings& stated, const Overrides& fitting,
     const char* other_way = is_one_of(key, layout_keys())
                                 ? "rewrite the checkpoint with `tensorferry convert --to maxtext`"
                                 : "use the checkpoint that these settings were meant for";
-    found.push_back(misfit_setting(key, stated.text(key), value,
-                                   fmt::format("Set {}={}, or {}.", key, value, other_way)));
+    found.push_back(setting_discrepancy(key, stated.text(key), value,
+                                        fmt::format("Set {}={}, or {}.", key, value, other_way)));
   }
 }
 
@@ -87,8 +87,8 @@ Discrepancy wrong_model(const std::string& expected, const std::string& message,
           fmt::format("the checkpoint is not {}: {}", expected, message), fix};
 }
 
-Discrepancy misfit_setting(const std::string& key, const std::string& stated,
-                           const std::string& fitting, const std::string& fix) {
+Discrepancy setting_discrepancy(const std::string& key, const std::string& stated,
+                                const std::string& fitting, const std::string& fix) {
   return {Discrepancy::Kind::kWrongSetting,
           fmt::format("{} is {}, but the checkpoint fits {}={}", key, stated, key, fitting),
           fix,

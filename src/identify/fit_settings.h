@@ -27,7 +27,7 @@ void fit_named_model(const Architecture& actual, const Settings& named,
 
 Discrepancy wrong_model(const std::string& expected, const std::string& message,
                         const std::string& fix);
-Discrepancy misfit_setting(const std::string& key, const std::string& stated,
-                           const std::string& fitting, const std::string& fix);
+Discrepancy setting_discrepancy(const std::string& key, const std::string& stated,
+                                const std::string& fitting, const std::string& fix);
 
 }  // namespace tensorferry

@@ -58,7 +58,7 @@ bool fits(const WeightTree& tree, const Settings& settings) {
 
 std::vector<const Preset*> fitting_presets(const WeightTree& tree, const Overrides& overrides) {
   Overrides layout = observe_layout(tree);
-  layout["mtp_num_layers"] = format_setting(count_predictions(tree));
+  layout["mtp_num_layers"] = format_setting(count_mtp_layers(tree));
   std::vector<const Preset*> fitting;
   for (const Preset& preset : presets()) {
     try {
@@ -73,7 +73,7 @@ std::vector<const Preset*> fitting_presets(const WeightTree& tree, const Overrid
 
 Settings closest_settings(const WeightTree& tree) {
   Overrides seen = observe_layout(tree);
-  seen["mtp_num_layers"] = format_setting(count_predictions(tree));
+  seen["mtp_num_layers"] = format_setting(count_mtp_layers(tree));
   seen["logits_via_embedding"] = format_setting(tree.find(kMaxTextHead) == nullptr);
   std::set<std::pair<const Family*, bool>> tried;
   Settings best;

@@ -36,7 +36,7 @@ bool have_equal_bytes(const Tensor& a, const Tensor& b) {
 void complete_from_tensors(KnownModel& known) {
   Architecture& a = known.model.architecture;
   known.model.variant = observe_variant(known.tree);
-  if (a.family->publishes_predictions()) a.predictions = count_predictions(known.tree);
+  if (a.family->publishes_mtp()) a.mtp_layers = count_mtp_layers(known.tree);
   if (a.family == &gemma3() && !known.tree.vision.empty()) {
     a.vision = read_hf_siglip(*known.config);
     require_sane(a, known.config->origin());

@@ -13,7 +13,7 @@ namespace tensorferry {
 namespace {
 
 // Pre-training, SFT, DPO and RL make four. A path may also lead back to its own run.
-constexpr int kMostAncestors = 8;
+constexpr int kMaxAncestors = 8;
 
 bool is_stored_in_orbax(const WeightTree& tree) {
   return tree.checkpoint.format == Format::kOrbax && !tree.checkpoint.encoding.empty();
@@ -61,7 +61,7 @@ Original original_in(const Path& folder, const std::string& name, const ModelReq
 }
 
 void inherit(Lineage& lineage, Path path, const ModelRequest& request, Notes& notes) {
-  for (int ancestor = 0; ancestor < kMostAncestors; ++ancestor) {
+  for (int ancestor = 0; ancestor < kMaxAncestors; ++ancestor) {
     if (!is_file(path / kHfConfigFile)) {
       const std::optional<TreeLocation> tree =
           is_folder(path) ? locate_orbax_tree(path, notes) : std::nullopt;

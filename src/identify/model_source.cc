@@ -57,7 +57,7 @@ void require_base_written_for_run(const ModelSource& source, Notes& notes) {
       lineage.base_run ? model_settings_of(*lineage.base_run) : lineage.original->record.settings));
   const std::string remedy =
       fmt::format("import the original again with {}", import_arguments(trained.settings));
-  if (trained.form.rotary_pairs != written.form.rotary_pairs) {
+  if (trained.form.rope_pairs != written.form.rope_pairs) {
     fail(
         "the queries and keys of {} are in another RoPE order than the adapter's run had. For a "
         "base, {}.",

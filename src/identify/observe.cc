@@ -92,8 +92,8 @@ std::map<std::string, Votes> size_votes(const WeightTree& tree, const Model& mod
 void propose_latent_sizes(const WeightTree& tree, const Settings& settings, Overrides& sizes) {
   const Architecture a = model_from_settings(settings.with(sizes)).architecture;
   if (!a.latent || !has_name_with(tree, ".wkv_a.")) return;
-  const int64_t rotary = last_extent(tree, ".wkv_a.kernel") - a.latent->kv_rank;
-  propose(settings, "qk_rope_head_dim", rotary, sizes);
+  const int64_t rope = last_extent(tree, ".wkv_a.kernel") - a.latent->kv_rank;
+  propose(settings, "qk_rope_head_dim", rope, sizes);
   propose(settings, "qk_nope_head_dim", last_extent(tree, ".wkv_b.kernel") - a.latent->value_dim,
           sizes);
   const int64_t shared = std::max(last_extent(tree, "shared_experts.wi_0.kernel"),
@@ -193,7 +193,7 @@ Overrides observe_extras(const WeightTree& tree) {
 
 Overrides observe_parts(const WeightTree& tree) {
   Overrides parts = observe_siglip(tree);
-  parts["mtp_num_layers"] = format_setting(count_predictions(tree));
+  parts["mtp_num_layers"] = format_setting(count_mtp_layers(tree));
   if (tree.vision.empty()) parts["use_multimodal"] = "false";
   return parts;
 }

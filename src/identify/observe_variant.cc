@@ -35,7 +35,7 @@ Variant observe_variant(const WeightTree& tree) {
   return {.fused_hf_experts = has_name_with(tree, ".experts.gate_up_proj") ||
                               has_name_with(tree, ".experts.down_proj"),
           .legacy_moe_module = !has_name_with(tree, ".mlp."),
-          .prediction_norms = has_prediction_norms(tree),
+          .mtp_final_norms = has_mtp_final_norms(tree),
           .router_bias_is_state = has_router_state(tree),
           .nests_cycles = has_name_with(tree, ".local_layers."),
           .omits_lora_base = has_only_lora_factors(tree)};

@@ -11,29 +11,28 @@ namespace {
 
 void restore_routing(const Routing& original, const Strings& set, Routing& routing) {
   if (!is_one_of(kRouterBiasProperty, set)) routing.bias = original.bias;
-  routing.normalises = original.normalises;
+  routing.norm_topk_prob = original.norm_topk_prob;
   if (is_one_of(kRoutingProperty, set)) return;
   routing.groups = original.groups;
   routing.groups_per_token = original.groups_per_token;
-  routing.judges = original.judges;
+  routing.group_score_top_k = original.group_score_top_k;
 }
 
 // Such as a window or a scaling. Whatever the user has set, then or now, stays as set.
 void restore_what_maxtext_lacks(const Architecture& original, const Model& recorded, Model& model) {
   Overrides plain = settings_for(original, recorded.settings);
-  if (!recorded.form.rotary_pairs && original.rotary.type == "llama3") plain.erase("rope_type");
+  if (!recorded.form.rope_pairs && original.rope.type == "llama3") plain.erase("rope_type");
   const Architecture nearest = model_from_settings(recorded.settings.with(plain)).architecture;
   Architecture& a = model.architecture;
   Strings set;
   for (const Difference& difference : differences(a, nearest)) set.push_back(difference.property);
   if (!is_one_of("rotary scaling", set)) {
-    a.rotary = {a.rotary.base, original.rotary.type, original.rotary.scaling};
-    a.window_rotary = {a.window_rotary.base, original.window_rotary.type,
-                       original.window_rotary.scaling};
+    a.rope = {a.rope.base, original.rope.type, original.rope.scaling};
+    a.window_rope = {a.window_rope.base, original.window_rope.type, original.window_rope.scaling};
   }
-  if (!is_one_of("rotary base", set)) a.rotary.base = original.rotary.base;
+  if (!is_one_of("rotary base", set)) a.rope.base = original.rope.base;
   if (!is_one_of("rotary base", set) && !is_one_of("rotary base of sliding layers", set)) {
-    a.window_rotary.base = original.window_rotary.base;
+    a.window_rope.base = original.window_rope.base;
   }
   if (!is_one_of(kWindowProperty, set) && a.layers == original.layers) a.windows = original.windows;
   if (a.experts && original.experts)
@@ -55,7 +54,7 @@ std::optional<int64_t> context_length_of(const Identity& identity) {
     if (imported.text("rope_type") == "yarn" && imported.equals(kContextKey, value))
       return std::nullopt;
   }
-  const bool is_set = identity.model.architecture.rotary.type == "yarn" ||
+  const bool is_set = identity.model.architecture.rope.type == "yarn" ||
                       identity.expected.origin_of(kContextKey) == Origin::kArgument ||
                       !find_preset(identity.model.name()).settings().equals(kContextKey, value);
   return is_set ? std::optional(settings.positive(kContextKey)) : std::nullopt;

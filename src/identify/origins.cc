@@ -28,8 +28,8 @@ Strings behaviour_keys(const Model& model) {
   const bool has_window = a.widest_window() > 0;
   const std::vector<std::pair<bool, Strings>> groups = {
       {true, {"rope_max_timescale", "rope_type"}},
-      {!is_yarn && model.form.rotary_pairs, {"rope_use_scale"}},
-      {!is_yarn && !model.form.rotary_pairs, {"rope_linear_scaling_factor"}},
+      {!is_yarn && model.form.rope_pairs, {"rope_use_scale"}},
+      {!is_yarn && !model.form.rope_pairs, {"rope_linear_scaling_factor"}},
       {is_yarn,
        {"rope_factor", "original_max_position_embeddings", "beta_fast", "beta_slow",
         "rope_interleave", "rope_truncate", "rope_attention_scaling"}},
@@ -38,7 +38,7 @@ Strings behaviour_keys(const Model& model) {
       {a.logit_cap != 0, {"final_logits_soft_cap"}},
       {a.attention_cap != 0, {"attn_logits_soft_cap"}},
       {has_window, {"sliding_window_size"}},
-      {has_window && a.window_rotary.base != a.rotary.base, {"local_rope_max_timescale"}},
+      {has_window && a.window_rope.base != a.rope.base, {"local_rope_max_timescale"}},
       {a.linear.has_value(), {"partial_rotary_factor", "gdn_num_key_heads"}},
       {a.experts.has_value(), {"num_experts_per_tok"}},
       {a.experts && a.experts->limit != 0, {"mlp_activations_limit"}},

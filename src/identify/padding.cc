@@ -9,7 +9,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kMostPaddingRows = 1024;
+constexpr int64_t kMaxPaddingRows = 1024;
 
 // One past the last row from `first` on that has a bit set.
 int64_t end_of_used_rows(const ChunkTable& table, int64_t first) {
@@ -38,7 +38,7 @@ void find_vocabulary_padding(KnownModel& known) {
   if (known.config || !family_pads || !architecture.tied || architecture.vocab != rows) return;
   const ChunkTable table = known.tree.find(kMaxTextEmbedding)->storage->chunks();
   if (table.order[0] != 0) return;
-  const int64_t first = std::max<int64_t>(0, rows - kMostPaddingRows);
+  const int64_t first = std::max<int64_t>(0, rows - kMaxPaddingRows);
   if (const int64_t end = end_of_used_rows(table, first); end > first) architecture.vocab = end;
 }
 

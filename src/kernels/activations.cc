@@ -67,7 +67,7 @@ void sigmoid_gate_row(const float* x, const float* up, float* out, int64_t count
     out[i] = x[i] / (1 + std::exp(-x[i] * (linear + cubic * x[i] * x[i]))) * up[i];
 }
 
-void rms_normalise_row(const float* x, const float* gains, float* out, int64_t count,
+void rms_normalize_row(const float* x, const float* gains, float* out, int64_t count,
                        double epsilon) {
   const Floats d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
@@ -93,7 +93,7 @@ namespace tensorferry {
 
 HWY_EXPORT(softmax_row);
 HWY_EXPORT(sigmoid_gate_row);
-HWY_EXPORT(rms_normalise_row);
+HWY_EXPORT(rms_normalize_row);
 
 void softmax(float* values, int64_t count) { HWY_DYNAMIC_DISPATCH(softmax_row)(values, count); }
 
@@ -102,8 +102,8 @@ void sigmoid_gate(const float* x, const float* up, float* out, int64_t count, fl
   HWY_DYNAMIC_DISPATCH(sigmoid_gate_row)(x, up, out, count, linear, cubic);
 }
 
-void rms_normalise(const float* x, const float* gains, float* out, int64_t count, double epsilon) {
-  HWY_DYNAMIC_DISPATCH(rms_normalise_row)(x, gains, out, count, epsilon);
+void rms_normalize(const float* x, const float* gains, float* out, int64_t count, double epsilon) {
+  HWY_DYNAMIC_DISPATCH(rms_normalize_row)(x, gains, out, count, epsilon);
 }
 
 }  // namespace tensorferry

@@ -15,6 +15,6 @@ void sigmoid_gate(const float* x, const float* up, float* out, int64_t count, fl
                   float cubic);
 
 // out = x / sqrt(mean(x^2) + epsilon) * gains.
-void rms_normalise(const float* x, const float* gains, float* out, int64_t count, double epsilon);
+void rms_normalize(const float* x, const float* gains, float* out, int64_t count, double epsilon);
 
 }  // namespace tensorferry

@@ -20,8 +20,8 @@ using small_floats::HWY_NAMESPACE::widen_e2m1;
 using small_floats::HWY_NAMESPACE::widen_e4m3;
 
 // The bytes of an MXFP4 group fill a whole number of vectors.
-constexpr size_t kMostLanes = kMxfp4Group / 2;
-using Floats = hn::CappedTag<float, kMostLanes>;
+constexpr size_t kMaxLanes = kMxfp4Group / 2;
+using Floats = hn::CappedTag<float, kMaxLanes>;
 using Ints = hn::RebindToSigned<Floats>;
 using Words = hn::RebindToUnsigned<Floats>;
 using Halves = hn::Rebind<uint16_t, Floats>;
@@ -63,8 +63,8 @@ void fp8_blocks(const uint8_t* codes, int64_t count, const float* scales, int64_
       fp8_vector(codes + done, scale, target + done * size, wide);
     }
     if (done == end) continue;
-    std::array<uint8_t, kMostLanes> last_codes{};
-    std::array<std::byte, kMostLanes * sizeof(float)> last_values{};
+    std::array<uint8_t, kMaxLanes> last_codes{};
+    std::array<std::byte, kMaxLanes * sizeof(float)> last_values{};
     std::memcpy(last_codes.data(), codes + done, end - done);
     fp8_vector(last_codes.data(), scale, last_values.data(), wide);
     std::memcpy(target + done * size, last_values.data(), (end - done) * size);
@@ -75,9 +75,9 @@ void fp8_blocks(const uint8_t* codes, int64_t count, const float* scales, int64_
 void mxfp4_groups(const uint8_t* codes, const uint8_t* scales, int64_t groups,
                   const float* scale_values, std::byte* target) {
   auto* pairs = reinterpret_cast<uint32_t*>(target);
-  for (int64_t group = 0; group < groups; ++group, codes += kMostLanes, pairs += kMostLanes) {
+  for (int64_t group = 0; group < groups; ++group, codes += kMaxLanes, pairs += kMaxLanes) {
     const auto scale = hn::Set(Floats(), scale_values[scales[group]]);
-    for (size_t i = 0; i < kMostLanes; i += hn::Lanes(Floats())) {
+    for (size_t i = 0; i < kMaxLanes; i += hn::Lanes(Floats())) {
       const auto both = load_codes(codes + i);
       const auto low = hn::BitCast(Words(), hn::Mul(widen_e2m1(both), scale));
       const auto high = hn::BitCast(Words(), hn::Mul(widen_e2m1(hn::ShiftRight<4>(both)), scale));
@@ -105,13 +105,13 @@ float value_of(uint8_t code, DType type) {
 HWY_EXPORT(fp8_blocks);
 HWY_EXPORT(mxfp4_groups);
 
-void dequantise_fp8(const uint8_t* codes, int64_t count, const float* scales, int64_t block,
+void dequantize_fp8(const uint8_t* codes, int64_t count, const float* scales, int64_t block,
                     int64_t start, std::byte* target, DType target_type) {
   const bool wide = target_type == DType::kFloat32;
   HWY_DYNAMIC_DISPATCH(fp8_blocks)(codes, count, scales, block, start, target, wide);
 }
 
-void dequantise_mxfp4(const uint8_t* codes, const uint8_t* scales, int64_t groups,
+void dequantize_mxfp4(const uint8_t* codes, const uint8_t* scales, int64_t groups,
                       std::byte* target) {
   static const std::array<float, 256> scale_values = [] {
     std::array<float, 256> values{};

@@ -192,16 +192,16 @@ std::vector<Weight> adapted_kernels(const Adapter& adapter, const Model& model) 
   for (Weight& weight : weights_of(model)) {
     if (!takes_lora(weight) || !adapter.factors.contains(weight.maxtext.name + kLoraA)) continue;
     const LoraFactors factors = lora_factors(model, weight, adapter.rank);
-    for (const Home* home : {&factors.a.maxtext, &factors.b.maxtext}) {
-      const Tensor& tensor = adapter.factors.at(home->name);
-      if (tensor.shape != home->shape) {
+    for (const WeightLocation* location : {&factors.a.maxtext, &factors.b.maxtext}) {
+      const Tensor& tensor = adapter.factors.at(location->name);
+      if (tensor.shape != location->shape) {
         fail(
             "the LoRA factor {} in {} is {}, but {} at rank {} needs {}. Check that it was trained "
             "on this model, with these sizes.",
             tensor.name, adapter.path.string(), format_shape(tensor.shape), model.name(),
-            adapter.rank, format_shape(home->shape));
+            adapter.rank, format_shape(location->shape));
       }
-      placed.insert(home->name);
+      placed.insert(location->name);
     }
     kernels.push_back(std::move(weight));
   }

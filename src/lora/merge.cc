@@ -112,10 +112,10 @@ void merge_adapter(KnownModel& known, const Adapter& adapter, Notes& notes) {
   std::map<std::string, std::shared_ptr<FactorPair>> pairs;
   for (const Weight& kernel : adapted_kernels(adapter, model)) {
     if (side == Side::kHf) require_plain_hf_matrix(kernel, known.tree);
-    const Home& home = kernel.home(side);
-    const auto found = known.tree.tensors.find(home.name);
+    const WeightLocation& location = kernel.location(side);
+    const auto found = known.tree.tensors.find(location.name);
     // Whoever checks the tree's shapes reports a kernel that is absent or does not fit.
-    if (found == known.tree.tensors.end() || found->second.shape != home.shape) continue;
+    if (found == known.tree.tensors.end() || found->second.shape != location.shape) continue;
     Tensor& tensor = found->second;
     if (merged_scale(tensor) || !is_plain_float(tensor.dtype)) continue;
     std::shared_ptr<FactorPair>& pair = pairs[kernel.maxtext.name];

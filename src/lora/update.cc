@@ -30,15 +30,15 @@ Shape flat_positions(const Box& box, const Shape& shape, const std::vector<size_
 // The same for each entry of the kernel's own block along `block_axes`, in that order.
 Shape block_positions(const Weight& kernel, const std::vector<size_t>& axes,
                       const std::vector<size_t>& block_axes) {
-  const Home& home = kernel.maxtext;
-  Shape strides(home.shape.size(), 0);
+  const WeightLocation& location = kernel.maxtext;
+  Shape strides(location.shape.size(), 0);
   Shape positions = {0};
   int64_t stride = 1;
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    strides[*axis] = std::exchange(stride, stride * home.shape[*axis]);
-    positions[0] += strides[*axis] * home.placement.origin[*axis];
+    strides[*axis] = std::exchange(stride, stride * location.shape[*axis]);
+    positions[0] += strides[*axis] * location.placement.origin[*axis];
   }
-  const Shape steps = home.placement.block_strides(kernel.block, strides);
+  const Shape steps = location.placement.block_strides(kernel.block, strides);
   for (const size_t axis : block_axes) {
     Shape longer;
     for (const int64_t outer : positions) {

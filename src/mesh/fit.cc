@@ -12,9 +12,9 @@
 namespace tensorferry {
 namespace {
 
-constexpr int kMostChanges = 3;
-constexpr size_t kMostTrials = 100'000;
-constexpr size_t kMostOffers = 4;
+constexpr int kMaxChanges = 3;
+constexpr size_t kMaxTrials = 100'000;
+constexpr size_t kMaxOffers = 4;
 
 // Gives the one -1 its size. Returns the product, or 0 if the sizes cannot make up `total`.
 // A total of 0 is not known.
@@ -24,7 +24,7 @@ int64_t fill(std::span<int64_t> sizes, int64_t total) {
   for (int64_t& size : sizes) {
     if (size == -1 && open == nullptr) {
       open = &size;
-    } else if (size < 1 || (product *= size) > kMostDevices) {
+    } else if (size < 1 || (product *= size) > kMaxDevices) {
       return 0;
     }
   }
@@ -34,7 +34,7 @@ int64_t fill(std::span<int64_t> sizes, int64_t total) {
   return wanted;
 }
 
-int64_t pieces(const MeshFit::Sizes& sizes, uint64_t axes) {
+int64_t shards(const MeshFit::Sizes& sizes, uint64_t axes) {
   int64_t product = 1;
   for (size_t axis = 0; axis < sizes.size(); ++axis)
     product *= ((axes >> axis) & 1) != 0 ? sizes[axis] : 1;
@@ -113,14 +113,14 @@ bool MeshFit::fits(const Sizes& stated) const {
   const std::optional<Sizes> sizes = resolve(stated);
   if (!sizes) return false;
   for (const auto& [axes, extent] : extents_) {
-    if (extent % pieces(*sizes, axes) != 0) return false;
+    if (extent % shards(*sizes, axes) != 0) return false;
   }
   if (batch_) {
     const double batch =
-        std::floor(batch_->first * static_cast<double>(pieces(*sizes, ~AxisSet{})));
-    if (batch < 1 || std::fmod(batch, pieces(*sizes, batch_->second)) != 0) return false;
+        std::floor(batch_->first * static_cast<double>(shards(*sizes, ~AxisSet{})));
+    if (batch < 1 || std::fmod(batch, shards(*sizes, batch_->second)) != 0) return false;
   }
-  return !most_replicated_ || replicated(*sizes) <= *most_replicated_;
+  return !max_replicated_ || replicated(*sizes) <= *max_replicated_;
 }
 
 // Changes exactly `changes` of the slots from `first` on, in every way.
@@ -164,17 +164,17 @@ std::optional<Overrides> MeshFit::nearest(
   choices.erase(std::unique(choices.begin(), choices.end()), choices.end());
 
   size_t trials = 1;
-  for (int changes = 1; changes <= std::min<int>(kMostChanges, static_cast<int>(slots.size()));
+  for (int changes = 1; changes <= std::min<int>(kMaxChanges, static_cast<int>(slots.size()));
        ++changes) {
     trials = trials * choices.size() * (slots.size() - changes + 1) / changes;
-    if (trials > kMostTrials) break;
+    if (trials > kMaxTrials) break;
     Candidate trial{0, stated_};
     std::vector<Candidate> found;
     search(slots, choices, 0, changes, trial, found);
     std::stable_sort(found.begin(), found.end(), [](const Candidate& a, const Candidate& b) {
       return a.distance < b.distance;
     });
-    for (size_t i = 0; i < std::min(found.size(), kMostOffers); ++i) {
+    for (size_t i = 0; i < std::min(found.size(), kMaxOffers); ++i) {
       Overrides changed;
       for (const size_t slot : slots) {
         if (found[i].stated[slot] != stated_[slot])

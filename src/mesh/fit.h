@@ -23,7 +23,7 @@ class MeshFit {
   void require_batch(double per_device, const Strings& axes);
   // Elements of parameters that lie on these axes. MaxText limits those that miss an active one.
   void add_elements(double count, const Strings& axes);
-  void limit_replicated(double most) { most_replicated_ = most; }
+  void limit_replicated(double limit) { max_replicated_ = limit; }
 
   // Null unless the stated sizes multiply to the devices.
   std::optional<Sizes> sizes() const { return resolve(stated_); }
@@ -55,7 +55,7 @@ class MeshFit {
   std::map<AxisSet, int64_t> extents_;  // The greatest common divisor of all that the set splits.
   std::optional<std::pair<double, AxisSet>> batch_;
   std::map<AxisSet, double> elements_;
-  std::optional<double> most_replicated_;
+  std::optional<double> max_replicated_;
 };
 
 // Whether MaxText expects every parameter to be split along this axis.

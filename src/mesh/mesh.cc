@@ -8,7 +8,7 @@
 namespace tensorferry {
 
 std::string Split::problem(const std::string& what, int64_t extent) const {
-  return fmt::format("{} is {}, which the mesh would cut into {} ({})", what, extent, pieces,
+  return fmt::format("{} is {}, which the mesh would cut into {} ({})", what, extent, shards,
                      join(causes, " "));
 }
 
@@ -27,7 +27,7 @@ Mesh::Mesh(const Settings& settings, AxisRules rules, std::optional<int64_t> dev
   }
   devices_ =
       slices * resolve(settings, "ici", devices ? std::optional(*devices / slices) : std::nullopt);
-  if (devices_ > kMostDevices) throw MeshError("the mesh has more than 2^31 devices");
+  if (devices_ > kMaxDevices) throw MeshError("the mesh has more than 2^31 devices");
 }
 
 // Returns the product of one level's sizes.
@@ -45,7 +45,7 @@ int64_t Mesh::resolve(const Settings& settings, const std::string& level,
       continue;
     }
     product *= sizes[key] = settings.positive(key);
-    if (product > kMostDevices) throw MeshError("the mesh has more than 2^31 devices");
+    if (product > kMaxDevices) throw MeshError("the mesh has more than 2^31 devices");
     if (sizes[key] > 1) stated.push_back(fmt::format("{}={}", key, sizes[key]));
   }
   if (open.size() > 1)
@@ -60,7 +60,7 @@ int64_t Mesh::resolve(const Settings& settings, const std::string& level,
   for (const std::string& axis : rules_.mesh_axes()) {
     const auto size = sizes.find(parallelism_key(level, axis));
     if (size == sizes.end() || size->second == 1) continue;
-    axes_[axis].pieces *= size->second;
+    axes_[axis].shards *= size->second;
     axes_[axis].causes.push_back(fmt::format("{}={}", size->first, size->second));
   }
   return total.value_or(product);
@@ -68,7 +68,7 @@ int64_t Mesh::resolve(const Settings& settings, const std::string& level,
 
 Strings Mesh::active_axes() const {
   Strings axes;
-  for (const auto& [name, split] : axes_) axes.push_back(fmt::format("{}={}", name, split.pieces));
+  for (const auto& [name, split] : axes_) axes.push_back(fmt::format("{}={}", name, split.shards));
   return axes;
 }
 
@@ -76,7 +76,7 @@ Split Mesh::split_on_all(const Strings& axes) const {
   Split whole;
   for (const std::string& axis : axes) {
     const Split one = split_on(axis);
-    whole.pieces *= one.pieces;
+    whole.shards *= one.shards;
     whole.causes.insert(whole.causes.end(), one.causes.begin(), one.causes.end());
   }
   return whole;

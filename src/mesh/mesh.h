@@ -7,14 +7,14 @@
 
 namespace tensorferry {
 
-constexpr int64_t kMostDevices = int64_t{1} << 31;
+constexpr int64_t kMaxDevices = int64_t{1} << 31;
 
 // How one dimension of a tensor is split over devices.
 struct Split {
-  int64_t pieces = 1;
+  int64_t shards = 1;
   Strings causes;  // Such as "ici_tensor_parallelism=4".
 
-  // For people, where the pieces do not divide the extent.
+  // For people, where the shards do not divide the extent.
   std::string problem(const std::string& what, int64_t extent) const;
 };
 

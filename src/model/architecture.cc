@@ -13,11 +13,11 @@ std::string show(int64_t value) { return std::to_string(value); }
 std::string show(bool value) { return value ? "yes" : "no"; }
 std::string show_cap(double value) { return value == 0 ? "none" : show(value); }
 
-std::string show_scaling(const Rotary& rotary) {
-  if (rotary.type == "default") return "none";
+std::string show_scaling(const Rope& rope) {
+  if (rope.type == "default") return "none";
   Strings parameters;
-  for (const auto& [name, value] : rotary.scaling) parameters.push_back(name + " " + show(value));
-  return fmt::format("{} ({})", rotary.type, join(parameters, ", "));
+  for (const auto& [name, value] : rope.scaling) parameters.push_back(name + " " + show(value));
+  return fmt::format("{} ({})", rope.type, join(parameters, ", "));
 }
 
 std::string show_windows(const Architecture& architecture) {
@@ -33,7 +33,7 @@ std::string show_windows(const Architecture& architecture) {
 std::string show_groups(const Routing& routing) {
   if (routing.groups <= 1 || routing.groups_per_token == routing.groups) return "none";
   return fmt::format("{} of {}{}", routing.groups_per_token, routing.groups,
-                     routing.judges == 1 ? ", by their best expert" : "");
+                     routing.group_score_top_k == 1 ? ", by their best expert" : "");
 }
 
 std::string show(RouterBias bias) {
@@ -71,17 +71,17 @@ std::vector<std::pair<std::string, std::string>> properties(const Architecture& 
       {"attention soft cap", show_cap(a.attention_cap)},
       {"logit soft cap", show_cap(a.logit_cap)},
       {kWindowProperty, show_windows(a)},
-      {"rotary base", show(a.rotary.base)},
-      {"rotary scaling", show_scaling(a.rotary)},
+      {"rotary base", show(a.rope.base)},
+      {"rotary scaling", show_scaling(a.rope)},
       {"rotated share of a head", show(a.rotated_share)},
       {"linear attention heads", format_shape({linear.key_heads, linear.value_heads})},
       {"linear attention head sizes", format_shape({linear.key_dim, linear.value_dim})},
       {"convolution width", show(linear.taps)},
       {"full attention interval", show(a.linear ? a.cycle : 1)},
-      {"latent rotary order", latent.rotary_pairs ? "pairs" : "halves"},
+      {"latent rotary order", latent.rope_pairs ? "pairs" : "halves"},
       {kLatentEpsilonProperty, show(latent.epsilon)},
       {"latent ranks", format_shape({latent.query_rank, latent.kv_rank})},
-      {"latent head sizes", format_shape({latent.plain_dim, latent.rotary_dim, latent.value_dim})},
+      {"latent head sizes", format_shape({latent.plain_dim, latent.rope_dim, latent.value_dim})},
       {"expert count", show(experts.count)},
       {"experts per token", show(experts.per_token)},
       {"expert size", show(experts.mlp)},
@@ -90,7 +90,7 @@ std::vector<std::pair<std::string, std::string>> properties(const Architecture& 
       {"expert biases", show(experts.biases)},
       {"expert activation limit", show_cap(experts.limit)},
       {"router scoring", experts.routing.scoring},
-      {"router normalisation", show(experts.routing.normalises)},
+      {"router normalisation", show(experts.routing.norm_topk_prob)},
       {"router scaling", show(experts.routing.scaling)},
       {kRouterBiasProperty, show(experts.routing.bias)},
       {kRoutingProperty, show_groups(experts.routing)}};
@@ -110,8 +110,8 @@ std::vector<Difference> differences(const Architecture& first, const Architectur
     all.push_back({firsts[i].first, firsts[i].second, seconds[i].second});
   }
   if (first.widest_window() > 0 && second.widest_window() > 0) {
-    const Rotary& a = first.window_rotary;
-    const Rotary& b = second.window_rotary;
+    const Rope& a = first.window_rope;
+    const Rope& b = second.window_rope;
     all.push_back({"rotary base of sliding layers", show(a.base), show(b.base)});
     all.push_back({kWindowScalingProperty, show_scaling(a), show_scaling(b)});
   }
@@ -123,11 +123,11 @@ std::vector<Difference> differences(const Architecture& first, const Architectur
 }
 
 void require_sane(const Architecture& a, const std::string& origin) {
-  if (a.layers > kMostLayers) fail("{} asks for {} layers. Correct it.", origin, a.layers);
+  if (a.layers > kMaxLayers) fail("{} asks for {} layers. Correct it.", origin, a.layers);
   if (a.head_dim < 1) fail("{} has more heads than its hidden size. Correct it.", origin);
   checked_bytes({a.layers, a.embed, std::max(a.query_heads, a.kv_heads), a.head_dim}, 1, origin);
   checked_bytes({a.layers, a.embed, std::max(a.mlp, a.vocab)}, 1, origin);
-  if (a.vision && (a.vision->layers > kMostLayers || a.vision->width % a.vision->heads != 0 ||
+  if (a.vision && (a.vision->layers > kMaxLayers || a.vision->width % a.vision->heads != 0 ||
                    a.vision->patch > a.vision->image)) {
     fail("{} asks for a vision tower of {}. Correct it.", origin, show_sizes(*a.vision));
   }
@@ -141,7 +141,7 @@ void require_sane(const Architecture& a, const std::string& origin) {
     checked_bytes({a.layers, a.embed, std::max(a.linear->keys(), a.linear->values())}, 4, origin);
   }
   if (!a.experts) return;
-  if (a.experts->count > kMostLayers)
+  if (a.experts->count > kMaxLayers)
     fail("{} asks for {} experts. Correct it.", origin, a.experts->count);
   checked_bytes({a.layers, a.embed, a.experts->count, a.experts->mlp}, 1, origin);
 }

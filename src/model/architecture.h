@@ -13,9 +13,9 @@ namespace tensorferry {
 
 class Family;
 
-inline constexpr int64_t kMostLayers = 10'000;  // And as many experts.
+inline constexpr int64_t kMaxLayers = 10'000;  // And as many experts.
 
-struct Rotary {
+struct Rope {
   double base = 10000;
   // transformers' names, for the type and for the parameters of its scaling.
   std::string type = "default";
@@ -50,9 +50,9 @@ struct LatentAttention {
   int64_t query_rank = 0;  // 0 where queries are projected directly.
   int64_t kv_rank = 0;
   int64_t plain_dim = 0;  // The part of a query or key head that is not rotated.
-  int64_t rotary_dim = 0;
+  int64_t rope_dim = 0;
   int64_t value_dim = 0;
-  bool rotary_pairs = true;
+  bool rope_pairs = true;
   double epsilon = 0;  // Of the latents' norms.
 };
 
@@ -69,8 +69,8 @@ struct Routing {
   RouterBias bias = RouterBias::kNone;
   int64_t groups = 1;
   int64_t groups_per_token = 1;
-  int64_t judges = 2;      // A group is as good as the sum of this many of its best experts.
-  bool normalises = true;  // The chosen experts' weights add up to 1, before the scaling.
+  int64_t group_score_top_k = 2;  // A group is as good as the sum of this many of its best experts.
+  bool norm_topk_prob = true;     // The chosen experts' weights add up to 1, before the scaling.
   double scaling = 1;
 };
 
@@ -114,8 +114,8 @@ struct Architecture {
   double attention_cap = 0;
   double logit_cap = 0;
   Shape windows;  // For each layer; 0 is full attention.
-  Rotary rotary;
-  Rotary window_rotary;          // For the layers with a window.
+  Rope rope;
+  Rope window_rope;              // For the layers with a window.
   double rotated_share = 1;      // Of a head, from its start.
   int64_t cycle = 1;             // Unlike layers repeat after this many.
   int64_t unstacked_layers = 0;  // Before the first cycle.
@@ -123,7 +123,7 @@ struct Architecture {
   std::optional<LatentAttention> latent;
   std::optional<LinearAttention> linear;  // In all layers but the last of each cycle.
   std::optional<Experts> experts;
-  int64_t predictions = 0;  // Layers after the last, for multi-token prediction.
+  int64_t mtp_layers = 0;  // Layers after the last, for multi-token prediction.
   std::optional<VisionTower> vision;
 
   // What the description asked for and this struct cannot say.

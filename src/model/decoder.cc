@@ -72,7 +72,7 @@ std::vector<Weight> weights_of(const Model& model) {
   }
   list.enter({});
   if (a.vision || settings.flag("use_multimodal")) a.family->describe_vision(list);
-  add_prediction_layers(list);
+  add_mtp_layers(list);
   std::vector<Weight> weights = list.take();
   if (!settings.flag("lora.enable_lora")) return weights;
   add_lora_factors(model, weights);

@@ -49,7 +49,7 @@ class Family {
   // Whether that side stores its norms less one.
   virtual bool centres_norms(Side /*side*/) const { return false; }
   // Whether Hugging Face files keep prediction layers as further layers, as DeepSeek's do.
-  virtual bool publishes_predictions() const { return false; }
+  virtual bool publishes_mtp() const { return false; }
   // How an export stores what Hugging Face files can store in several ways.
   virtual Variant published_variant() const { return {}; }
   // Where MaxText and transformers are known to disagree on a property, what a user should know.

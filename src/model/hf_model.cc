@@ -36,26 +36,26 @@ double yarn_attention_factor(const HfConfig& scaling, double factor) {
                         mscale != 0 && all_dims != 0 ? gain(mscale) / gain(all_dims) : gain(1));
 }
 
-void read_scaling(const HfConfig& config, const HfConfig& scaling, Rotary& rotary) {
-  rotary.type = scaling.text("rope_type", scaling.text("type", "default"));
-  if (rotary.type == "default") return;
-  const double factor = rotary.scaling["factor"] = scaling.number("factor", 1);
+void read_scaling(const HfConfig& config, const HfConfig& scaling, Rope& rope) {
+  rope.type = scaling.text("rope_type", scaling.text("type", "default"));
+  if (rope.type == "default") return;
+  const double factor = rope.scaling["factor"] = scaling.number("factor", 1);
   const std::string original = "original_max_position_embeddings";
-  if (rotary.type == "llama3") {
+  if (rope.type == "llama3") {
     for (const char* key : {"low_freq_factor", "high_freq_factor", original.c_str()}) {
-      rotary.scaling[key] = scaling.number(key);
+      rope.scaling[key] = scaling.number(key);
     }
-  } else if (rotary.type == "yarn") {
-    rotary.scaling[original] =
+  } else if (rope.type == "yarn") {
+    rope.scaling[original] =
         scaling.has(original) ? scaling.number(original) : config.number("max_position_embeddings");
-    rotary.scaling["beta_fast"] = scaling.number("beta_fast", 32);
-    rotary.scaling["beta_slow"] = scaling.number("beta_slow", 1);
-    rotary.scaling["truncate"] = scaling.flag("truncate", true) ? 1 : 0;
-    rotary.scaling["attention_factor"] = yarn_attention_factor(scaling, factor);
+    rope.scaling["beta_fast"] = scaling.number("beta_fast", 32);
+    rope.scaling["beta_slow"] = scaling.number("beta_slow", 1);
+    rope.scaling["truncate"] = scaling.flag("truncate", true) ? 1 : 0;
+    rope.scaling["attention_factor"] = yarn_attention_factor(scaling, factor);
   }
   const bool is_idle =
-      rotary.type == "linear" || (rotary.type == "yarn" && rotary.scaling["attention_factor"] == 1);
-  if (is_idle && factor == 1) rotary = {rotary.base};
+      rope.type == "linear" || (rope.type == "yarn" && rope.scaling["attention_factor"] == 1);
+  if (is_idle && factor == 1) rope = {rope.base};
 }
 
 void note_unsupported(const HfConfig& config, Architecture& a) {
@@ -69,9 +69,9 @@ void note_unsupported(const HfConfig& config, Architecture& a) {
   }
 }
 
-Json rope_scaling(const Rotary& rotary) {
-  Json scaling = {{"rope_type", rotary.type}};
-  for (const auto& [key, value] : rotary.scaling) scaling[key] = value;
+Json rope_scaling(const Rope& rope) {
+  Json scaling = {{"rope_type", rope.type}};
+  for (const auto& [key, value] : rope.scaling) scaling[key] = value;
   if (scaling.contains("truncate")) scaling["truncate"] = scaling["truncate"] != 0;
   if (const auto original = scaling.find("original_max_position_embeddings");
       original != scaling.end()) {
@@ -80,10 +80,10 @@ Json rope_scaling(const Rotary& rotary) {
   return scaling;
 }
 
-void write_rotary(const Rotary& rotary, Json& config) {
-  config["rope_theta"] = rotary.base;
-  config["rope_scaling"] = rotary.type == "default" ? Json() : rope_scaling(rotary);
-  config["rope_parameters"] = rope_parameters(rotary);
+void write_rope(const Rope& rope, Json& config) {
+  config["rope_theta"] = rope.base;
+  config["rope_scaling"] = rope.type == "default" ? Json() : rope_scaling(rope);
+  config["rope_parameters"] = rope_parameters(rope);
 }
 
 // They may hold more than we read, so they stay as they were where they mean the same.
@@ -120,7 +120,7 @@ Architecture architecture_from_hf(const HfConfig& config) {
   Architecture a;
   a.family = &family_of(text_config(config));
   const HfConfig text = text_config(config).with_defaults(a.family->names().hf_defaults);
-  require_known_quantisation(text);
+  require_known_quantization(text);
   a.embed = text.positive("hidden_size");
   a.layers = text.positive("num_hidden_layers");
   a.query_heads = text.positive("num_attention_heads");
@@ -135,9 +135,8 @@ Architecture architecture_from_hf(const HfConfig& config) {
   a.epsilon = text.number("rms_norm_eps", 1e-6);
   a.query_scalar = static_cast<double>(a.head_dim);
   a.windows.assign(a.layers, 0);
-  a.rotary = a.window_rotary =
-      read_hf_rotary(text, text.child("rope_parameters"),
-                     {"rope_theta", "rope_scaling", default_rope_theta(text)});
+  a.rope = a.window_rope = read_hf_rope(text, text.child("rope_parameters"),
+                                        {"rope_theta", "rope_scaling", default_rope_theta(text)});
   const Json unknown = unknown_rope_keys(config);
   for (const auto& [key, value] : unknown.items()) a.unknown_rope_keys[key] = value.dump();
   a.family->read_hf(text, a);
@@ -177,12 +176,11 @@ void write_hf_config(const Architecture& a, DType dtype, Json& config, Notes& no
                  {"dtype", name_of(dtype)},
                  {"torch_dtype", name_of(dtype)}});
   // A recorded scaling that we only pass through may have parameters that we do not read.
-  if (is_one_of(a.rotary.type, {"default", "linear", "llama3", "yarn"}))
-    write_rotary(a.rotary, config);
+  if (is_one_of(a.rope.type, {"default", "linear", "llama3", "yarn"})) write_rope(a.rope, config);
   a.family->write_hf(a, config);
 
   keep_rope_parameters(before, config);
-  keep_unknown_rope_keys({before, kHfConfigFile}, a.rotary, config, notes);
+  keep_unknown_rope_keys({before, kHfConfigFile}, a.rope, config, notes);
 
   for (const Difference& lost : differences(a, architecture_from_hf({config, kHfConfigFile}))) {
     const std::string text = fmt::format("the checkpoint's {} is {}, but {} can only have {}.",
@@ -193,28 +191,27 @@ void write_hf_config(const Architecture& a, DType dtype, Json& config, Notes& no
   }
 }
 
-Rotary read_hf_rotary(const HfConfig& config, const HfConfig& parameters,
-                      const RotarySpelling& old) {
+Rope read_hf_rope(const HfConfig& config, const HfConfig& parameters, const RopeSpelling& old) {
   const HfConfig scaling = config.child(old.scaling_key);
   const double old_base = config.number(old.base_key, scaling.number("rope_theta", 0));
-  Rotary rotary{parameters.number("rope_theta", old_base > 0 ? old_base : old.default_base)};
-  if (old_base > 0 && old_base != rotary.base) {
+  Rope rope{parameters.number("rope_theta", old_base > 0 ? old_base : old.default_base)};
+  if (old_base > 0 && old_base != rope.base) {
     fail(
         "{}: {} is {} but rope_parameters says {}, so transformers 4 and 5 would disagree. Make "
         "them equal.",
-        config.origin(), old.base_key, old_base, rotary.base);
+        config.origin(), old.base_key, old_base, rope.base);
   }
-  read_scaling(config, scaling.json().empty() ? parameters : scaling, rotary);
-  return rotary;
+  read_scaling(config, scaling.json().empty() ? parameters : scaling, rope);
+  return rope;
 }
 
 double default_rope_theta(const HfConfig& config) {
   return config.number("default rope_theta", 1e4);
 }
 
-Json rope_parameters(const Rotary& rotary) {
-  Json parameters = rope_scaling(rotary);
-  parameters["rope_theta"] = rotary.base;
+Json rope_parameters(const Rope& rope) {
+  Json parameters = rope_scaling(rope);
+  parameters["rope_theta"] = rope.base;
   return parameters;
 }
 

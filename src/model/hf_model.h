@@ -20,16 +20,15 @@ void write_hf_config(const Architecture& architecture, DType dtype, Json& config
 // For the families:
 
 // The keys of transformers 4, and the base when nothing gives one.
-struct RotarySpelling {
+struct RopeSpelling {
   std::string base_key;
   std::string scaling_key;
   double default_base = 0;
 };
-Rotary read_hf_rotary(const HfConfig& config, const HfConfig& parameters,
-                      const RotarySpelling& old);
+Rope read_hf_rope(const HfConfig& config, const HfConfig& parameters, const RopeSpelling& old);
 // `config` has the family's defaults.
 double default_rope_theta(const HfConfig& config);
-Json rope_parameters(const Rotary& rotary);
+Json rope_parameters(const Rope& rope);
 std::string read_activation(const HfConfig& config, const std::string& key,
                             const std::string& otherwise);
 // Where the config lists its layers' kinds, that list decides the windows.

@@ -29,8 +29,8 @@ Json unknown_members(const HfConfig& rope) {
   return unknown;
 }
 
-double factor_of(const Rotary& rotary) {
-  return rotary.scaling.contains("factor") ? rotary.scaling.at("factor") : 1;
+double factor_of(const Rope& rope) {
+  return rope.scaling.contains("factor") ? rope.scaling.at("factor") : 1;
 }
 
 void add_absent(const Json& members, Json& object) {
@@ -50,11 +50,11 @@ Json unknown_rope_keys(const HfConfig& config) {
   return unknown;
 }
 
-Json unknown_rope_keys(const HfConfig& config, const Rotary& rotary) {
+Json unknown_rope_keys(const HfConfig& config, const Rope& rope) {
   Json unknown = unknown_rope_keys(config);
   if (unknown.empty()) return unknown;
-  const Rotary original = architecture_from_hf(config).rotary;
-  if (original.type == rotary.type && factor_of(original) == factor_of(rotary)) return unknown;
+  const Rope original = architecture_from_hf(config).rope;
+  if (original.type == rope.type && factor_of(original) == factor_of(rope)) return unknown;
   // The others tune a scaling that the model no longer has.
   Json kept = Json::object();
   for (const auto& [key, value] : unknown.items()) {
@@ -63,10 +63,9 @@ Json unknown_rope_keys(const HfConfig& config, const Rotary& rotary) {
   return kept;
 }
 
-void keep_unknown_rope_keys(const HfConfig& before, const Rotary& rotary, Json& config,
-                            Notes& notes) {
+void keep_unknown_rope_keys(const HfConfig& before, const Rope& rope, Json& config, Notes& notes) {
   const Json all = unknown_rope_keys(before);
-  Json kept = unknown_rope_keys(before, rotary);
+  Json kept = unknown_rope_keys(before, rope);
   for (const auto& [key, value] : all.items()) {
     if (kept.contains(key)) continue;
     notes.warn(fmt::format(
@@ -83,7 +82,7 @@ void keep_unknown_rope_keys(const HfConfig& before, const Rotary& rotary, Json& 
   }
   // An engine that reads them from rope_scaling must still find them there.
   if (member(config, kScaling).is_null() && !unknown_members(before.child(kScaling)).empty())
-    config[kScaling] = {{"rope_type", rotary.type}};
+    config[kScaling] = {{"rope_type", rope.type}};
   if (member(config, kScaling).is_object()) add_absent(kept, config[kScaling]);
 }
 

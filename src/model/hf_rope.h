@@ -15,11 +15,10 @@ inline bool is_mrope_key(const std::string& key) { return key.starts_with("mrope
 // "sliding_attention".
 Json unknown_rope_keys(const HfConfig& config);
 // Those that still hold for a model that was imported with `config`, and now has `rotary`.
-Json unknown_rope_keys(const HfConfig& config, const Rotary& rotary);
+Json unknown_rope_keys(const HfConfig& config, const Rope& rope);
 
 // Puts them back in a config whose RoPE was written anew.
-void keep_unknown_rope_keys(const HfConfig& before, const Rotary& rotary, Json& config,
-                            Notes& notes);
+void keep_unknown_rope_keys(const HfConfig& before, const Rope& rope, Json& config, Notes& notes);
 
 // rope_scaling takes the place of rope_parameters. Refuses a config that loses a setting that way.
 void refuse_shadowed_rope(const HfConfig& config, const Architecture& architecture);

@@ -19,52 +19,52 @@ int64_t scaled(const Settings& settings, const std::string& key) {
 }
 
 // MaxText also goes by the model's name, so llama3.3-70b gets neither the scaling nor the pairs.
-bool uses_llama_rotary(const Settings& settings) {
+bool uses_llama_rope(const Settings& settings) {
   return settings.text("model_name").starts_with("llama3.1") ||
          settings.text("rope_type").starts_with("llama3.1");
 }
 
-Rotary read_rotary(const Settings& settings) {
-  Rotary rotary{settings.number("rope_max_timescale")};
+Rope read_rope(const Settings& settings) {
+  Rope rope{settings.number("rope_max_timescale")};
   const std::string type = settings.text("rope_type");
   if (!is_one_of(type, {"default", "llama3.1", "yarn"})) {
     fail("rope_type={} must be default, llama3.1 or yarn.", type);
   }
-  if (uses_llama_rotary(settings)) {
-    if (!settings.flag("rope_use_scale")) return rotary;
-    rotary.type = "llama3";
-    rotary.scaling = {{"factor", 8},
-                      {"low_freq_factor", 1},
-                      {"high_freq_factor", 4},
-                      {"original_max_position_embeddings", 8192}};
+  if (uses_llama_rope(settings)) {
+    if (!settings.flag("rope_use_scale")) return rope;
+    rope.type = "llama3";
+    rope.scaling = {{"factor", 8},
+                    {"low_freq_factor", 1},
+                    {"high_freq_factor", 4},
+                    {"original_max_position_embeddings", 8192}};
   } else if (type == "yarn") {
     const double factor = settings.number("rope_factor");
-    if (factor == 1) return rotary;
+    if (factor == 1) return rope;
     const bool scales = settings.flag("rope_attention_scaling") && factor > 1;
-    rotary.type = "yarn";
-    rotary.scaling = {{"factor", factor},
-                      {"attention_factor", scales ? 0.1 * std::log(factor) + 1 : 1},
-                      {"truncate", settings.flag("rope_truncate") ? 1 : 0}};
+    rope.type = "yarn";
+    rope.scaling = {{"factor", factor},
+                    {"attention_factor", scales ? 0.1 * std::log(factor) + 1 : 1},
+                    {"truncate", settings.flag("rope_truncate") ? 1 : 0}};
     for (const char* key : {"original_max_position_embeddings", "beta_fast", "beta_slow"}) {
-      rotary.scaling[key] = settings.number(key);
+      rope.scaling[key] = settings.number(key);
     }
   } else if (const double factor = settings.number("rope_linear_scaling_factor"); factor != 1) {
-    rotary.type = "linear";
-    rotary.scaling = {{"factor", factor}};
+    rope.type = "linear";
+    rope.scaling = {{"factor", factor}};
   }
-  return rotary;
+  return rope;
 }
 
-void write_rotary(const Rotary& rotary, const Settings& base, Overrides& out) {
+void write_rope(const Rope& rope, const Settings& base, Overrides& out) {
   // MaxText takes whole numbers only.
   const auto whole = [](double value) { return format_setting(std::round(value)); };
-  out["rope_max_timescale"] = whole(rotary.base);
-  if (uses_llama_rotary(base)) {
-    out["rope_use_scale"] = format_setting(rotary.type == "llama3");
-  } else if (rotary.type == "llama3") {
+  out["rope_max_timescale"] = whole(rope.base);
+  if (uses_llama_rope(base)) {
+    out["rope_use_scale"] = format_setting(rope.type == "llama3");
+  } else if (rope.type == "llama3") {
     out["rope_type"] = "llama3.1";
-  } else if (rotary.type == "yarn") {
-    const auto& scaling = rotary.scaling;
+  } else if (rope.type == "yarn") {
+    const auto& scaling = rope.scaling;
     out["rope_type"] = "yarn";
     out["rope_interleave"] = "false";
     out["rope_factor"] = whole(scaling.at("factor"));
@@ -76,7 +76,7 @@ void write_rotary(const Rotary& rotary, const Settings& base, Overrides& out) {
       out[key] = whole(scaling.at(key));
     }
   } else {
-    const double factor = rotary.type == "linear" ? rotary.scaling.at("factor") : 1;
+    const double factor = rope.type == "linear" ? rope.scaling.at("factor") : 1;
     out["rope_linear_scaling_factor"] = format_setting(factor);
     if (base.text("rope_type") == "yarn") out["rope_type"] = "default";
   }
@@ -116,7 +116,7 @@ MaxTextForm read_form(const Settings& settings) {
           .fused_mlp = settings.flag("fused_mlp"),
           .fused_experts = settings.flag("prefuse_moe_weights"),
           .gated_mlp = settings.list("mlp_activations").size() > 1,
-          .rotary_pairs = rotates_pairs(settings),
+          .rope_pairs = rotates_pairs(settings),
           .scales_logits =
               settings.flag("logits_via_embedding") && settings.flag("normalize_embedding_logits"),
           .vocab_rows = settings.positive("vocab_size")};
@@ -151,7 +151,7 @@ std::optional<Pipeline> read_pipeline(const Settings& settings, const Architectu
 }  // namespace
 
 bool rotates_pairs(const Settings& settings) {
-  return uses_llama_rotary(settings) ||
+  return uses_llama_rope(settings) ||
          (settings.text("rope_type") == "yarn" && settings.flag("rope_interleave"));
 }
 
@@ -185,8 +185,8 @@ Model model_from_settings(const Settings& settings) {
   // MaxText caps only tied logits.
   a.logit_cap = a.tied ? settings.number("final_logits_soft_cap") : 0;
   a.windows.assign(a.layers, 0);
-  a.rotary = a.window_rotary = read_rotary(settings);
-  a.predictions = std::max<int64_t>(0, settings.integer("mtp_num_layers"));
+  a.rope = a.window_rope = read_rope(settings);
+  a.mtp_layers = std::max<int64_t>(0, settings.integer("mtp_num_layers"));
   a.family->read_maxtext(settings, a);
   require_sane(a, "the MaxText configuration");
   note_unsupported(settings, a);
@@ -213,8 +213,8 @@ Overrides settings_for(const Architecture& a, const Settings& base) {
     out["mlp_activations"] =
         fmt::format("[{},linear]", a.activation == kHfTanhGelu ? "gelu" : a.activation);
   }
-  if (a.predictions > 0) out["mtp_num_layers"] = format_setting(a.predictions);
-  write_rotary(a.rotary, base, out);
+  if (a.mtp_layers > 0) out["mtp_num_layers"] = format_setting(a.mtp_layers);
+  write_rope(a.rope, base, out);
   a.family->write_maxtext(a, out);
   return out;
 }

@@ -13,7 +13,7 @@ struct MaxTextForm {
   bool fused_mlp = false;
   bool fused_experts = false;
   bool gated_mlp = true;
-  bool rotary_pairs = false;   // Neighbours rotate together, not the two halves of a head.
+  bool rope_pairs = false;     // Neighbours rotate together, not the two halves of a head.
   bool scales_logits = false;  // Tied logits are divided by the root of the hidden size.
   int64_t vocab_rows = 0;      // The vocabulary and its padding.
 };
@@ -24,7 +24,7 @@ struct Variant {
   bool fused_hf_experts = false;
   bool legacy_moe_module = true;  // Mixtral's block_sparse_moe, in place of mlp.
   // Whether each prediction layer has a final norm of its own, or uses the decoder's.
-  bool prediction_norms = false;
+  bool mtp_final_norms = false;
   // MaxText 0.2.7 keeps DeepSeek's router bias beside the parameters, with its layers on axis 0,
   // and scans a cycle's linear attention layers as a stack within the stack of cycles.
   bool router_bias_is_state = false;

@@ -42,13 +42,13 @@ Dim Dim::in_groups(int64_t count, int64_t whole, int64_t start) const {
   return part;
 }
 
-Home& Home::within(size_t axis, int64_t whole, int64_t start) {
+WeightLocation& WeightLocation::within(size_t axis, int64_t whole, int64_t start) {
   shape[axis] = whole;
   placement.origin[axis] = start;
   return *this;
 }
 
-Home& Home::interleaved(size_t axis, int64_t ways, int64_t start) {
+WeightLocation& WeightLocation::interleaved(size_t axis, int64_t ways, int64_t start) {
   size_t block_rank = 0;
   for (const std::vector<size_t>& group : placement.axes) block_rank += group.size();
   placement.pitches.resize(block_rank);
@@ -56,7 +56,7 @@ Home& Home::interleaved(size_t axis, int64_t ways, int64_t start) {
   return within(axis, ways * shape[axis], start);
 }
 
-Home& Home::stacked(size_t axis, int64_t count, int64_t index) {
+WeightLocation& WeightLocation::stacked(size_t axis, int64_t count, int64_t index) {
   const auto at = static_cast<std::ptrdiff_t>(axis);
   shape.insert(shape.begin() + at, count);
   placement.origin.insert(placement.origin.begin() + at, index);
@@ -64,8 +64,8 @@ Home& Home::stacked(size_t axis, int64_t count, int64_t index) {
   return *this;
 }
 
-Home Weight::home(Side side, int64_t one) const {
-  Home found = home(side);
+WeightLocation Weight::location(Side side, int64_t one) const {
+  WeightLocation found = location(side);
   if (experts == 0 || found.name.empty()) return found;
   if (side == Side::kMaxText) {
     found.placement.origin[std::find_if(dims.begin(), dims.end(), is_expert_axis) - dims.begin()] =
@@ -124,14 +124,14 @@ Weight& WeightList::add(const Names& names, const Dims& dims,
       in_hf_order.push_back(range(axis, 2));
       pitches.resize(axis);
       pitches.push_back(dim.total / dim.groups);
-    } else if (dim.rotary && dim.size % 2 == 0) {
+    } else if (dim.rope && dim.size % 2 == 0) {
       // A head is pairs that rotate together. Hugging Face has the first of each pair, then the
       // second; MaxText has that too, or pair after pair.
       weight.block.insert(weight.block.end(), {dim.size / 2, 2});
       in_hf_order.push_back({axis + 1, axis});
-      maxtext_axes.push_back(model_.form.rotary_pairs ? range(axis, 2) : in_hf_order.back());
+      maxtext_axes.push_back(model_.form.rope_pairs ? range(axis, 2) : in_hf_order.back());
     } else {
-      if (dim.rotary && model_.form.rotary_pairs) fail("head_dim={} must be even.", dim.size);
+      if (dim.rope && model_.form.rope_pairs) fail("head_dim={} must be even.", dim.size);
       weight.block.push_back(dim.size);
       maxtext_axes.push_back({axis});
       in_hf_order.push_back({axis});
@@ -172,11 +172,11 @@ void WeightList::place_in_scope(Weight& weight) const {
 void make_state(Weight& weight) {
   weight.is_state = true;
   if (weight.dims.size() < 2 || !weight.dims[1].is_slot) return;
-  Home& home = weight.maxtext;
+  WeightLocation& location = weight.maxtext;
   std::swap(weight.dims[0], weight.dims[1]);
-  std::swap(home.shape[0], home.shape[1]);
-  std::swap(home.placement.axes[0], home.placement.axes[1]);
-  std::swap(home.placement.origin[0], home.placement.origin[1]);
+  std::swap(location.shape[0], location.shape[1]);
+  std::swap(location.placement.axes[0], location.placement.axes[1]);
+  std::swap(location.placement.origin[0], location.placement.origin[1]);
 }
 
 std::vector<Weight> split_experts(const std::vector<Weight>& weights) {
@@ -187,8 +187,8 @@ std::vector<Weight> split_experts(const std::vector<Weight>& weights) {
       Weight& one = split.emplace_back(weight);
       one.experts = 0;
       one.expert = expert;
-      one.maxtext = weight.home(Side::kMaxText, expert);
-      one.hf = weight.home(Side::kHf, expert);
+      one.maxtext = weight.location(Side::kMaxText, expert);
+      one.hf = weight.location(Side::kHf, expert);
     }
   }
   return split;
@@ -205,12 +205,12 @@ std::string for_any_expert(const std::string& name) {
 Blueprint blueprint_of(const std::vector<Weight>& weights, Side side) {
   Blueprint blueprint;
   for (const Weight& weight : weights) {
-    const Home& home = weight.home(side);
-    if (home.name.empty() || weight.is_copy || (weight.is_state && side == Side::kMaxText))
+    const WeightLocation& location = weight.location(side);
+    if (location.name.empty() || weight.is_copy || (weight.is_state && side == Side::kMaxText))
       continue;
-    const int64_t copies = contains(home.name, kExpertNumber) ? weight.experts : 1;
+    const int64_t copies = contains(location.name, kExpertNumber) ? weight.experts : 1;
     for (int64_t expert = 0; expert < copies; ++expert) {
-      blueprint.emplace(expert_name(home.name, expert), home.shape);
+      blueprint.emplace(expert_name(location.name, expert), location.shape);
     }
   }
   return blueprint;

@@ -21,7 +21,7 @@ struct Dim {
   std::string logical;  // The name that MaxText's sharding rules know it by.
   int64_t size = 0;
   std::string setting;  // The setting that it is, if it is just one.
-  bool rotary = false;
+  bool rope = false;
   // Where the weight is only a part of MaxText's tensor: fused with others, or padded.
   int64_t offset = 0;
   int64_t total = 0;
@@ -39,16 +39,16 @@ using Dims = std::vector<Dim>;
 
 // The tensor that holds a weight on one side, and where in it. MaxText names are tree paths
 // without the collection, such as decoder.layers.mlp.wo.kernel.
-struct Home {
+struct WeightLocation {
   std::string name;
   Shape shape;
   Placement placement;
 
   // Makes the weight a part of a larger tensor: from `start` on, or every `ways`th entry.
-  Home& within(size_t axis, int64_t whole, int64_t start);
-  Home& interleaved(size_t axis, int64_t ways, int64_t start);
+  WeightLocation& within(size_t axis, int64_t whole, int64_t start);
+  WeightLocation& interleaved(size_t axis, int64_t ways, int64_t start);
   // Inserts an axis of `count` whole weights.
-  Home& stacked(size_t axis, int64_t count, int64_t index = 0);
+  WeightLocation& stacked(size_t axis, int64_t count, int64_t index = 0);
 };
 
 // One matrix or vector of one layer.
@@ -56,9 +56,9 @@ struct Weight {
   std::string role;    // Our own name, such as "query".
   int64_t layer = -1;  // In the Hugging Face model's order.
   Shape block;
-  Home maxtext;
-  Home hf;    // Has no name where only MaxText has the weight.
-  Dims dims;  // Of the MaxText tensor.
+  WeightLocation maxtext;
+  WeightLocation hf;  // Has no name where only MaxText has the weight.
+  Dims dims;          // Of the MaxText tensor.
   Fold fold;
   size_t input_dims = 0;  // For a kernel, how many of the dims that are no slots it contracts.
   // Above 0, this stands for one weight in each expert; see split_experts.
@@ -68,9 +68,9 @@ struct Weight {
   bool is_copy = false;
   bool is_state = false;  // MaxText keeps it beside the parameters, and may save it or not.
 
-  const Home& home(Side side) const { return side == Side::kHf ? hf : maxtext; }
+  const WeightLocation& location(Side side) const { return side == Side::kHf ? hf : maxtext; }
   // Of one expert, if this stands for all of them.
-  Home home(Side side, int64_t one) const;
+  WeightLocation location(Side side, int64_t one) const;
 };
 
 // Where MaxText keeps a layer, under `decoder`.

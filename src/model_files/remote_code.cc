@@ -9,7 +9,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kMostCodeFiles = 1000;
+constexpr int64_t kMaxCodeFiles = 1000;
 
 // "modeling_x.X" lies in modeling_x.py. "owner/model--modeling_x.X" lies in another repository.
 Strings files_named_by(const Json& entry) {
@@ -119,7 +119,7 @@ FileSet with_imports(const Path& folder, Strings wanted) {
     wanted.pop_back();
     if (files.contains(name) || !listings.have_file(name)) continue;
     files[name] = folder / name;
-    require_at_most(std::ssize(files), kMostCodeFiles, "files of remote code", folder.native());
+    require_at_most(std::ssize(files), kMaxCodeFiles, "files of remote code", folder.native());
     for (const std::string& module : imported_modules(read_file(folder / name))) {
       for (std::string& place : places_of(module, name)) wanted.push_back(std::move(place));
     }

@@ -60,11 +60,11 @@ Path find_tokenizer(const std::vector<Path>& places) {
   return {};
 }
 
-std::vector<Shape> encode_texts(const Path& tokenizer, const Strings& texts) {
-  return call(tokenizer, kEncode, {{"texts", texts}}).get<std::vector<Shape>>();
+std::vector<Tokens> encode_texts(const Path& tokenizer, const Strings& texts) {
+  return call(tokenizer, kEncode, {{"texts", texts}}).get<std::vector<Tokens>>();
 }
 
-std::string decode_continuation(const Path& tokenizer, const Shape& prompt, const Shape& tokens) {
+std::string decode_continuation(const Path& tokenizer, const Tokens& prompt, const Tokens& tokens) {
   return call(tokenizer, kDecode, {{"prompt", prompt}, {"tokens", tokens}}).get<std::string>();
 }
 

@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "base/shape.h"
+#include "base/text.h"
+#include "model_files/tokens.h"
 #include "storage/file.h"
 
 // Text to ids and back, by Hugging Face's `tokenizers`.
@@ -13,9 +14,9 @@ namespace tensorferry {
 Path find_tokenizer(const std::vector<Path>& places);
 
 // With the special tokens that the tokenizer adds, and no chat template.
-std::vector<Shape> encode_texts(const Path& tokenizer, const Strings& texts);
+std::vector<Tokens> encode_texts(const Path& tokenizer, const Strings& texts);
 
 // The text that `tokens` add to `prompt`, without special tokens.
-std::string decode_continuation(const Path& tokenizer, const Shape& prompt, const Shape& tokens);
+std::string decode_continuation(const Path& tokenizer, const Tokens& prompt, const Tokens& tokens);
 
 }  // namespace tensorferry

@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kFp8Alignment = 16;
 constexpr int64_t kV1Alignment = 32;
 constexpr int64_t kV2Alignment = 128;
-constexpr size_t kMostListed = 16;
+constexpr size_t kMaxListed = 16;
 // Above any real size, and low enough that the arithmetic on sizes cannot overflow.
 constexpr int64_t kLargest = int64_t{1} << 36;
 
@@ -110,7 +110,7 @@ std::string describe_offenders(const GroupRule& rule, std::span<const int64_t> s
   }
   if (offenders.empty()) return "";
   return fmt::format(" {} of {} {} invalid: {}.", offenders.size(), count_of(sizes.size(), "size"),
-                     offenders.size() == 1 ? "is" : "are", list_some(offenders, kMostListed));
+                     offenders.size() == 1 ? "is" : "are", list_some(offenders, kMaxListed));
 }
 
 std::string describe_remedy(const GroupRule& rule, std::span<const int64_t> sizes) {
@@ -119,15 +119,14 @@ std::string describe_remedy(const GroupRule& rule, std::span<const int64_t> size
     return fmt::format(" No sizes would do, since the {} rows are not a multiple of {}.",
                        *rule.rows, rule.alignment);
   }
-  if (sizes.size() <= kMostListed) {
+  if (sizes.size() <= kMaxListed) {
     return fmt::format(" The nearest sizes that would do are {}.", format_shape(*nearest));
   }
   Strings changes;
   for (size_t i = 0; i < sizes.size(); ++i) {
     if ((*nearest)[i] != sizes[i]) changes.push_back(fmt::format("[{}] to {}", i, (*nearest)[i]));
   }
-  return fmt::format(" The nearest sizes that would do change {}.",
-                     list_some(changes, kMostListed));
+  return fmt::format(" The nearest sizes that would do change {}.", list_some(changes, kMaxListed));
 }
 
 }  // namespace

@@ -24,22 +24,22 @@ Plan plan_model(const WeightTree& tree, const Model& source, const Model& target
       arithmetic = side == Side::kHf ? from[i].fold.to_hf : to[i].fold.to_maxtext;
 
     for (int64_t expert = 0; expert < std::max<int64_t>(from[i].experts, 1); ++expert) {
-      Home old_home = from[i].home(tree.side, expert);
-      Home new_home = to[i].home(side, expert);
-      const Tensor* tensor = tree.find(old_home.name);
+      WeightLocation old_location = from[i].location(tree.side, expert);
+      WeightLocation new_location = to[i].location(side, expert);
+      const Tensor* tensor = tree.find(old_location.name);
       if (tensor == nullptr && from[i].is_copy) continue;
-      const size_t input = sources.emplace(old_home.name, sources.size()).first->second;
+      const size_t input = sources.emplace(old_location.name, sources.size()).first->second;
       if (input == plan.sources.size()) plan.sources.push_back(*tensor);
-      const size_t output = outputs.emplace(new_home.name, outputs.size()).first->second;
+      const size_t output = outputs.emplace(new_location.name, outputs.size()).first->second;
       const DType type = output_dtype(*tensor, dtype);
       if (output == plan.outputs.size()) {
-        plan.outputs.push_back({{new_home.name, type, new_home.shape}, {}});
+        plan.outputs.push_back({{new_location.name, type, new_location.shape}, {}});
         plan.moves.emplace_back();
       }
       // Layers of unlike types can share a stack only in one that holds them all.
       plan.outputs[output].dtype = common_type(plan.outputs[output].dtype, type);
-      plan.moves[output].push_back({input, to[i].block, std::move(old_home.placement),
-                                    std::move(new_home.placement), arithmetic});
+      plan.moves[output].push_back({input, to[i].block, std::move(old_location.placement),
+                                    std::move(new_location.placement), arithmetic});
     }
   }
   return plan;

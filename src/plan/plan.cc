@@ -49,9 +49,9 @@ Shape source_order_tile(const Shape& shape, const Move& move, const Tensor& sour
   Shape reordered;
   // One layer to a tile, so that a layer can be read back without its neighbours.
   for (const size_t axis : order) reordered.push_back(move.to.axes[axis].empty() ? 1 : shape[axis]);
-  const Shape piece = contiguous_piece(reordered, limit);
+  const Shape slab = contiguous_slab(reordered, limit);
   Shape tile(shape.size());
-  for (size_t k = 0; k < order.size(); ++k) tile[order[k]] = piece[k];
+  for (size_t k = 0; k < order.size(); ++k) tile[order[k]] = slab[k];
   return tile;
 }
 
@@ -73,7 +73,7 @@ void choose_tiles(Plan& plan, Tiling tiling, int64_t tile_bytes) {
     }
     const Move& first = plan.moves[i].front();
     output.tile = tiling == Tiling::kOutputOrder
-                      ? contiguous_piece(output.shape, tile_bytes / widest)
+                      ? contiguous_slab(output.shape, tile_bytes / widest)
                       : source_order_tile(output.shape, first, plan.sources[first.source],
                                           tile_bytes / widest);
   }

@@ -25,7 +25,7 @@ constexpr int64_t kNeverSpilledBytes = 64 * kKiB;
 // A window holds about this many requests, so that it is still in the cache for them.
 constexpr int64_t kWindowTiles = 2;
 // Each decoder holds a file open.
-constexpr int64_t kMostDecoders = 512;
+constexpr int64_t kMaxDecoders = 512;
 
 int64_t sum_of_largest(const std::vector<Job>& jobs, int64_t Job::*field, size_t count) {
   std::vector<int64_t> values;
@@ -240,7 +240,7 @@ class Router {
   const Workload& workload_;
   Schedule& schedule_;
   bool allows_windows_;
-  int64_t most_decoders_ = std::min<int64_t>(kMostDecoders, most_open_files() / 2);
+  int64_t most_decoders_ = std::min<int64_t>(kMaxDecoders, most_open_files() / 2);
 };
 
 }  // namespace

@@ -27,7 +27,7 @@ class ScratchFeed : public Feed {
       : Feed(demand),
         file_(File::scratch(folder)),
         slabs_(table().grid.cell(),
-               contiguous_piece(table().grid.cell(), slab_bytes / table().element_size)) {
+               contiguous_slab(table().grid.cell(), slab_bytes / table().element_size)) {
     int64_t end = 0;
     for (const Box& request : demand.requests) {
       regions_.push_back(end);

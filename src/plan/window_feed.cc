@@ -17,18 +17,18 @@ size_t stacking_axes(const Demand& demand) {
 }
 
 // The part of a chunk's full cell that lies in the window. It is one run of the chunk.
-Box piece_of(const ChunkTable& table, const Grid& windows, const Box& window, int64_t chunk) {
-  Box piece = table.full_cell(chunk);
-  for (size_t axis = 0; axis < piece.rank(); ++axis) {
-    if (windows.cell()[axis] >= piece.size[axis]) continue;
-    piece.start[axis] = window.start[axis];
-    piece.size[axis] = windows.cell()[axis];
+Box slice_of(const ChunkTable& table, const Grid& windows, const Box& window, int64_t chunk) {
+  Box slice = table.full_cell(chunk);
+  for (size_t axis = 0; axis < slice.rank(); ++axis) {
+    if (windows.cell()[axis] >= slice.size[axis]) continue;
+    slice.start[axis] = window.start[axis];
+    slice.size[axis] = windows.cell()[axis];
   }
-  return piece;
+  return slice;
 }
 
-int64_t piece_bytes(const ChunkTable& table, const Grid& windows) {
-  return piece_of(table, windows, windows.box(0), 0).count() * table.element_size;
+int64_t slice_bytes(const ChunkTable& table, const Grid& windows) {
+  return slice_of(table, windows, windows.box(0), 0).count() * table.element_size;
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ int64_t window_bytes(const ChunkTable& table, const Grid& windows) {
 }
 
 WindowFeed::WindowFeed(const Demand& demand, const Grid& windows)
-    : Feed(demand), windows_(windows), piece_bytes_(piece_bytes(demand.table, windows)) {
+    : Feed(demand), windows_(windows), slice_bytes_(slice_bytes(demand.table, windows)) {
   memory_.reserve(window_bytes(demand.table, windows));
 }
 
@@ -74,30 +74,30 @@ const std::vector<int64_t>& WindowFeed::move_to(int64_t window, bool is_last) {
   return chunks_;
 }
 
-View WindowFeed::piece(size_t index) const {
-  return View::packed(memory_.data() + index * piece_bytes_,
-                      piece_of(table(), windows_, window_, chunks_[index]));
+View WindowFeed::slice(size_t index) const {
+  return View::packed(memory_.data() + index * slice_bytes_,
+                      slice_of(table(), windows_, window_, chunks_[index]));
 }
 
 void WindowFeed::stage(int64_t chunk, Workspace& /*workspace*/, const Advance& advance) {
   const size_t index = std::lower_bound(chunks_.begin(), chunks_.end(), chunk) - chunks_.begin();
   const Box cell = table().full_cell(chunk);
-  const int64_t first = offset_in(cell, c_strides(cell.size), piece(index).box.start);
+  const int64_t first = offset_in(cell, c_strides(cell.size), slice(index).box.start);
   ChunkReader& reader = readers_[index];
   reader.skip(first * table().element_size - reader.position());
-  reader.read(memory_.data() + index * piece_bytes_, piece_bytes_);
+  reader.read(memory_.data() + index * slice_bytes_, slice_bytes_);
   // The checksum comes last.
   if (is_last_) reader.skip(reader.remaining());
-  advance(piece_bytes_);
+  advance(slice_bytes_);
 }
 
 View WindowFeed::read_stored(size_t request, Workspace& workspace) {
   const Box& box = demand().requests[request];
   const int64_t element_size = table().element_size;
-  if (chunks_.size() == 1) return piece(0).part(box, element_size);
+  if (chunks_.size() == 1) return slice(0).part(box, element_size);
   std::byte* data = workspace.input.reserve(box.count() * element_size);
   for (size_t index = 0; index < chunks_.size(); ++index) {
-    const View held = piece(index);
+    const View held = slice(index);
     if (!overlaps(held.box, box)) continue;
     copy_into(held.part(intersect(held.box, box), element_size), data, box, element_size);
   }

@@ -26,14 +26,14 @@ class WindowFeed : public Feed {
 
  private:
   View read_stored(size_t request, Workspace& workspace) override;
-  View piece(size_t index) const;
+  View slice(size_t index) const;
 
   const Grid& windows_;
   Box window_;
   bool is_last_ = false;
   std::vector<int64_t> chunks_;
   std::vector<ChunkReader> readers_;  // For each of those.
-  int64_t piece_bytes_;
+  int64_t slice_bytes_;
   Buffer memory_;
 };
 

@@ -1,7 +1,7 @@
 #include "base/embedded.h"
 #include "base/error.h"
 #include "base/units.h"
-#include "forward/evaluation.h"
+#include "model_files/tokens.h"
 #include "report/charts.h"
 #include "report/render.h"
 

@@ -13,23 +13,23 @@ namespace {
 // Only a group's first finding is shown, so it must stand for the rest.
 class GroupRange {
  public:
-  GroupRange(size_t group, double size) : group_(group), least_(size), most_(size) {}
+  GroupRange(size_t group, double size) : group_(group), least_(size), largest_(size) {}
 
   size_t group() const { return group_; }
   bool admit(double size) {
     constexpr double kWidestRatio = 10;
     const double least = std::min(least_, size);
-    const double most = std::max(most_, size);
-    if (most > kWidestRatio * least) return false;
+    const double largest = std::max(largest_, size);
+    if (largest > kWidestRatio * least) return false;
     least_ = least;
-    most_ = most;
+    largest_ = largest;
     return true;
   }
 
  private:
   size_t group_;
   double least_;
-  double most_;
+  double largest_;
 };
 
 }  // namespace

@@ -1,19 +1,19 @@
 #include "base/error.h"
 #include "base/units.h"
-#include "forward/evaluation.h"
+#include "model_files/tokens.h"
 #include "report/render.h"
 
 namespace tensorferry {
 namespace {
 
-constexpr size_t kMostGroups = 4;
-constexpr size_t kMostDecodes = 2;
+constexpr size_t kMaxGroups = 4;
+constexpr size_t kMaxDecodes = 2;
 
 std::string decodes_text(const CheckResult& check) {
   const auto table = check.tables.find("decodes");
   std::string text;
-  for (size_t i = 0;
-       table != check.tables.end() && i < std::min(kMostDecodes, table->second.size()); ++i) {
+  for (size_t i = 0; table != check.tables.end() && i < std::min(kMaxDecodes, table->second.size());
+       ++i) {
     const Facts& row = table->second[i];
     std::vector<Strings> lines;
     for (const char* key : {"prompt", "continuation", "reference_continuation"}) {
@@ -40,7 +40,7 @@ std::string render_text(const Report& report) {
   }
   std::string text = format_table(rows) + decodes + "\n";
   const std::vector<FindingGroup> groups = group_findings(report);
-  for (size_t i = 0; i < std::min(groups.size(), kMostGroups); ++i) {
+  for (size_t i = 0; i < std::min(groups.size(), kMaxGroups); ++i) {
     const Finding& first = *groups[i].findings[0];
     text += fmt::format("{} [{} {}] {}\n", first.severity == Severity::kError ? "error" : "warning",
                         groups[i].check, first.code, one_line(first.message));
@@ -51,9 +51,9 @@ std::string render_text(const Report& report) {
     if (!details.empty()) text += fmt::format("  {}\n", join(details, ", "));
     text += fmt::format("  fix: {}\n", one_line(first.fix));
   }
-  if (groups.size() > kMostGroups) {
+  if (groups.size() > kMaxGroups) {
     Strings codes;
-    for (size_t i = kMostGroups; i < groups.size(); ++i) {
+    for (size_t i = kMaxGroups; i < groups.size(); ++i) {
       const std::string& code = groups[i].findings[0]->code;
       if (!is_one_of(code, codes)) codes.push_back(code);
     }

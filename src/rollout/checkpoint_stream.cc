@@ -12,7 +12,7 @@ constexpr std::chrono::milliseconds kInterruptInterval(50);
 }  // namespace
 
 // The executor gets half of the memory and the outputs here a quarter. The rest is for the reader's
-// piece and the pool.
+// batch and the pool.
 CheckpointStream::CheckpointStream(Plan plan, const Resources& resources,
                                    std::shared_ptr<BufferPool> pool, Notes& notes)
     : transfer_(tiled_within(std::move(plan), resources.memory / 2), notes),
@@ -86,7 +86,7 @@ void CheckpointStream::end_tile(size_t output, int64_t bytes) {
 }
 
 std::vector<CheckpointStream::Finished> CheckpointStream::next(int64_t bytes, Notes& notes) {
-  std::vector<Finished> piece;
+  std::vector<Finished> batch;
   std::unique_lock lock(mutex_);
   while (bytes > 0) {
     while (finished_.empty() && !ended_) {
@@ -96,15 +96,15 @@ std::vector<CheckpointStream::Finished> CheckpointStream::next(int64_t bytes, No
     if (error_) std::rethrow_exception(error_);
     if (finished_.empty()) break;
     const int64_t size = bytes_of(finished_.front().output);
-    if (size > bytes && !piece.empty()) break;
-    piece.push_back(std::move(finished_.front()));
+    if (size > bytes && !batch.empty()) break;
+    batch.push_back(std::move(finished_.front()));
     finished_.pop_front();
     bytes -= size;
     held_ -= size;
     changed_.notify_all();
   }
-  if (piece.empty()) warn_of_overflow(transfer_.overflowed(), notes);
-  return piece;
+  if (batch.empty()) warn_of_overflow(transfer_.overflowed(), notes);
+  return batch;
 }
 
 }  // namespace tensorferry

@@ -27,7 +27,7 @@ ShardStack stack_for(const LayoutContext& context, const Weight& weight, const W
   ShardStack stack{
       flat.maxtext.name, 0, {{context.layer_of(weight, flat)}}, context.options.shards};
   StackMember& member = stack.members[0];
-  const Shape& shape = member.draft.shape;
+  const Shape& shape = member.planned.shape;
   if (context.options.shards == 1 || is_tower(flat.maxtext.name)) return stack;
   if (contains(flat.maxtext.name, ".qkv_proj.")) {
     fail(
@@ -37,7 +37,7 @@ ShardStack stack_for(const LayoutContext& context, const Weight& weight, const W
   }
   // Some families normalise all the keys of a token together.
   if (flat.role == "key_norm" && a.qk_norm_spans_heads && shape[0] % a.kv_heads == 0) {
-    member = {member.draft, a.kv_heads, "KV heads", true};
+    member = {member.planned, a.kv_heads, "KV heads", true};
   }
   if (factor_heads > 0 && !a.latent) {
     if (shape[1] != flat.maxtext.shape[1]) {
@@ -45,7 +45,7 @@ ShardStack stack_for(const LayoutContext& context, const Weight& weight, const W
            flat.maxtext.name, shape[1], factor_heads);
     }
     stack.axis = 1;
-    member = {member.draft, factor_heads, "KV heads", true};
+    member = {member.planned, factor_heads, "KV heads", true};
   }
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const bool is_kv = flat.dims[axis].logical == "kv_heads" && !a.latent;

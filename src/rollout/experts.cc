@@ -13,10 +13,10 @@ constexpr size_t kWidthAxis = 2;
 constexpr size_t kDownWidthAxis = 1;
 
 struct Kernel {
-  std::string name;  // In the sampler.
-  Draft draft;       // Without moves if the source lacks it.
+  std::string name;       // In the sampler.
+  PlannedTensor planned;  // Without moves if the source lacks it.
 
-  bool is_present() const { return !draft.moves.empty(); }
+  bool is_present() const { return !planned.moves.empty(); }
 };
 
 // One layer's kernels, by role.
@@ -69,15 +69,15 @@ std::map<std::string, Kernels> kernels_by_layer(const LayoutContext& context) {
     kernel.name = is_native ? native_name(flat[i]) : name;
     const Tensor* tensor = source.tensor_of(weights[i]);
     if (tensor == nullptr) continue;
-    kernel.draft = context.layer_of(weights[i], flat[i]);
+    kernel.planned = context.layer_of(weights[i], flat[i]);
     if (!source.model.form.fused_experts || flat[i].role == "expert_down") continue;
-    const int64_t both = kernel.draft.shape[kWidthAxis];
+    const int64_t both = kernel.planned.shape[kWidthAxis];
     if (both % 2 != 0) {
       fail("{} is {}, which is not a gate and an up of one width. Check the source.", tensor->name,
            format_shape(tensor->shape));
     }
-    kernel.draft =
-        section(kernel.draft, kWidthAxis, flat[i].role == "expert_up" ? both / 2 : 0, both / 2);
+    kernel.planned =
+        section(kernel.planned, kWidthAxis, flat[i].role == "expert_up" ? both / 2 : 0, both / 2);
   }
   return layers;
 }
@@ -92,7 +92,7 @@ void require_consistent(const std::string& module, const Kernels& kernels) {
   Shape expected;
   for (const auto& [role, kernel] : kernels) {
     if (!kernel.is_present()) continue;
-    Shape shape = kernel.draft.shape;
+    Shape shape = kernel.planned.shape;
     if (role == "expert_down") std::swap(shape[kDownWidthAxis], shape[kWidthAxis]);
     if (expected.empty()) expected = shape;
     if (shape == expected) continue;
@@ -113,9 +113,9 @@ std::vector<ShardStack> expert_stacks(const LayoutContext& context) {
   const RolloutOptions& options = context.options;
   const int64_t stated = stated_width(options);
   const auto member = [&](const Kernel& kernel, size_t axis) {
-    const int64_t width = kernel.draft.shape[axis];
+    const int64_t width = kernel.planned.shape[axis];
     const int64_t padded = padded_width(width, stated, options);
-    return StackMember{kernel.draft, width, kNoun, false, padded};
+    return StackMember{kernel.planned, width, kNoun, false, padded};
   };
   std::vector<ShardStack> stacks;
   for (const auto& [module, kernels] : kernels_by_layer(context)) {
@@ -135,7 +135,7 @@ std::vector<ShardStack> expert_stacks(const LayoutContext& context) {
     if (!down.is_present()) continue;
     // With no gate or up in the source, a stated width can be meant for nothing else.
     const bool pads = options.pads_down || (stated > 0 && stacks.size() == before);
-    const StackMember only = pads ? member(down, kDownWidthAxis) : StackMember{down.draft};
+    const StackMember only = pads ? member(down, kDownWidthAxis) : StackMember{down.planned};
     stacks.push_back({down.name, kDownWidthAxis, {only}});
   }
   for (ShardStack& stack : stacks) {

@@ -16,7 +16,7 @@ SourceNumbers::SourceNumbers(const WeightTree& tree) {
   for (const Tensor& tensor : tensors_) numbers_.emplace(tensor.name, numbers_.size());
 }
 
-Draft LayoutContext::layer_of(const Weight& weight, const Weight& unscanned) const {
+PlannedTensor LayoutContext::layer_of(const Weight& weight, const Weight& unscanned) const {
   const Tensor& tensor = *source.tensor_of(weight);
   Move move{numbers.of(tensor)};
   for (size_t axis = 0; axis < weight.dims.size(); ++axis) {
@@ -31,13 +31,13 @@ Draft LayoutContext::layer_of(const Weight& weight, const Weight& unscanned) con
   return {move.block, {move}};
 }
 
-std::map<std::string, Draft> hf_drafts(const LayoutContext& context,
-                                       const std::vector<Weight>& weights) {
+std::map<std::string, PlannedTensor> planned_hf_tensors(const LayoutContext& context,
+                                                        const std::vector<Weight>& weights) {
   if (const Family& family = *context.source.model.architecture.family; !family.converts()) {
     fail("tensorferry knows only MaxText's tensors for {}. Use the direct target.",
          family.names().title);
   }
-  std::map<std::string, Draft> drafts;
+  std::map<std::string, PlannedTensor> planned_tensors;
   for (const Weight& weight : weights) {
     const Tensor* tensor = context.source.tensor_of(weight);
     if (tensor == nullptr) continue;
@@ -47,24 +47,26 @@ std::map<std::string, Draft> hf_drafts(const LayoutContext& context,
           "of the source{}.",
           tensor->name, contains(tensor->name, "vision") ? " with use_multimodal=false" : "");
     }
-    Draft& draft = drafts[weight.hf.name];
-    draft.shape = weight.hf.shape;
-    draft.moves.push_back({context.numbers.of(*tensor), weight.block, weight.maxtext.placement,
-                           weight.hf.placement, weight.fold.to_hf});
+    PlannedTensor& planned = planned_tensors[weight.hf.name];
+    planned.shape = weight.hf.shape;
+    planned.moves.push_back({context.numbers.of(*tensor), weight.block, weight.maxtext.placement,
+                             weight.hf.placement, weight.fold.to_hf});
   }
   // Where several tensors make one, a missing part would silently be zeros.
   for (const Weight& weight : weights) {
-    if (context.source.tensor_of(weight) != nullptr || !drafts.contains(weight.hf.name)) continue;
+    if (context.source.tensor_of(weight) != nullptr || !planned_tensors.contains(weight.hf.name))
+      continue;
     fail("{} also needs {}, which the source lacks. Give all of its parts, or none.",
          weight.hf.name, weight.maxtext.name);
   }
-  return drafts;
+  return planned_tensors;
 }
 
 std::vector<ShardStack> hf_layout(const LayoutContext& context) {
   std::vector<ShardStack> stacks;
-  for (auto& [name, draft] : hf_drafts(context, split_experts(weights_of(context.source.model)))) {
-    stacks.push_back({name, 0, {{std::move(draft)}}});
+  for (auto& [name, planned] :
+       planned_hf_tensors(context, split_experts(weights_of(context.source.model)))) {
+    stacks.push_back({name, 0, {{std::move(planned)}}});
   }
   return stacks;
 }

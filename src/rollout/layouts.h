@@ -24,7 +24,7 @@ struct LayoutContext {
   SourceNumbers numbers{source.tree};
 
   // One layer of the tensor that holds `weight`, with MaxText's axes and the tensor's own sizes.
-  Draft layer_of(const Weight& weight, const Weight& unscanned) const;
+  PlannedTensor layer_of(const Weight& weight, const Weight& unscanned) const;
 };
 
 std::vector<ShardStack> direct_layout(const LayoutContext& context);
@@ -32,8 +32,8 @@ std::vector<ShardStack> native_layout(const LayoutContext& context);
 std::vector<ShardStack> hf_layout(const LayoutContext& context);
 
 // Hugging Face's tensors for those of `weights` that the source has, by name.
-std::map<std::string, Draft> hf_drafts(const LayoutContext& context,
-                                       const std::vector<Weight>& weights);
+std::map<std::string, PlannedTensor> planned_hf_tensors(const LayoutContext& context,
+                                                        const std::vector<Weight>& weights);
 
 // The three kernels of routed experts, which both TPU samplers keep with MaxText's axes.
 bool is_expert_kernel(const Weight& weight);

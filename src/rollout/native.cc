@@ -64,19 +64,19 @@ const Fusion* fusion_for(const std::string& name, const std::vector<Fusion>& fus
 }
 
 ShardStack fuse(const std::string& name, const Fusion& fusion,
-                const std::map<std::string, Draft>& drafts) {
+                const std::map<std::string, PlannedTensor>& planned_tensors) {
   ShardStack stack{sibling(name, fusion.module)};
   for (const Ingredient& part : fusion.ingredients) {
-    const auto found = drafts.find(sibling(name, part.module));
-    if (found == drafts.end()) {
+    const auto found = planned_tensors.find(sibling(name, part.module));
+    if (found == planned_tensors.end()) {
       fail(
           "{} also needs the weights of {}, which the source lacks. Give all of its parts, or "
           "none.",
           stack.name, part.module);
     }
-    const Draft& draft = found->second;
-    stack.members.push_back({part.rows > 0 ? section(draft, 0, part.first, part.rows) : draft,
-                             part.units > 0 ? part.units : draft.shape[0], part.noun,
+    const PlannedTensor& planned = found->second;
+    stack.members.push_back({part.rows > 0 ? section(planned, 0, part.first, part.rows) : planned,
+                             part.units > 0 ? part.units : planned.shape[0], part.noun,
                              part.repeats});
   }
   return stack;
@@ -98,18 +98,18 @@ std::vector<ShardStack> native_layout(const LayoutContext& context) {
   require_known_form(model);
   std::vector<Weight> weights = weights_of(model);
   std::erase_if(weights, [](const Weight& w) { return is_expert_kernel(w) && !w.hf.name.empty(); });
-  const std::map<std::string, Draft> drafts = hf_drafts(context, weights);
+  const std::map<std::string, PlannedTensor> planned_tensors = planned_hf_tensors(context, weights);
   const bool is_qwen35 = model.architecture.family == &qwen3_5();
   const std::vector<Fusion> fusions = fusions_of(model, is_qwen35);
 
   std::vector<ShardStack> stacks = expert_stacks(context);
-  for (const auto& [name, draft] : drafts) {
+  for (const auto& [name, planned] : planned_tensors) {
     const Fusion* fusion = fusion_for(name, fusions);
     if (fusion == nullptr) {
-      stacks.push_back({name, 0, {{draft}}});
+      stacks.push_back({name, 0, {{planned}}});
       continue;
     }
-    ShardStack stack = fuse(name, *fusion, drafts);
+    ShardStack stack = fuse(name, *fusion, planned_tensors);
     stack.shards = context.options.shards;
     if (name == sibling(name, fusion->ingredients[0].module)) stacks.push_back(std::move(stack));
   }

@@ -9,14 +9,14 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kMostShards = 65536;
+constexpr int64_t kMaxShards = 65536;
 
 void require_sane(const RolloutOptions& options) {
-  if (options.shards < 1 || options.shards > kMostShards) {
-    fail("the shard count must be from 1 to {}, not {}.", kMostShards, options.shards);
+  if (options.shards < 1 || options.shards > kMaxShards) {
+    fail("the shard count must be from 1 to {}, not {}.", kMaxShards, options.shards);
   }
-  if (options.expert_shards < 0 || options.expert_shards > kMostShards) {
-    fail("the experts' shard count must be from 1 to {}, not {}.", kMostShards,
+  if (options.expert_shards < 0 || options.expert_shards > kMaxShards) {
+    fail("the experts' shard count must be from 1 to {}, not {}.", kMaxShards,
          options.expert_shards);
   }
   if (options.lanes != 0 && options.lanes != kLanes) {
@@ -31,8 +31,8 @@ std::vector<ShardStack> layout_of(const LayoutContext& context) {
   if (context.options.sampler == Sampler::kNative) stacks = native_layout(context);
   if (context.options.sampler == Sampler::kHf) stacks = hf_layout(context);
   std::sort(stacks.begin(), stacks.end(), [](const ShardStack& a, const ShardStack& b) {
-    const size_t first = a.members[0].draft.moves[0].source;
-    const size_t second = b.members[0].draft.moves[0].source;
+    const size_t first = a.members[0].planned.moves[0].source;
+    const size_t second = b.members[0].planned.moves[0].source;
     return first != second ? first < second : natural_less(a.name, b.name);
   });
   return stacks;
@@ -42,7 +42,7 @@ void resolve_aliases(Aliases aliases, RolloutPlan& rollout) {
   rollout.plan.sources = aliases.stored(rollout.plan.sources);
   for (ShardStack& stack : rollout.stacks) {
     for (StackMember& member : stack.members) {
-      for (Move& move : member.draft.moves) aliases.resolve(move);
+      for (Move& move : member.planned.moves) aliases.resolve(move);
     }
   }
 }
@@ -116,11 +116,11 @@ RolloutPlan plan_rollout(Checkpoint checkpoint, const RolloutOptions& options, N
   Plan& plan = rollout.plan;
   bool used_lanes = false;
   for (const ShardStack& stack : rollout.stacks) {
-    Draft draft = arrange(stack);
-    const DType type = dtype.value_or(own_dtype(draft.moves, plan.sources));
-    checked_bytes(draft.shape, size_of(type), stack.name);
-    plan.outputs.push_back({{stack.name, type, draft.shape}, {}});
-    plan.moves.push_back(std::move(draft.moves));
+    PlannedTensor planned = arrange(stack);
+    const DType type = dtype.value_or(own_dtype(planned.moves, plan.sources));
+    checked_bytes(planned.shape, size_of(type), stack.name);
+    plan.outputs.push_back({{stack.name, type, planned.shape}, {}});
+    plan.moves.push_back(std::move(planned.moves));
     used_lanes |= stack.takes_lanes;
   }
   if (options.lanes > 0 && !used_lanes) {

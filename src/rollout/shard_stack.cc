@@ -9,7 +9,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kMostShardsNamed = 256;
+constexpr int64_t kMaxShardsNamed = 256;
 
 // Positions along an axis that stay together.
 struct Run {
@@ -39,12 +39,13 @@ bool is_block(const Move& move, const Box& part) {
 }
 
 // Adds to `target` the moves that bring these runs of `draft` to their new places.
-void relocate(const Draft& draft, size_t axis, const std::vector<Run>& runs, Draft& target) {
+void relocate(const PlannedTensor& planned, size_t axis, const std::vector<Run>& runs,
+              PlannedTensor& target) {
   for (const Run& run : runs) {
-    Box region = Box::whole(draft.shape);
+    Box region = Box::whole(planned.shape);
     region.start[axis] = run.from;
     region.size[axis] = run.count;
-    for (const Move& move : draft.moves) {
+    for (const Move& move : planned.moves) {
       if (!move.to.reaches(move.block, region)) continue;
       for (const Box& part : move.to.parts_in(move.block, region)) {
         if (!is_block(move, part)) throw std::logic_error("a shard cuts a head apart");
@@ -62,57 +63,57 @@ bool divides(int64_t shards, const StackMember& member) {
   return member.units % shards == 0 || (member.repeats && shards % member.units == 0);
 }
 
-Draft widen(const ShardStack& stack, const StackMember& member, const Slip& slip) {
+PlannedTensor widen(const ShardStack& stack, const StackMember& member, const LayoutFault& fault) {
   const size_t axis = stack.axis;
-  const int64_t extent = member.draft.shape[axis];
-  Draft wide{member.draft.shape, {}};
+  const int64_t extent = member.planned.shape[axis];
+  PlannedTensor wide{member.planned.shape, {}};
   std::vector<Run> runs;
   if (member.repeats && member.units < stack.shards) {
     const int64_t head = extent / member.units;
     wide.shape[axis] = head * stack.shards;
     for (int64_t shard = 0; shard < stack.shards; ++shard) {
       const int64_t old =
-          slip.tiles_heads ? shard % member.units : shard * member.units / stack.shards;
+          fault.tiles_heads ? shard % member.units : shard * member.units / stack.shards;
       add_run(runs, {old * head, head, shard * head});
     }
   } else {
-    const int64_t shards = slip.padded_for > 0 ? slip.padded_for : stack.shards;
+    const int64_t shards = fault.padded_for > 0 ? fault.padded_for : stack.shards;
     wide.shape[axis] = std::max(extent, member.padded);
     const int64_t used = extent / shards;
     for (int64_t shard = 0; shard < shards; ++shard) {
       add_run(runs, {shard * used, used, shard * (wide.shape[axis] / shards)});
     }
   }
-  relocate(member.draft, axis, runs, wide);
+  relocate(member.planned, axis, runs, wide);
   return wide;
 }
 
 [[noreturn]] void refuse_shards(const ShardStack& first, const std::vector<ShardStack>& stacks) {
   std::vector<const StackMember*> members;
-  std::set<std::string> misfits;
+  std::set<std::string> indivisible;
   for (const ShardStack& stack : stacks) {
     if (stack.shards != first.shards) continue;
     for (const StackMember& member : stack.members) {
       members.push_back(&member);
       if (!divides(stack.shards, member))
-        misfits.insert(fmt::format("{} {}", member.units, member.noun));
+        indivisible.insert(fmt::format("{} {}", member.units, member.noun));
     }
   }
   Strings fitting;
-  for (int64_t count = 1; count <= kMostShardsNamed; ++count) {
+  for (int64_t count = 1; count <= kMaxShardsNamed; ++count) {
     const auto fits = [&](const StackMember* member) { return divides(count, *member); };
     if (std::all_of(members.begin(), members.end(), fits)) fitting.push_back(std::to_string(count));
   }
   fail("{} shards do not divide the {}, as in {}. These shard counts would work: {}.", first.shards,
-       join({misfits.begin(), misfits.end()}, " or the "), first.name, join(fitting, ", "));
+       join({indivisible.begin(), indivisible.end()}, " or the "), first.name, join(fitting, ", "));
 }
 
 }  // namespace
 
-Draft section(const Draft& draft, size_t axis, int64_t first, int64_t count) {
-  Draft part{draft.shape, {}};
+PlannedTensor section(const PlannedTensor& planned, size_t axis, int64_t first, int64_t count) {
+  PlannedTensor part{planned.shape, {}};
   part.shape[axis] = count;
-  relocate(draft, axis, {{first, count, 0}}, part);
+  relocate(planned, axis, {{first, count, 0}}, part);
   return part;
 }
 
@@ -124,24 +125,24 @@ void require_dividing(const std::vector<ShardStack>& stacks) {
   }
 }
 
-Draft arrange(const ShardStack& stack, const Slip& slip) {
-  if (stack.members[0].units == 0) return stack.members[0].draft;
+PlannedTensor arrange(const ShardStack& stack, const LayoutFault& fault) {
+  if (stack.members[0].units == 0) return stack.members[0].planned;
   const size_t axis = stack.axis;
-  std::vector<Draft> members;
-  Draft whole{stack.members[0].draft.shape, {}};
+  std::vector<PlannedTensor> members;
+  PlannedTensor whole{stack.members[0].planned.shape, {}};
   whole.shape[axis] = 0;
   for (const StackMember& member : stack.members) {
-    members.push_back(widen(stack, member, slip));
+    members.push_back(widen(stack, member, fault));
     whole.shape[axis] += members.back().shape[axis];
   }
   // Lanes are dealt out as if each were a shard.
-  int64_t rounds = slip.dealt_for > 0 ? slip.dealt_for : stack.shards;
-  if (stack.takes_lanes && stack.in_lanes != slip.swaps_lanes &&
+  int64_t rounds = fault.dealt_for > 0 ? fault.dealt_for : stack.shards;
+  if (stack.takes_lanes && stack.in_lanes != fault.swaps_lanes &&
       members[0].shape[axis] % (rounds * kLanes) == 0) {
     rounds = members[0].shape[axis] / kLanes;
   }
   int64_t offset = 0;
-  for (const Draft& member : members) {
+  for (const PlannedTensor& member : members) {
     const int64_t share = member.shape[axis] / rounds;
     std::vector<Run> runs;
     for (int64_t round = 0; round < rounds; ++round) {

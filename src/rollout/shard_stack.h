@@ -12,17 +12,17 @@ namespace tensorferry {
 inline constexpr int64_t kLanes = 128;
 
 // A tensor in the making. What no move covers is zeros.
-struct Draft {
+struct PlannedTensor {
   Shape shape;
   std::vector<Move> moves;
 };
 
 // Positions [first, first + count) of `axis`.
-Draft section(const Draft& draft, size_t axis, int64_t first, int64_t count);
+PlannedTensor section(const PlannedTensor& planned, size_t axis, int64_t first, int64_t count);
 
 // One of the tensors in a stack.
 struct StackMember {
-  Draft draft;
+  PlannedTensor planned;
   // What a shard must get whole ones of, such as 8 "KV heads". 0 if the tensor is never cut.
   int64_t units = 0;
   std::string noun;
@@ -41,7 +41,7 @@ struct ShardStack {
 };
 
 // How a converter might go wrong and still give the right shape. The default is not to.
-struct Slip {
+struct LayoutFault {
   int64_t padded_for = 0;  // Another shard count.
   int64_t dealt_for = 0;
   bool swaps_lanes = false;
@@ -51,6 +51,6 @@ struct Slip {
 // Refuses a shard count that does not divide, naming those that do.
 void require_dividing(const std::vector<ShardStack>& stacks);
 
-Draft arrange(const ShardStack& stack, const Slip& slip = {});
+PlannedTensor arrange(const ShardStack& stack, const LayoutFault& fault = {});
 
 }  // namespace tensorferry

@@ -53,7 +53,7 @@ void settle_extras(WeightTree& tree, const ModelRequest& request, Notes& notes) 
     tree.vision.clear();
   }
   if (!request.turns_off("mtp_num_layers")) return;
-  if (const size_t count = remove_predictions(tree); count > 0) {
+  if (const size_t count = remove_mtp_layers(tree); count > 0) {
     notes.warn(fmt::format("leaving out the prediction layers' {}.", count_of(count, "tensor")));
   }
 }
@@ -84,7 +84,7 @@ Mismatches mismatches(const WeightTree& tree, const Model& model) {
   const Blueprint expected = expected_in(tree, weights_of(model));
   Mismatches found = find_mismatches(expected, tree);
   // No tensor is optional here: each must have somewhere to go.
-  for (const auto* part : {&tree.tensors, &tree.vision, &tree.aside}) {
+  for (const auto* part : {&tree.tensors, &tree.vision, &tree.hf_only_mtp}) {
     for (const auto& [name, tensor] : *part) {
       if (!expected.contains(name) && !is_one_of(name, found.extra)) found.extra.push_back(name);
     }

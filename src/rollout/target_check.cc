@@ -9,7 +9,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr size_t kMostShown = 12;
+constexpr size_t kMaxShown = 12;
 
 std::string pairing_name(const std::string& name) {
   Strings parts = split(name, '.');
@@ -83,11 +83,10 @@ void require_matching_target(const std::vector<OutputTensor>& outputs,
   Strings problems = target_mismatches(outputs, target);
   const size_t count = problems.size();
   if (count == 0) return;
-  if (count > kMostShown) {
-    // The unwritten come first and the homeless last, and a renaming shows only in both.
-    problems.erase(problems.begin() + kMostShown / 2, problems.end() - kMostShown / 2);
-    problems.insert(problems.begin() + kMostShown / 2,
-                    fmt::format("({} more)", count - kMostShown));
+  if (count > kMaxShown) {
+    // The unwritten come first and those without a place last, and a renaming shows only in both.
+    problems.erase(problems.begin() + kMaxShown / 2, problems.end() - kMaxShown / 2);
+    problems.insert(problems.begin() + kMaxShown / 2, fmt::format("({} more)", count - kMaxShown));
   }
   fail("the rollout does not fit the target, in {}:\n  {}", count_of(count, "place"),
        join(problems, "\n  "));

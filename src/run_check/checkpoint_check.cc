@@ -63,7 +63,7 @@ void check_behaviour(const PlannedRun& run, const WeightTree& tree, CheckResult&
       identify(source_of(tree, {}, JoinBase::kNever, unheard), Purpose::kCheck, unheard);
   if (!saved.lineage.has_settings()) return;
   const Settings& settings = saved.model.settings;
-  if (saved.model.form.rotary_pairs != rotates_pairs(run.settings) &&
+  if (saved.model.form.rope_pairs != rotates_pairs(run.settings) &&
       saved.model.architecture.family == &family_of(run.settings)) {
     result.error(
         "wrong-model",
@@ -107,7 +107,7 @@ void check_tree(const PlannedRun& run, const Path& path, CheckResult& result) {
   result.summary = fmt::format("{} of {}", count_of(tree.tensors.size(), "tensor"),
                                tree.checkpoint.path.string());
   // MaxText passes over what its model has no place for.
-  if (run.settings.integer("mtp_num_layers") == 0) remove_predictions(tree);
+  if (run.settings.integer("mtp_num_layers") == 0) remove_mtp_layers(tree);
   const ModelRequest request = request_of(run, tree);
   const Identity identity = identify({tree, request}, Purpose::kCheck, unheard);
   check_tensors(identity, result);

@@ -37,12 +37,12 @@ void add_state(const PlannedRun& run, const Mesh& mesh, Estimate& estimate) {
   // grad_dtype only narrows float32 gradients.
   const double gradient = weight == 4 ? size_of_setting(config, "grad_dtype") : weight;
   const auto replicas = static_cast<double>(
-      is_truthy(config["shard_optimizer_over_data"]) ? mesh.split_on("data").pieces : 1);
+      is_truthy(config["shard_optimizer_over_data"]) ? mesh.split_on("data").shards : 1);
   for (const Parameters& each : run.parameters) {
     auto elements = static_cast<double>(each.count);
     const std::vector<Split> splits = mesh.splits(each.logical);
     for (size_t dim = 0; dim < splits.size(); ++dim)
-      elements *= static_cast<double>(ceil_div(each.shape[dim], splits[dim].pieces));
+      elements *= static_cast<double>(ceil_div(each.shape[dim], splits[dim].shards));
     estimate.parameters.add(elements * weight, is_truthy(config["parameter_memory_host_offload"]));
     if (is_truthy(config["lora.enable_lora"]) && !each.is_lora) continue;
     estimate.gradients.device += elements * gradient;

@@ -51,12 +51,12 @@ class MeshCheck {
                        const Strings& axes, const std::string& tensor = "") {
     fit_.require_divided(extent, axes);
     const Split split = split_of(axes);
-    if (extent % split.pieces == 0 ||
-        !reported_.insert(fmt::format("{} {} {}", kind, extent, split.pieces)).second)
+    if (extent % split.shards == 0 ||
+        !reported_.insert(fmt::format("{} {} {}", kind, extent, split.shards)).second)
       return;
     Finding& finding = result_.error("mesh-indivisible", split.problem(what, extent), "");
     finding.tensor = tensor;
-    finding.facts = {{"axis", kind}, {"extent", extent}, {"pieces", split.pieces}};
+    finding.facts = {{"axis", kind}, {"extent", extent}, {"pieces", split.shards}};
   }
 
   void check_heads() {
@@ -95,7 +95,7 @@ class MeshCheck {
     for (const Parameters& each : run_.parameters) {
       for (const std::string& axis : rules_.mesh_axes()) {
         const bool is_missed =
-            split_of({axis}).pieces > 1 && should_split_parameters(axis) &&
+            split_of({axis}).shards > 1 && should_split_parameters(axis) &&
             std::none_of(each.axes.begin(), each.axes.end(),
                          [&](const Strings& axes) { return is_one_of(axis, axes); });
         if (is_missed && (worst.first == nullptr || each.elements() > worst.first->elements()))
@@ -140,8 +140,8 @@ class MeshCheck {
     if (!run_.mesh) return;
     const int64_t batch = config_.integer("micro_batch_size_to_train_on");
     const Split split = split_of(axes[0]);
-    if (batch > 0 && batch % split.pieces == 0) return;
-    const int64_t enough = std::max<int64_t>(1, ceil_div(batch, split.pieces)) * split.pieces;
+    if (batch > 0 && batch % split.shards == 0) return;
+    const int64_t enough = std::max<int64_t>(1, ceil_div(batch, split.shards)) * split.shards;
     const double nearest = static_cast<double>(enough) / static_cast<double>(run_.mesh->devices());
     // A fraction that floating point cannot hold would be rounded down again.
     const bool is_exact = nearest * 1024 == std::floor(nearest * 1024);
@@ -160,7 +160,7 @@ class MeshCheck {
     if (!stated_slices()) changed.values["num_slices"] = -1;
     changed.values["custom_mesh_and_rule"] = changed.values["custom_mesh_and_rule_for_eval"] = "";
     derive_values(changed);
-    return broken_constraints(changed).size() <= run_.breaches.size();
+    return broken_constraints(changed).size() <= run_.violations.size();
   }
 
   // Until here, a finding's fix is the setting that would mend it alone, if there is one.

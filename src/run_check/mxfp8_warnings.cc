@@ -35,20 +35,20 @@ void check_width(const PlannedRun& run, const std::string& key, const Split& spl
   const int64_t whole = run.config.integer(key);
   const int64_t least = moe::dimension_multiple(moe::Recipe::kMxfp8V1);
   const int64_t best = moe::dimension_multiple(moe::Recipe::kMxfp8V2);
-  if (whole % (best * split.pieces) == 0) return;
+  if (whole % (best * split.shards) == 0) return;
 
   std::string width = run.config.show(key);
-  std::string fix = fmt::format("Make {} a multiple of {}, such as {}", key, best * split.pieces,
-                                ceil_div(whole, best * split.pieces) * best * split.pieces);
+  std::string fix = fmt::format("Make {} a multiple of {}, such as {}", key, best * split.shards,
+                                ceil_div(whole, best * split.shards) * best * split.shards);
   if (!run.config["base_" + key].is_null()) fix += ", through base_" + key;
-  if (split.pieces > 1) {
+  if (split.shards > 1) {
     const std::string causes = join(split.causes, " and ");
     width += fmt::format(", which {} cuts to {:g} on a device,", causes,
-                         static_cast<double>(whole) / static_cast<double>(split.pieces));
+                         static_cast<double>(whole) / static_cast<double>(split.shards));
     if (whole % best == 0) fix += ", or lower " + causes;
   }
   const std::string recipe = run.config.show(recipe_key(run.config));
-  if (whole % (least * split.pieces) != 0) {
+  if (whole % (least * split.shards) != 0) {
     result.warning("mxfp8-invalid-size",
                    fmt::format("{} is not a multiple of {}, so with {} the experts' grouped GEMM "
                                "is invalid: MXFP8 scales whole blocks of {}.",
@@ -66,7 +66,7 @@ void check_width(const PlannedRun& run, const std::string& key, const Split& spl
 // With experts on several devices, each keeps room for more than its share of the rows.
 double buffer_factor(const PlannedRun& run) {
   const Config& config = run.config;
-  const auto shards = static_cast<double>(run.mesh->split_on("expert").pieces);
+  const auto shards = static_cast<double>(run.mesh->split_on("expert").shards);
   if (shards == 1) return 1;
   if (config.number("ragged_buffer_factor") > 0) return config.number("ragged_buffer_factor");
   return std::min(shards, config.number("num_experts") / config.number("num_experts_per_tok"));
@@ -80,7 +80,7 @@ void check_rows(const PlannedRun& run, CheckResult& result) {
   double tokens = config.number("per_device_batch_size") * config.number("max_target_length") *
                   static_cast<double>(run.mesh->devices());
   for (const Split& split : run.mesh->splits({"activation_batch", "activation_norm_length"})) {
-    tokens /= static_cast<double>(split.pieces);
+    tokens /= static_cast<double>(split.shards);
   }
   const int64_t rows =
       whole_bytes(tokens * config.number("num_experts_per_tok") * buffer_factor(run) + 1e-6);

@@ -34,10 +34,11 @@ std::vector<Parameters> parameters_of(const std::vector<Weight>& weights) {
   std::vector<Parameters> all;
   std::set<std::string_view> seen;
   for (const Weight& weight : weights) {
-    const Home& home = weight.maxtext;
-    if (home.name.empty() || !seen.insert(home.name).second) continue;
-    Parameters one{
-        .name = home.name, .shape = home.shape, .is_lora = contains(home.name, "_lora_")};
+    const WeightLocation& location = weight.maxtext;
+    if (location.name.empty() || !seen.insert(location.name).second) continue;
+    Parameters one{.name = location.name,
+                   .shape = location.shape,
+                   .is_lora = contains(location.name, "_lora_")};
     for (const Dim& dim : weight.dims) one.logical.push_back(dim.logical);
     one.logical.resize(one.shape.size());
     const auto alike = std::find_if(all.begin(), all.end(), [&](const Parameters& other) {
@@ -52,7 +53,7 @@ std::vector<Parameters> parameters_of(const std::vector<Weight>& weights) {
 // A stage holds its share of the layers for the batch of all stages, so it needs as much as a mesh
 // without the stages would.
 Mesh mesh_to_trace(const PlannedRun& run, const Mesh& mesh) {
-  const int64_t stages = mesh.split_on("stage").pieces;
+  const int64_t stages = mesh.split_on("stage").shards;
   if (stages == 1) return mesh;
   return {run.settings.with(no_pipeline()).with({{"num_slices", "-1"}}), mesh.rules(),
           mesh.devices() / stages};
@@ -72,9 +73,9 @@ void trace(PlannedRun& run, const Mesh& mesh, const Model& model,
   WeightTree tree;
   tree.side = Side::kMaxText;
   for (const Weight& weight : weights) {
-    const Home& home = weight.maxtext;
-    if (!tree.tensors.contains(home.name))
-      tree.tensors[home.name] = {{home.name, DType::kFloat32, home.shape}, {}};
+    const WeightLocation& location = weight.maxtext;
+    if (!tree.tensors.contains(location.name))
+      tree.tensors[location.name] = {{location.name, DType::kFloat32, location.shape}, {}};
   }
   const HollowBackend::Run sizes{
       .batch = batch_to_trace(run.config, mesh.devices()),
@@ -102,7 +103,7 @@ void trace(PlannedRun& run, const Mesh& mesh, const Model& model,
 
 void build_model(PlannedRun& run) {
   const bool has_pipeline =
-      run.config.trainer != Trainer::kRl && pipeline_breaches(run.config).empty();
+      run.config.trainer != Trainer::kRl && pipeline_violations(run.config).empty();
   std::vector<Weight> weights;
   try {
     const Model model =
@@ -125,10 +126,10 @@ void build_model(PlannedRun& run) {
         run.model->pipeline ? model_from_settings(run.settings.with(no_pipeline())) : *run.model;
     if (run.model->pipeline) weights = weights_of(flat);
     if (run.mesh) trace(run, mesh_to_trace(run, *run.mesh), flat, weights);
-  } catch (const Misfit& misfit) {
-    const bool is_mesh = misfit.code.ends_with("-indivisible");
+  } catch (const ShapeError& shape_error) {
+    const bool is_mesh = shape_error.code.ends_with("-indivisible");
     run.no_trace = is_mesh ? "the model does not fit the mesh"
-                           : std::string("the trace stops: ") + misfit.what();
+                           : std::string("the trace stops: ") + shape_error.what();
   } catch (const InputError& error) {
     run.no_trace = error.what();
   } catch (const MeshError& error) {
@@ -168,7 +169,7 @@ CheckResult check_settings(const PlannedRun& run) {
 PlannedRun plan_run(Config config, const Path& file) {
   PlannedRun run{.config = std::move(config), .file = file};
   run.settings = run.config.settings();
-  run.breaches = broken_constraints(run.config);
+  run.violations = broken_constraints(run.config);
   build_mesh(run);
   build_model(run);
   if (run.layer_input_bytes) return run;
@@ -208,8 +209,8 @@ std::optional<VersionEvidence> PlannedRun::version() const {
 
 CheckResult PlannedRun::start(const std::string& check) const {
   CheckResult result{.name = check};
-  for (const Breach& breach : breaches) {
-    if (breach.check == check) result.error(breach.code, breach.message, breach.fix);
+  for (const Violation& violation : violations) {
+    if (violation.check == check) result.error(violation.code, violation.message, violation.fix);
   }
   return result;
 }

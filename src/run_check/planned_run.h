@@ -26,7 +26,7 @@ struct PlannedRun {
   Config config;
   Path file;
   Settings settings;
-  std::vector<Breach> breaches;
+  std::vector<Violation> violations;
 
   std::optional<AxisRules> rules;
   std::optional<Mesh> mesh;

@@ -14,16 +14,16 @@ using protozero::pbf_wire_type;
 
 // MaxText 0.2.7's settings take 120 kB, so one read is the rule.
 constexpr int64_t kFirstReadBytes = 256 * kKiB;
-constexpr int64_t kMostHeadBytes = 8 * kMiB;
+constexpr int64_t kMaxHeadBytes = 8 * kMiB;
 // After this many other events in a row, no setting is expected any more.
-constexpr int kMostOtherEvents = 64;
+constexpr int kMaxOtherEvents = 64;
 constexpr std::string_view kTextSuffix = "/text_summary";
 
 // A TFRecord is a length of 8 bytes and the data, each followed by a masked CRC-32C.
 class RecordReader {
  public:
   explicit RecordReader(const Path& path)
-      : file_(File::open(path)), size_(std::min(file_.size(), kMostHeadBytes)) {}
+      : file_(File::open(path)), size_(std::min(file_.size(), kMaxHeadBytes)) {}
 
   bool is_at_end() const { return offset_ == file_.size(); }
 
@@ -33,7 +33,7 @@ class RecordReader {
     if (!is_sound(offset_, sizeof length)) return std::nullopt;
     std::memcpy(&length, &head_[offset_], sizeof length);
     const int64_t start = offset_ + static_cast<int64_t>(sizeof length) + kCrcBytes;
-    if (length > kMostHeadBytes || !is_sound(start, static_cast<int64_t>(length)))
+    if (length > kMaxHeadBytes || !is_sound(start, static_cast<int64_t>(length)))
       return std::nullopt;
     offset_ = start + static_cast<int64_t>(length) + kCrcBytes;
     return std::string_view(head_).substr(start, length);
@@ -125,7 +125,7 @@ EventHead read_event_head(const Path& file,
   RecordReader records(file);
   int others = 0;
   try {
-    while (others < kMostOtherEvents) {
+    while (others < kMaxOtherEvents) {
       const std::optional<std::string_view> record = records.next();
       if (!record) break;
       const Event event = parse_event(*record);
@@ -137,7 +137,7 @@ EventHead read_event_head(const Path& file,
         if (is_wanted(std::string(key))) head.texts[std::string(key)] = text;
       }
     }
-    head.is_damaged = !head.first_step && others < kMostOtherEvents && !records.is_at_end();
+    head.is_damaged = !head.first_step && others < kMaxOtherEvents && !records.is_at_end();
   } catch (const protozero::exception&) {
     head.is_damaged = !head.first_step;
   }

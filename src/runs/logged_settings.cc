@@ -79,7 +79,7 @@ Overrides settings_from_texts(const std::map<std::string, std::string>& texts) {
 }
 
 Overrides settings_from_dump(const Path& file) {
-  const YAML::Node root = parse_yaml(read_file(file, kMostSettingsBytes), file.string());
+  const YAML::Node root = parse_yaml(read_file(file, kMaxSettingsBytes), file.string());
   if (!root.IsMap()) fail("{} holds no settings.", file.string());
   const YAML::Node base = root["base_config"];
   if (base && !base.IsNull() && !root["emb_dim"]) {

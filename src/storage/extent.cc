@@ -62,7 +62,7 @@ void ExtentReader::read(int64_t offset, void* data, int64_t bytes) {
 
 std::string read_extent(const Extent& extent) {
   require_whole(extent, "the checkpoint's metadata");
-  require_at_most(extent.length, kMostMetadataBytes, "bytes in one piece of metadata",
+  require_at_most(extent.length, kMaxMetadataBytes, "bytes in one piece of metadata",
                   extent.blob->path.native());
   std::string bytes(extent.length, '\0');
   ExtentReader(extent).read(0, bytes.data(), extent.length);

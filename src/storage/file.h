@@ -48,7 +48,7 @@ class File {
   // has returned. The destructor reports nothing.
   void close();
   void drop_cache(int64_t offset, int64_t bytes) const;
-  // Held until the file is closed, however the process ends.
+  // PresentWeights until the file is closed, however the process ends.
   Lock try_lock(bool is_shared) const;
 
  private:
@@ -61,7 +61,7 @@ class File {
 
 // Refuses a Git LFS pointer, with the remedy.
 void refuse_lfs_pointer(std::string_view first_bytes, const Path& path);
-std::string read_file(const Path& path, int64_t most_bytes = kMostMetadataBytes);
+std::string read_file(const Path& path, int64_t most_bytes = kMaxMetadataBytes);
 // Creates the file and its folders, and flushes and closes it.
 void write_file(const Path& path, std::string_view content);
 

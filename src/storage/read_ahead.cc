@@ -15,7 +15,7 @@ namespace {
 // Each reader may have one of the smallest, whatever the budget.
 constexpr int64_t kSmallestBlock = kMiB;
 constexpr int64_t kLargestBlock = 4 * kMiB;
-constexpr int64_t kMostBlocks = 16;
+constexpr int64_t kMaxBlocks = 16;
 // Ranges that are this close go in one request.
 constexpr int64_t kBridgedGap = 4 * kKiB;
 constexpr int kPrefetchThreads = 32;
@@ -79,7 +79,7 @@ void ReadAhead::request_more() {
   while (requested_ < extent_.length) {
     const bool has_room = held_bytes + size <= budget;
     if (!blocks_.empty() &&
-        (!has_room || std::ssize(blocks_) >= std::min(share / size, kMostBlocks)))
+        (!has_room || std::ssize(blocks_) >= std::min(share / size, kMaxBlocks)))
       return;
     const int64_t bytes = std::min(has_room ? size : kSmallestBlock, extent_.length - requested_);
     blocks_.push_back(std::make_unique<Block>(extent_, requested_, bytes));

@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kLongestOwnName = 200;
 constexpr std::string_view kSourcesRecord = "sources-";
-constexpr size_t kMostRecordsRead = 4;
+constexpr size_t kMaxRecordsRead = 4;
 
 }  // namespace
 
@@ -47,7 +47,7 @@ void StagedOutput::meet(const Path& file, const std::function<std::string()>& re
   met_other_plan_ |= !is_own;
   if (name == record_name()) return;
   is_in_doubt_ |= is_own;
-  if (earlier_sources_.size() < kMostRecordsRead) earlier_sources_.push_back(read());
+  if (earlier_sources_.size() < kMaxRecordsRead) earlier_sources_.push_back(read());
 }
 
 void StagedOutput::meet_records_in(const Path& local_staging) {

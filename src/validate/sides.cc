@@ -129,7 +129,7 @@ Sides open_sides(const ValidateOptions& options, const ModelRequest& request, No
   if (options.path.empty()) {
     if (!options.reference.empty())
       fail("--reference needs a checkpoint to compare with. Give its PATH.");
-    return {imagine(request)};
+    return {from_blueprint(request)};
   }
   Sides sides;
   try {

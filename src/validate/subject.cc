@@ -34,7 +34,7 @@ Subject examine(ModelSource source, const Subject* other, Notes& notes) {
   const ModelRequest request = source.request;
   // They were left out of the other side on purpose.
   if (source.tree.side == Side::kHf && request.turns_off("mtp_num_layers"))
-    remove_predictions(source.tree);
+    remove_mtp_layers(source.tree);
   const bool lends = other != nullptr && other->basis == Basis::kStated;
   Identity identity =
       identify(std::move(source), Purpose::kCheck, notes, lends ? &other->known : nullptr);
@@ -51,7 +51,7 @@ Subject examine(ModelSource source, const Subject* other, Notes& notes) {
   return subject;
 }
 
-Subject imagine(const ModelRequest& request) {
+Subject from_blueprint(const ModelRequest& request) {
   Subject subject;
   subject.run = requested_settings(request);
   subject.expected_name = subject.run.text("model_name");

@@ -24,7 +24,7 @@ struct Subject {
 Subject examine(ModelSource source, const Subject* other, Notes& notes);
 
 // A model with no checkpoint: its tensors have the blueprint's shapes and no data.
-Subject imagine(const ModelRequest& request);
+Subject from_blueprint(const ModelRequest& request);
 
 // The settings that a request names, in the layout that it asks for.
 Settings requested_settings(const ModelRequest& request);

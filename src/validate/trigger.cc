@@ -44,7 +44,7 @@ std::string setting_text(const Json& value) {
 class Reader {
  public:
   Reader(const Path& file, Notes& notes)
-      : origin_(file), text_(to_utf8(read_file(file, kMostSettingsBytes), origin_)), notes_(notes) {
+      : origin_(file), text_(to_utf8(read_file(file, kMaxSettingsBytes), origin_)), notes_(notes) {
     const std::string mended = with_commas(text_);
     try {
       document_ = parse_json_object(mended, origin_);

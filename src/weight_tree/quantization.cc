@@ -32,18 +32,18 @@ constexpr std::pair<std::string_view, std::string_view> kOtherSchemes[] = {
     {"AqtEinsum", "AQT"},
     {".qvalue", "Qwix"}};
 
-HfConfig quantisation_of(const HfConfig& config) {
+HfConfig quantization_of(const HfConfig& config) {
   const char* key = "quantization_config";
   return (config.has(key) ? config : config.child("text_config")).child(key);
 }
 
-Shape block_size(const HfConfig& quantisation) {
+Shape block_size(const HfConfig& quantization) {
   const char* key = "weight_block_size";
-  if (!quantisation.has(key)) return {128, 128};
-  Shape block = json_shape(quantisation.json()[key], quantisation.origin() + ": " + key);
+  if (!quantization.has(key)) return {128, 128};
+  Shape block = json_shape(quantization.json()[key], quantization.origin() + ": " + key);
   const auto is_sane = [](int64_t extent) { return extent > 0 && extent <= INT32_MAX; };
   if (block.size() != 2 || !std::all_of(block.begin(), block.end(), is_sane)) {
-    fail("{}: {} is {}. It must be two sizes, such as [128, 128].", quantisation.origin(), key,
+    fail("{}: {} is {}. It must be two sizes, such as [128, 128].", quantization.origin(), key,
          format_shape(block));
   }
   return block;
@@ -52,8 +52,8 @@ Shape block_size(const HfConfig& quantisation) {
 Shape block_size(const WeightTree& tree) {
   const Path file = tree.checkpoint.folder() / kHfConfigFile;
   const HfConfig config = is_present(file) ? HfConfig::read(file) : HfConfig(Json::object(), "");
-  require_known_quantisation(config);
-  return block_size(quantisation_of(config));
+  require_known_quantization(config);
+  return block_size(quantization_of(config));
 }
 
 std::string without(const std::string& name, std::string_view ending) {
@@ -75,7 +75,7 @@ std::string scales_name(const std::string& name, const Tensor& codes) {
 }
 
 // Empty if the scales fit the codes.
-std::string misfit(const Quantised& parts) {
+std::string scales_problem(const Quantized& parts) {
   const DType type = parts.scales.dtype;
   const bool is_exponent = type == DType::kUInt8 || type == DType::kFloat8E8M0;
   if (!is_exponent && (parts.is_mxfp4() || !is_float(type))) {
@@ -91,7 +91,7 @@ std::string misfit(const Quantised& parts) {
                      format_shape(parts.expected_scales()));
 }
 
-std::optional<QuantisationProblem> other_scheme(const WeightTree& tree) {
+std::optional<QuantizationProblem> other_scheme(const WeightTree& tree) {
   const std::pair<std::string_view, std::string_view>* best = std::end(kOtherSchemes);
   const Tensor* witness = nullptr;
   for (const auto& [name, tensor] : tree.tensors) {
@@ -109,7 +109,7 @@ std::optional<QuantisationProblem> other_scheme(const WeightTree& tree) {
            tree.side == Side::kHf ? kUseAnother : "Use the unquantised checkpoint."}};
 }
 
-std::optional<QuantisationProblem> unpaired(const WeightTree& tree, const std::string& name,
+std::optional<QuantizationProblem> unpaired(const WeightTree& tree, const std::string& name,
                                             const Tensor& tensor) {
   if (is_fp8(tensor) || is_mxfp4(name, tensor)) {
     const Tensor* scales = tree.find(scales_name(name, tensor));
@@ -119,7 +119,8 @@ std::optional<QuantisationProblem> unpaired(const WeightTree& tree, const std::s
                            is_fp8(tensor) ? "FP8" : "MXFP4", scales_name(tensor.name, tensor)),
                kDownloadAgain}};
     }
-    const std::string text = misfit({tensor, *scales, is_fp8(tensor) ? block_size(tree) : Shape{}});
+    const std::string text =
+        scales_problem({tensor, *scales, is_fp8(tensor) ? block_size(tree) : Shape{}});
     if (text.empty()) {
       return {{tensor.name, "stands beside an unquantised copy of itself", "Remove one of them."}};
     }
@@ -142,19 +143,19 @@ std::optional<QuantisationProblem> unpaired(const WeightTree& tree, const std::s
 
 }  // namespace
 
-void require_known_quantisation(const HfConfig& config) {
-  const HfConfig quantisation = quantisation_of(config);
-  if (quantisation.json().empty()) return;
+void require_known_quantization(const HfConfig& config) {
+  const HfConfig quantization = quantization_of(config);
+  if (quantization.json().empty()) return;
   const bool is_bitsandbytes =
-      quantisation.flag("load_in_4bit") || quantisation.flag("load_in_8bit");
+      quantization.flag("load_in_4bit") || quantization.flag("load_in_8bit");
   std::string method = lowercase(
-      quantisation.text("quant_method", is_bitsandbytes ? "bitsandbytes" : "unnamed method"));
+      quantization.text("quant_method", is_bitsandbytes ? "bitsandbytes" : "unnamed method"));
   if (method == "mxfp4") return;
   if (method == "fp8") {
     // transformers takes an absent block size for 128 by 128, and a null one for the whole tensor.
     const char* key = "weight_block_size";
-    if (quantisation.has(key) || !quantisation.json().contains(key)) {
-      block_size(quantisation);
+    if (quantization.has(key) || !quantization.json().contains(key)) {
+      block_size(quantization);
       return;
     }
     method = "per-tensor FP8";
@@ -163,10 +164,10 @@ void require_known_quantisation(const HfConfig& config) {
        kUseAnother);
 }
 
-void dequantise(WeightTree& tree) {
+void dequantize(WeightTree& tree) {
   if (tree.side != Side::kHf) return;
   Shape block;
-  for (auto* tensors : {&tree.tensors, &tree.vision, &tree.aside}) {
+  for (auto* tensors : {&tree.tensors, &tree.vision, &tree.hf_only_mtp}) {
     for (auto entry = tensors->begin(); entry != tensors->end(); ++entry) {
       auto& [name, codes] = *entry;
       const bool fp8 = is_fp8(codes);
@@ -174,23 +175,23 @@ void dequantise(WeightTree& tree) {
       const auto scales = tensors->find(scales_name(name, codes));
       if (scales == tensors->end()) continue;
       if (fp8 && block.empty()) block = block_size(tree);
-      Quantised parts{codes, scales->second, fp8 ? block : Shape{}};
-      if (!misfit(parts).empty() || (!fp8 && tensors->contains(without(name, kMxfp4Codes))))
+      Quantized parts{codes, scales->second, fp8 ? block : Shape{}};
+      if (!scales_problem(parts).empty() || (!fp8 && tensors->contains(without(name, kMxfp4Codes))))
         continue;
       tensors->erase(scales);
       if (fp8) {
-        codes = dequantised(codes.name, std::move(parts));
+        codes = dequantized(codes.name, std::move(parts));
         continue;
       }
       auto renamed = tensors->extract(entry);
       renamed.key() = without(renamed.key(), kMxfp4Codes);
-      renamed.mapped() = dequantised(without(renamed.mapped().name, kMxfp4Codes), std::move(parts));
+      renamed.mapped() = dequantized(without(renamed.mapped().name, kMxfp4Codes), std::move(parts));
       entry = tensors->insert(std::move(renamed)).position;
     }
   }
 }
 
-std::optional<QuantisationProblem> quantisation_problem(const WeightTree& tree) {
+std::optional<QuantizationProblem> quantization_problem(const WeightTree& tree) {
   if (auto problem = other_scheme(tree)) return problem;
   for (const auto& [name, tensor] : tree.tensors) {
     if (tree.side != Side::kHf) break;

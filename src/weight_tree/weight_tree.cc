@@ -45,7 +45,7 @@ std::string hf_name(std::string name) {
   return bare ? "model." + name : name;
 }
 
-bool is_aside(const std::string& name) {
+bool is_hf_only_mtp(const std::string& name) {
   return name.starts_with("mtp.") || name.ends_with(".shared_head.head.weight") ||
          (name.starts_with("model.layers.") && name.ends_with(".embed_tokens.weight"));
 }
@@ -129,7 +129,7 @@ std::string maxtext_layout(const Checkpoint& checkpoint) {
 }  // namespace
 
 const Tensor* WeightTree::find(const std::string& name) const {
-  const auto& part = is_tower(name) ? vision : is_aside(name) ? aside : tensors;
+  const auto& part = is_tower(name) ? vision : is_hf_only_mtp(name) ? hf_only_mtp : tensors;
   const auto found = part.find(name);
   return found == part.end() ? nullptr : &found->second;
 }
@@ -198,13 +198,13 @@ WeightTree weight_tree(Checkpoint checkpoint) {
       fail("{} has both {} and {}, which are the same weight. Save only one.",
            checkpoint.path.string(), twin->name, tensor.name);
     }
-    (is_tower(name)   ? tree.vision
-     : is_aside(name) ? tree.aside
-                      : tree.tensors)
+    (is_tower(name)         ? tree.vision
+     : is_hf_only_mtp(name) ? tree.hf_only_mtp
+                            : tree.tensors)
         .emplace(name, std::move(tensor));
   }
   tree.checkpoint = std::move(checkpoint);
-  dequantise(tree);
+  dequantize(tree);
   return tree;
 }
 

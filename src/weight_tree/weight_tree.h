@@ -17,7 +17,7 @@ struct WeightTree {
   std::map<std::string, Tensor> vision;  // A vision or audio tower, which is not among `tensors`.
   // Nor is what Hugging Face files hold for prediction and MaxText has no place for: Qwen's whole
   // module, and DeepSeek's copies of the embedding and the head.
-  std::map<std::string, Tensor> aside;
+  std::map<std::string, Tensor> hf_only_mtp;
   Strings wrappers;  // What was dropped from the stored names, such as "_orig_mod.".
 
   const Tensor* find(const std::string& name) const;

@@ -26,8 +26,8 @@ TEST(Text, LayerTwoComesBeforeLayerTen) {
 TEST(Text, ControlCharactersAreEscaped) { EXPECT_EQ(printable("a\x1b[2J\n"), "a\\x1b[2J\n"); }
 
 TEST(Shape, PiecesDivideWhereTheyCan) {
-  EXPECT_EQ(contiguous_piece({151936, 1024}, 4 << 20), (Shape{2374, 1024}));
-  EXPECT_EQ(contiguous_piece({7, 9001, 10}, 50'000), (Shape{1, 4501, 10}));
+  EXPECT_EQ(contiguous_slab({151936, 1024}, 4 << 20), (Shape{2374, 1024}));
+  EXPECT_EQ(contiguous_slab({7, 9001, 10}, 50'000), (Shape{1, 4501, 10}));
 }
 
 TEST(Settings, GlobalScaleDoublesEachSizeInTurn) {

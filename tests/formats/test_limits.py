@@ -191,7 +191,7 @@ def test_node_that_decodes_without_end(tmp_path):
     block_of_zeros = struct.pack("<I", 2**17 << 3 | 2)
     frame = b"\x28\xb5\x2f\xfd\x00\x38" + block_of_zeros * 2**15
     tree = database(tmp_path / "tree", envelope("0cdb20de", frame, compression=1))
-    assert "bytes in one piece of metadata" in read_all(tree)
+    assert "bytes in one block of metadata" in read_all(tree)
 
 
 @pytest.mark.parametrize("name", ["../outside", "a/../../outside", "{}/outside"])

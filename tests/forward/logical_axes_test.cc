@@ -31,7 +31,7 @@ TEST(LogicalAxes, AreTheSameInTheForwardPassAndTheFamilies) {
   for (const Preset& preset : presets()) {
     const Family& family = family_of(preset.settings());
     if (!family.converts() || !seen.insert(&family).second) continue;
-    const Subject subject = imagine({{{"model_name", preset.name}}});
+    const Subject subject = from_blueprint({{{"model_name", preset.name}}});
     const Model& model = subject.known.model;
     const std::unique_ptr<Conventions> own = conventions_of(subject.tree(), model);
     const NotingConventions conventions(*own);

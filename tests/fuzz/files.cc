@@ -12,7 +12,7 @@ namespace tensorferry::fuzz {
 namespace {
 
 constexpr std::string_view kMarker = "\n==> ";
-constexpr size_t kMostFiles = 64;
+constexpr size_t kMaxFiles = 64;
 constexpr size_t kLength = sizeof(uint64_t);
 
 bool is_plain_name(const std::string& name) {
@@ -48,7 +48,7 @@ void measure_header(std::string& bytes) {
 
 Files files_of(std::string_view input) {
   Files files;
-  for (size_t at = input.find(kMarker); at != std::string::npos && files.size() < kMostFiles;) {
+  for (size_t at = input.find(kMarker); at != std::string::npos && files.size() < kMaxFiles;) {
     const size_t start = at + kMarker.size();
     at = input.find(kMarker, start);
     const std::string_view entry = input.substr(start, at - start);

@@ -171,7 +171,7 @@ TEST_P(Kernels, ActivationsEqualTheirDefinitions) {
   std::vector<float> normed(x.size());
   softmax(weights.data(), 101);
   sigmoid_gate(x.data(), x.data(), gated.data(), 101, 1.5F, 0.25F);
-  rms_normalise(x.data(), x.data(), normed.data(), 101, 0.5);
+  rms_normalize(x.data(), x.data(), normed.data(), 101, 0.5);
   for (size_t i = 0; i < x.size(); ++i) {
     const double value = x[i];
     EXPECT_NEAR(weights[i], std::exp(value) / total, 1e-7);

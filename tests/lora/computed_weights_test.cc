@@ -41,7 +41,7 @@ TEST_P(ComputedWeights, EveryFp8CodeEqualsThePlainVersion) {
   std::iota(codes.begin(), codes.end(), 0);
   for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
     std::vector<std::byte> bytes(codes.size() * size_of(dtype));
-    dequantise_fp8(codes.data(), std::ssize(codes), scales.data(), kBlock, kStart, bytes.data(),
+    dequantize_fp8(codes.data(), std::ssize(codes), scales.data(), kBlock, kStart, bytes.data(),
                    dtype);
     const std::vector<float> values = widened(bytes, dtype);
     for (size_t i = 0; i < codes.size(); ++i) {
@@ -63,7 +63,7 @@ TEST_P(ComputedWeights, EveryMxfp4ByteAndScaleEqualsThePlainVersionFromAnyStart)
   std::vector<uint8_t> scales(element_count(groups));
   for (size_t i = 0; i < scales.size(); ++i) scales[i] = i / 16;
   const Tensor tensor =
-      dequantised("", {bytes_tensor({2, 128, 16, 16}, codes), bytes_tensor(groups, scales), {}});
+      dequantized("", {bytes_tensor({2, 128, 16, 16}, codes), bytes_tensor(groups, scales), {}});
   EXPECT_EQ(tensor.shape, (Shape{2, 512, 128}));
 
   const ChunkTable table = tensor.storage->chunks();

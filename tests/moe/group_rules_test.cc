@@ -62,8 +62,8 @@ TEST(GroupRules, TheMessageGivesOffendersReasonAndRemedy) {
 }
 
 TEST(GroupRules, SumsDoNotWrapRound) {
-  constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
-  EXPECT_TRUE(contains(violation(rule_of("bf16", {8, 1, 1}), {kMost, kMost, 10}),
+  constexpr int64_t kMax = std::numeric_limits<int64_t>::max();
+  EXPECT_TRUE(contains(violation(rule_of("bf16", {8, 1, 1}), {kMax, kMax, 10}),
                        "sum is 18446744073709551624"));
 }
 

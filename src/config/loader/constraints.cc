@@ -184,7 +184,7 @@ class Judge {
 };
 
 void judge_line(const Judge& judge, const Strings& heading, std::string_view line,
-                std::vector<Breach>& breaches) {
+                std::vector<Violation>& violations) {
   const size_t arrow = line.find("=> ");
   Strings reasons;
   for (const Alternatives& condition : parse_terms(line.substr(0, arrow))) {
@@ -197,7 +197,7 @@ void judge_line(const Judge& judge, const Strings& heading, std::string_view lin
     for (const Term& term : demand) wanted.push_back(judge.demand(term));
     const Strings nearest = judge.nearest(demand[0]);
     const std::string given = reasons.empty() ? "" : "with " + join(reasons, " ") + ", ";
-    breaches.push_back(
+    violations.push_back(
         {heading[1], heading[2],
          fmt::format("{}{} needs {}, but has {}", given,
                      heading[0] == "rl" ? "the RL trainer" : "MaxText", join(wanted, ", or "),
@@ -222,8 +222,8 @@ int64_t nearest_divisor(int64_t whole, int64_t wanted) {
   return best;
 }
 
-std::vector<Breach> broken_constraints(const Config& config) {
-  std::vector<Breach> breaches = pipeline_breaches(config);
+std::vector<Violation> broken_constraints(const Config& config) {
+  std::vector<Violation> violations = pipeline_violations(config);
   const Judge judge(config);
   const std::string other_schema = config.trainer == Trainer::kRl ? "train" : "rl";
   const std::string model = value_text(config["model_name"]);
@@ -234,10 +234,10 @@ std::vector<Breach> broken_constraints(const Config& config) {
       heading = split(line.substr(1, line.size() - 2), ' ');
     } else if (!line.empty() && line[0] != '#' && heading[0] != other_schema) {
       if (line[0] == '?' && is_later_model) continue;
-      judge_line(judge, heading, line.substr(line[0] == '?' ? 1 : 0), breaches);
+      judge_line(judge, heading, line.substr(line[0] == '?' ? 1 : 0), violations);
     }
   }
-  return breaches;
+  return violations;
 }
 
 }  // namespace tensorferry

@@ -5,7 +5,7 @@
 namespace tensorferry {
 
 // A demand of MaxText's loader that the settings do not meet.
-struct Breach {
+struct Violation {
   std::string check;  // "settings", "mesh" or "remat".
   std::string code;
   std::string message;
@@ -13,8 +13,8 @@ struct Breach {
 };
 
 // Those of data/constraints.txt, and of the pipeline.
-std::vector<Breach> broken_constraints(const Config& config);
-std::vector<Breach> pipeline_breaches(const Config& config);
+std::vector<Violation> broken_constraints(const Config& config);
+std::vector<Violation> pipeline_violations(const Config& config);
 
 // Of the divisors of `whole`, the nearest to `wanted` by ratio.
 int64_t nearest_divisor(int64_t whole, int64_t wanted);

@@ -7,7 +7,7 @@
 namespace tensorferry {
 namespace {
 
-std::optional<Breach> layers_breach(const Config& config, int64_t stages) {
+std::optional<Violation> layers_violation(const Config& config, int64_t stages) {
   const int64_t layers = config.integer("pipeline_parallel_layers");
   const int64_t per_stage = config.integer("num_layers_per_pipeline_stage");
   const int64_t repeats = config.integer("num_pipeline_repeats");
@@ -32,14 +32,14 @@ std::optional<Breach> layers_breach(const Config& config, int64_t stages) {
       fix += fmt::format(", or pipeline_parallel_layers={}", layers / round * round);
     fix += ".";
   }
-  return Breach{"mesh", "pipeline-layers",
-                fmt::format("{} stages x {} x {} per stage do not make the {} pipelined layers",
-                            stages, count_of(std::max<int64_t>(0, repeats), "repeat"),
-                            count_of(std::max<int64_t>(0, per_stage), "layer"), layers),
-                fix};
+  return Violation{"mesh", "pipeline-layers",
+                   fmt::format("{} stages x {} x {} per stage do not make the {} pipelined layers",
+                               stages, count_of(std::max<int64_t>(0, repeats), "repeat"),
+                               count_of(std::max<int64_t>(0, per_stage), "layer"), layers),
+                   fix};
 }
 
-std::optional<Breach> microbatches_breach(const Config& config, int64_t stages) {
+std::optional<Violation> microbatches_violation(const Config& config, int64_t stages) {
   const int64_t count = config.integer("num_pipeline_microbatches");
   const int64_t batch = config.integer("micro_batch_size_to_train_on");
   const int64_t least =
@@ -58,18 +58,18 @@ std::optional<Breach> microbatches_breach(const Config& config, int64_t stages) 
                               ? stages * nearest_divisor(batch / stages, count / stages)
                               : 0;
   if (nearest >= least) {
-    return Breach{"mesh", "pipeline-microbatches", problem,
-                  fmt::format("Use num_pipeline_microbatches={}.", nearest)};
+    return Violation{"mesh", "pipeline-microbatches", problem,
+                     fmt::format("Use num_pipeline_microbatches={}.", nearest)};
   }
   const int64_t devices = config.integer("num_target_devices");
-  return Breach{"mesh", "pipeline-microbatches", problem,
-                fmt::format("Use num_pipeline_microbatches={} per_device_batch_size={}.", least,
-                            least / std::gcd(least, devices))};
+  return Violation{"mesh", "pipeline-microbatches", problem,
+                   fmt::format("Use num_pipeline_microbatches={} per_device_batch_size={}.", least,
+                               least / std::gcd(least, devices))};
 }
 
 }  // namespace
 
-std::vector<Breach> pipeline_breaches(const Config& config) {
+std::vector<Violation> pipeline_violations(const Config& config) {
   if (config.trainer == Trainer::kRl || !is_truthy(config["using_pipeline_parallelism"])) return {};
   const int64_t stages =
       config.integer("ici_pipeline_parallelism") * config.integer("dcn_pipeline_parallelism");
@@ -77,11 +77,12 @@ std::vector<Breach> pipeline_breaches(const Config& config) {
     return {{"mesh", "pipeline-layers", fmt::format("the pipeline has {} stages", stages),
              "Give ici_pipeline_parallelism and dcn_pipeline_parallelism their real sizes."}};
   }
-  std::vector<Breach> breaches;
-  for (const auto& breach : {layers_breach(config, stages), microbatches_breach(config, stages)}) {
-    if (breach) breaches.push_back(*breach);
+  std::vector<Violation> violations;
+  for (const auto& violation :
+       {layers_violation(config, stages), microbatches_violation(config, stages)}) {
+    if (violation) violations.push_back(*violation);
   }
-  return breaches;
+  return violations;
 }
 
 }  // namespace tensorferry

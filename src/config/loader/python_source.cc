@@ -6,7 +6,7 @@ namespace tensorferry {
 namespace {
 
 // Classes and aliases that name each other in a ring must not go on for ever.
-constexpr int kMostAliasDepth = 4;
+constexpr int kMaxAliasDepth = 4;
 
 // Just past the string that starts at `at`.
 size_t end_of_string(std::string_view text, size_t at) {
@@ -136,7 +136,7 @@ std::string PythonSource::type_of(const std::string& annotation, int depth) cons
                                 {"NonNegativeInt", "int>=0"},
                                 {"PositiveFloat", "float>0"},
                                 {"NonNegativeFloat", "float>=0"}};
-  if (depth > kMostAliasDepth) return "";
+  if (depth > kMaxAliasDepth) return "";
   const auto inner = [&](const std::string& text) { return type_of(text, depth + 1); };
   const std::string head = annotation.substr(0, annotation.find('['));
   if (Strings parts = split_outside(annotation, '|'); parts.size() > 1) {
@@ -179,7 +179,7 @@ std::string PythonSource::value_of(const std::string& expression) const {
 void PythonSource::add_fields(const std::string& name, const std::string& prefix, int depth,
                               Schema& out) const {
   static const Members signs = {{"ge", ">="}, {"gt", ">"}, {"le", "<="}, {"lt", "<"}};
-  if (!classes_.contains(name) || depth > kMostAliasDepth) return;
+  if (!classes_.contains(name) || depth > kMaxAliasDepth) return;
   const Class& own = classes_.at(name);
   for (auto base = own.bases.rbegin(); base != own.bases.rend(); ++base)
     add_fields(*base, prefix, depth + 1, out);

@@ -6,8 +6,8 @@
 namespace tensorferry {
 namespace {
 
-constexpr int kMostKeyDepth = 32;
-constexpr int kMostReferences = 10'000;
+constexpr int kMaxKeyDepth = 32;
+constexpr int kMaxReferences = 10'000;
 
 class Interpolator {
  public:
@@ -17,7 +17,7 @@ class Interpolator {
   Json fill(const Json& value, const std::string& key, int depth) {
     // References can make a short file endless.
     size_ += 1 + (value.is_string() ? std::ssize(value.get_ref<const std::string&>()) : 0);
-    if (size_ > 2 * kMostSettingsBytes) fail("{} is too large once it is filled in.", key);
+    if (size_ > 2 * kMaxSettingsBytes) fail("{} is too large once it is filled in.", key);
     if (value.is_string()) return fill_text(value, key, depth);
     Json filled = value;
     if (!value.is_structured()) return filled;
@@ -27,7 +27,7 @@ class Interpolator {
 
  private:
   Json look_up(const std::string& name, const std::string& key, int depth) {
-    if (depth > kMostKeyDepth || ++references_ > kMostReferences)
+    if (depth > kMaxKeyDepth || ++references_ > kMaxReferences)
       fail("{} refers to itself, or to too much, through ${{{}}}. Break the chain.", key, name);
     if (!name.starts_with("oc.env:")) {
       const Json* value = find_value(root_, name);
@@ -68,7 +68,7 @@ class Interpolator {
 }  // namespace
 
 Layer read_layer(const Path& file) {
-  Json values = parse_value(yaml_file_text(read_file(file, kMostSettingsBytes), file), file);
+  Json values = parse_value(yaml_file_text(read_file(file, kMaxSettingsBytes), file), file);
   if (values.is_null()) values = Json::object();
   if (!values.is_object()) fail("{} must hold `key: value` lines.", file.string());
   return {std::move(values), file.string(), file};
@@ -88,7 +88,7 @@ Layer argument_layer(const Strings& words) {
 void put(Json& values, const std::string& key, Json value) {
   Json* place = &values;
   const Strings path = contains(key, ".") ? split(key, '.') : Strings{key};
-  if (path.size() > kMostKeyDepth) fail("the setting {} is nested too deeply.", key);
+  if (path.size() > kMaxKeyDepth) fail("the setting {} is nested too deeply.", key);
   for (const std::string& name : path) {
     if (!place->is_object()) *place = Json::object();
     place = &(*place)[name];

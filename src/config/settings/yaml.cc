@@ -18,9 +18,9 @@ struct ExpandedSize {
   int64_t bytes = 0;
 
   void add(const YAML::Node& node, int depth) {
-    require_at_most(depth, kMostYamlDepth, "nested levels", owner);
-    require_at_most(++nodes, kMostYamlNodes, "values", owner);
-    require_at_most(bytes += std::ssize(node.Scalar()), kMostSettingsBytes, "bytes", owner);
+    require_at_most(depth, kMaxYamlDepth, "nested levels", owner);
+    require_at_most(++nodes, kMaxYamlNodes, "values", owner);
+    require_at_most(bytes += std::ssize(node.Scalar()), kMaxSettingsBytes, "bytes", owner);
     for (const auto& child : node) {
       if (node.IsMap()) add(child.first, depth + 1);
       add(node.IsMap() ? child.second : child, depth + 1);
@@ -52,10 +52,10 @@ struct FirstValue : YAML::EventHandler {
 // yaml-cpp loads the first document, and passes over the rest in silence.
 void refuse_later_documents(const std::string& text, const std::string& origin) {
   // At some bad text it finds empty documents for ever.
-  constexpr int kMostDocuments = 16;
+  constexpr int kMaxDocuments = 16;
   std::istringstream stream(text);
   YAML::Parser parser(stream);
-  for (int number = 0; number < kMostDocuments; ++number) {
+  for (int number = 0; number < kMaxDocuments; ++number) {
     FirstValue first;
     if (!parser.HandleNextDocument(first)) return;
     if (number == 0 || !first.line) continue;

@@ -36,7 +36,7 @@ class Unpacked {
 class Walker {
  public:
   explicit Walker(const Path& file)
-      : file_(Extent::in_memory(file, read_file(file, kMostAggregateBytes))) {}
+      : file_(Extent::in_memory(file, read_file(file, kMaxAggregateBytes))) {}
 
   Aggregate read() {
     walk(Unpacked(*file_.blob->bytes, file_.blob->path).root());
@@ -127,9 +127,9 @@ class Walker {
     }
     path_.push_back(std::move(key));
     const std::string& origin = file_.blob->path.native();
-    require_at_most(std::ssize(path_), kMostTreeDepth, "nested levels", origin);
-    require_at_most(std::ssize(name()), kMostNameBytes, "bytes in a name", origin);
-    require_at_most(++children_, kMostTensors, "leaves", origin);
+    require_at_most(std::ssize(path_), kMaxTreeDepth, "nested levels", origin);
+    require_at_most(std::ssize(name()), kMaxNameBytes, "bytes in a name", origin);
+    require_at_most(++children_, kMaxTensors, "leaves", origin);
     walk(child);
     path_.pop_back();
   }

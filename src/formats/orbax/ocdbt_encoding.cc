@@ -13,7 +13,7 @@ namespace tensorferry::ocdbt {
 namespace {
 
 constexpr size_t kFixedHeaderBytes = 12;
-constexpr uint64_t kMostStringBytes = 65535;
+constexpr uint64_t kMaxStringBytes = 65535;
 
 std::string decompress(std::string_view frame, const std::string& origin) {
   const StreamPtr stream =
@@ -22,7 +22,7 @@ std::string decompress(std::string_view frame, const std::string& origin) {
   std::string body;
   for (int64_t got = kStep; got == kStep;) {
     const int64_t size = std::ssize(body);
-    require_at_most(size, kMostMetadataBytes, "bytes in one piece of metadata", origin);
+    require_at_most(size, kMaxMetadataBytes, "bytes in one block of metadata", origin);
     body.resize(size + kStep);
     got = stream->read(reinterpret_cast<std::byte*>(body.data()) + size, kStep);
     body.resize(size + got);
@@ -55,7 +55,7 @@ uint64_t Decoder::varint() {
 
 Column Decoder::column(uint64_t count) {
   require(count <= rest_.size(), "it is truncated");
-  require_at_most(static_cast<int64_t>(count), kMostChunks, "entries in one node", origin_);
+  require_at_most(static_cast<int64_t>(count), kMaxChunks, "entries in one node", origin_);
   Column values(count);
   for (uint64_t& value : values) value = varint();
   return values;
@@ -74,8 +74,8 @@ Strings Decoder::prefixed_strings(uint64_t count, Column* between) {
       strings[i] = strings[i - 1].substr(0, shared[i - 1]);
     }
     strings[i] += bytes(tails[i]);
-    require(strings[i].size() <= kMostStringBytes, "a name is too long");
-    require_at_most(total += std::ssize(strings[i]), 2 * kMostMetadataBytes,
+    require(strings[i].size() <= kMaxStringBytes, "a name is too long");
+    require_at_most(total += std::ssize(strings[i]), 2 * kMaxMetadataBytes,
                     "bytes of names in one node", origin_);
     require(between == nullptr || (*between)[i] <= strings[i].size(), "a prefix is too long");
   }

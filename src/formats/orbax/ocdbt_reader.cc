@@ -31,8 +31,8 @@ class FileTable {
         blobs_(paths_.size()) {}
 
   Extent extent(uint64_t file, uint64_t offset, uint64_t length) {
-    constexpr uint64_t kMost = uint64_t{1} << 60;
-    decoder_.require(file < paths_.size() && offset < kMost && length < kMost,
+    constexpr uint64_t kMax = uint64_t{1} << 60;
+    decoder_.require(file < paths_.size() && offset < kMax && length < kMax,
                      "it refers to a range that cannot exist");
     if (!blobs_[file]) blobs_[file] = Blob::of(path_inside(folder_, prefix_ + paths_[file]));
     return {blobs_[file], static_cast<int64_t>(offset), static_cast<int64_t>(length)};
@@ -125,7 +125,7 @@ class OcdbtStore : public KeyValueStore {
   static constexpr int64_t kEntryBytes = sizeof(Entry);
 
   void keep(int64_t bytes, const Path& origin) {
-    require_at_most(kept_bytes_ += bytes, kMostIndexBytes, "bytes of keys and inline values",
+    require_at_most(kept_bytes_ += bytes, kMaxIndexBytes, "bytes of keys and inline values",
                     origin.native());
   }
 

@@ -115,7 +115,7 @@ Checkpoint open_orbax_tree(const Path& tree, const TensorFilter& wanted) {
   } else {
     fail_damaged("{} is missing, so the tree's leaves are unknown", metadata_file.string());
   }
-  require_at_most(std::ssize(leaves), kMostTensors, "tensors", tree.native());
+  require_at_most(std::ssize(leaves), kMaxTensors, "tensors", tree.native());
   std::erase_if(leaves, [&](const Leaf& leaf) {
     if (wanted(leaf.name)) return false;
     checkpoint.filtered_out.push_back(leaf.name);

@@ -19,7 +19,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kMostChunksInTile = 4;
+constexpr int64_t kMaxChunksInTile = 4;
 
 // MaxText mostly shards axis 0, and a host reads whole chunks. Where a tile spans that axis, it is
 // cut, so that each host does not have to read the whole tensor.
@@ -27,9 +27,9 @@ Shape chunk_shape(const OutputTensor& tensor) {
   Shape chunk = tensor.tile;
   if (chunk.empty() || chunk[0] != tensor.shape[0]) return chunk;
   const int64_t tile_bytes = element_count(chunk) * size_of(tensor.dtype);
-  int64_t pieces = std::clamp<int64_t>(tile_bytes / kMiB, 1, kMostChunksInTile);
-  while (chunk[0] % pieces != 0) --pieces;
-  chunk[0] /= pieces;
+  int64_t chunks = std::clamp<int64_t>(tile_bytes / kMiB, 1, kMaxChunksInTile);
+  while (chunk[0] % chunks != 0) --chunks;
+  chunk[0] /= chunks;
   return chunk;
 }
 
@@ -67,7 +67,7 @@ class OrbaxWriter : public TensorWriter {
     const auto frame_bytes =
         static_cast<int64_t>(options_.compress ? ZSTD_compressBound(bytes) : 0);
     std::byte* room = spare.reserve(std::ssize(chunks) * (padded_bytes + frame_bytes));
-    std::array<uint32_t, kMostChunksInTile> crcs{};
+    std::array<uint32_t, kMaxChunksInTile> crcs{};
     Spans spans;
     for (size_t i = 0; i < chunks.size(); ++i, room += padded_bytes + frame_bytes) {
       const View part = View::packed(data, tile.box).part(grid.box(chunks[i]), element_size);

@@ -99,7 +99,7 @@ class ZarrStorage : public TensorStorage {
 
   Extent index_of(const Extent& shard) const {
     constexpr int64_t kEntryBytes = 2 * sizeof(uint64_t);
-    require_at_most(index_entries(), kMostChunks, "chunks", name_);
+    require_at_most(index_entries(), kMaxChunks, "chunks", name_);
     const int64_t bytes =
         index_entries() * kEntryBytes + (array_.sharding->index_has_crc ? kCrcBytes : 0);
     if (bytes > shard.length) fail_index(shard);
@@ -160,7 +160,7 @@ Tensor open_zarr_array(const ZarrStore& store, const std::string& name) {
   refuse_lfs_pointer(text, stored.blob->path);
   ZarrMetadata array =
       parse_zarr_metadata(text, store.zarr3, fmt::format("{} in {}", name, store.folder.string()));
-  require_at_most(*store.opened_chunks += Grid(array.shape, array.chunk).size(), kMostChunksInAll,
+  require_at_most(*store.opened_chunks += Grid(array.shape, array.chunk).size(), kMaxChunksInAll,
                   "chunks", store.folder.native());
   TensorInfo info{name, array.dtype, array.shape};
   return {std::move(info), std::make_shared<ZarrStorage>(store, name, std::move(array))};

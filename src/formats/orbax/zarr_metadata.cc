@@ -76,7 +76,7 @@ class Parser {
     if (chunk.size() != array_.shape.size() || checked_bytes(chunk, size, origin_) == 0) {
       refuse("chunk shape", format_shape(chunk));
     }
-    require_at_most(Grid(array_.shape, chunk).size(), kMostChunks, "chunks", origin_);
+    require_at_most(Grid(array_.shape, chunk).size(), kMaxChunks, "chunks", origin_);
   }
 
   void read_shapes(const Json& shape, const Json& cell) {
@@ -88,7 +88,7 @@ class Parser {
     constexpr int64_t kUnevenEdges = 8;
     const int64_t cells = Grid(array_.shape, array_.cell).size();
     const int64_t allowed =
-        kUnevenEdges * element_count(array_.shape) + kMostPaddingBytes / size_of(array_.dtype);
+        kUnevenEdges * element_count(array_.shape) + kMaxPaddingBytes / size_of(array_.dtype);
     if (element_count(array_.cell) > allowed / std::max<int64_t>(cells, 1))
       refuse("chunk shape", format_shape(array_.cell) + ", which reaches far outside the array");
     array_.order.resize(array_.shape.size());

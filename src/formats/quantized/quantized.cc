@@ -13,14 +13,14 @@ namespace tensorferry {
 namespace {
 
 // Codes are read this many at a time, so that they are still in the cache when they are used.
-constexpr int64_t kPieceCodes = 128 * kKiB;
+constexpr int64_t kCodesAtOnce = 128 * kKiB;
 constexpr int64_t kGroupBytes = kMxfp4Group / 2;
 
 Extent extent_of(const Tensor& plain) { return plain.storage->chunks().chunks.at(0); }
 
 class Fp8Cursor : public ChunkDecoder::Cursor {
  public:
-  Fp8Cursor(const Quantised& parts, DType dtype)
+  Fp8Cursor(const Quantized& parts, DType dtype)
       : parts_(parts),
         dtype_(dtype),
         codes_(extent_of(parts.codes)),
@@ -33,22 +33,22 @@ class Fp8Cursor : public ChunkDecoder::Cursor {
   }
 
   void read(int64_t first, int64_t count, std::byte* data) override {
-    piece_.resize(std::min(count, kPieceCodes));
-    for (int64_t done = 0; done < count; done += kPieceCodes) {
-      const int64_t taken = std::min(count - done, kPieceCodes);
-      codes_.read(first + done, piece_.data(), taken);
-      decode_piece(first + done, taken, data + done * size_of(dtype_));
+    codes_buffer_.resize(std::min(count, kCodesAtOnce));
+    for (int64_t done = 0; done < count; done += kCodesAtOnce) {
+      const int64_t taken = std::min(count - done, kCodesAtOnce);
+      codes_.read(first + done, codes_buffer_.data(), taken);
+      decode_run(first + done, taken, data + done * size_of(dtype_));
     }
   }
 
  private:
-  void decode_piece(int64_t first, int64_t count, std::byte* data) {
+  void decode_run(int64_t first, int64_t count, std::byte* data) {
     for (int64_t done = 0; done < count;) {
       const int64_t row = (first + done) / matrix_[1];
       const int64_t column = (first + done) % matrix_[1];
       const int64_t taken = std::min(count - done, matrix_[1] - column);
       load_scales(row / matrix_[0]);
-      dequantise_fp8(&piece_[done], taken, &values_[row % matrix_[0] / block_[0] * grid_[1]],
+      dequantize_fp8(&codes_buffer_[done], taken, &values_[row % matrix_[0] / block_[0] * grid_[1]],
                      block_[1], column, data + done * size_of(dtype_), dtype_);
       done += taken;
     }
@@ -76,21 +76,21 @@ class Fp8Cursor : public ChunkDecoder::Cursor {
     }
   }
 
-  const Quantised& parts_;
+  const Quantized& parts_;
   DType dtype_;
   ExtentReader codes_;
   ExtentReader scales_;
   Shape matrix_;
   Shape grid_;
   Shape block_;
-  std::vector<uint8_t> piece_;
+  std::vector<uint8_t> codes_buffer_;
   std::vector<float> values_;  // The scales of one matrix.
   int64_t loaded_ = -1;
 };
 
 class Mxfp4Cursor : public ChunkDecoder::Cursor {
  public:
-  explicit Mxfp4Cursor(const Quantised& parts)
+  explicit Mxfp4Cursor(const Quantized& parts)
       : misreading_(parts.misreading),
         codes_(extent_of(parts.codes)),
         scales_(extent_of(parts.scales)) {}
@@ -99,7 +99,7 @@ class Mxfp4Cursor : public ChunkDecoder::Cursor {
     constexpr int64_t kSize = sizeof(uint16_t);
     while (count > 0) {
       const int64_t skipped = first % kMxfp4Group;
-      int64_t taken = std::min(count - count % kMxfp4Group, kPieceCodes);
+      int64_t taken = std::min(count - count % kMxfp4Group, kCodesAtOnce);
       if (skipped == 0 && taken > 0) {
         decode(first / kMxfp4Group, taken / kMxfp4Group, data);
       } else {
@@ -116,12 +116,12 @@ class Mxfp4Cursor : public ChunkDecoder::Cursor {
 
  private:
   void decode(int64_t first_group, int64_t groups, std::byte* data) {
-    piece_.resize(groups * kGroupBytes);
+    codes_buffer_.resize(groups * kGroupBytes);
     exponents_.resize(groups);
-    codes_.read(first_group * kGroupBytes, piece_.data(), std::ssize(piece_));
+    codes_.read(first_group * kGroupBytes, codes_buffer_.data(), std::ssize(codes_buffer_));
     scales_.read(first_group, exponents_.data(), groups);
     if (misreading_ != Misreading::kNone) misread();
-    dequantise_mxfp4(piece_.data(), exponents_.data(), groups, data);
+    dequantize_mxfp4(codes_buffer_.data(), exponents_.data(), groups, data);
   }
 
   void misread() {
@@ -131,30 +131,30 @@ class Mxfp4Cursor : public ChunkDecoder::Cursor {
       if (misreading_ == Misreading::kInvertedScales) exponent = 2 * kBias - exponent;
     }
     if (misreading_ != Misreading::kHighHalfFirst) return;
-    for (uint8_t& pair : piece_) pair = (pair << 4) | (pair >> 4);
+    for (uint8_t& pair : codes_buffer_) pair = (pair << 4) | (pair >> 4);
   }
 
   Misreading misreading_;
   ExtentReader codes_;
   ExtentReader scales_;
-  std::vector<uint8_t> piece_;
+  std::vector<uint8_t> codes_buffer_;
   std::vector<uint8_t> exponents_;
 };
 
 // In the order that the codes lie in.
-Shape stored_shape(const Quantised& parts) {
+Shape stored_shape(const Quantized& parts) {
   if (!parts.is_mxfp4()) return parts.codes.shape;
   Shape shape = parts.scales.shape;
   shape.back() *= kMxfp4Group;
   return shape;
 }
 
-class QuantisedStorage : public TensorStorage,
+class QuantizedStorage : public TensorStorage,
                          public ChunkDecoder,
-                         public std::enable_shared_from_this<QuantisedStorage> {
+                         public std::enable_shared_from_this<QuantizedStorage> {
  public:
-  QuantisedStorage(Quantised parts, DType dtype) : parts_(std::move(parts)), dtype_(dtype) {}
-  const Quantised& parts() const { return parts_; }
+  QuantizedStorage(Quantized parts, DType dtype) : parts_(std::move(parts)), dtype_(dtype) {}
+  const Quantized& parts() const { return parts_; }
 
   // Both parts lie in safetensors files, whose lengths were checked when they were opened.
   void require_present(Notes& /*notes*/) const override {}
@@ -165,7 +165,7 @@ class QuantisedStorage : public TensorStorage,
     table.element_size = size_of(dtype_);
     table.decoder = shared_from_this();
     if (!is_transposed()) return table;
-    table.grid = Grid(shape, contiguous_piece(shape, INT64_MAX));
+    table.grid = Grid(shape, contiguous_slab(shape, INT64_MAX));
     table.order.pop_back();
     std::swap(table.order.back(), table.order[shape.size() - 2]);
     return table;
@@ -173,7 +173,7 @@ class QuantisedStorage : public TensorStorage,
 
   std::shared_ptr<const TensorStorage> unrounded() const override {
     if (parts_.is_mxfp4() || dtype_ == DType::kFloat32) return nullptr;
-    return std::make_shared<QuantisedStorage>(parts_, DType::kFloat32);
+    return std::make_shared<QuantizedStorage>(parts_, DType::kFloat32);
   }
 
   bool is_transposed() const override { return parts_.is_mxfp4(); }
@@ -197,13 +197,13 @@ class QuantisedStorage : public TensorStorage,
   }
 
  private:
-  Quantised parts_;
+  Quantized parts_;
   DType dtype_;
 };
 
 }  // namespace
 
-Shape Quantised::expected_scales() const {
+Shape Quantized::expected_scales() const {
   Shape shape = codes.shape;
   if (is_mxfp4()) shape.pop_back();
   for (size_t k = 0; k < block.size(); ++k) {
@@ -213,15 +213,15 @@ Shape Quantised::expected_scales() const {
   return shape;
 }
 
-Tensor dequantised(const std::string& name, Quantised parts) {
+Tensor dequantized(const std::string& name, Quantized parts) {
   Shape shape = stored_shape(parts);
   if (parts.is_mxfp4()) std::swap(shape.back(), shape[shape.size() - 2]);
   return {{name, DType::kBFloat16, std::move(shape)},
-          std::make_shared<QuantisedStorage>(std::move(parts), DType::kBFloat16)};
+          std::make_shared<QuantizedStorage>(std::move(parts), DType::kBFloat16)};
 }
 
-std::optional<Quantised> quantised_parts(const Tensor& tensor) {
-  const auto* storage = dynamic_cast<const QuantisedStorage*>(tensor.storage.get());
+std::optional<Quantized> quantized_parts(const Tensor& tensor) {
+  const auto* storage = dynamic_cast<const QuantizedStorage*>(tensor.storage.get());
   return storage == nullptr ? std::nullopt : std::optional(storage->parts());
 }
 

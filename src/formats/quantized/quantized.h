@@ -17,7 +17,7 @@ enum class Misreading : uint8_t {
 };
 
 // Two plain tensors that together are one weight.
-struct Quantised {
+struct Quantized {
   // FP8: E4M3 of [..., rows, columns]. MXFP4: bytes of [..., outputs, groups, 16].
   Tensor codes;
   // FP8: one for each block, edge blocks included. MXFP4: one for each group.
@@ -30,9 +30,9 @@ struct Quantised {
 };
 
 // The weight as a lazy bfloat16 tensor. MXFP4 gives [..., inputs, outputs], as transformers does.
-Tensor dequantised(const std::string& name, Quantised parts);
+Tensor dequantized(const std::string& name, Quantized parts);
 
 // What a tensor is dequantised from, if it is.
-std::optional<Quantised> quantised_parts(const Tensor& tensor);
+std::optional<Quantized> quantized_parts(const Tensor& tensor);
 
 }  // namespace tensorferry

@@ -15,7 +15,7 @@ namespace tensorferry {
 namespace {
 
 constexpr int64_t kLengthBytes = 8;
-constexpr int kMostReaders = 8;
+constexpr int kMaxReaders = 8;
 
 std::string read_header(const File& file, const Path& path) {
   const int64_t size = file.size();
@@ -25,9 +25,9 @@ std::string read_header(const File& file, const Path& path) {
   if (size < kLengthBytes) fail_damaged("{} is truncated: it has {} bytes", path.string(), size);
   uint64_t length = 0;
   std::memcpy(&length, start.data(), kLengthBytes);
-  if (length > kMostHeaderBytes) {
+  if (length > kMaxHeaderBytes) {
     if (start.compare(kLengthBytes, 2, "{\"") == 0) {
-      require_at_most(INT64_MAX, kMostHeaderBytes, "bytes of header", path.native());
+      require_at_most(INT64_MAX, kMaxHeaderBytes, "bytes of header", path.native());
     }
     fail(
         "{} is not a safetensors file. Give a .safetensors file, a Hugging Face model folder or "
@@ -79,7 +79,7 @@ std::vector<Tensor> read_tensors(const Path& path) {
   const File file = File::open(path);
   const std::string text = read_header(file, path);
   const Json header = parse_json_object(text, "the header of " + path.string());
-  require_at_most(std::ssize(header), kMostTensors, "tensors", path.native());
+  require_at_most(std::ssize(header), kMaxTensors, "tensors", path.native());
   // Parsing again is slow, so only a header with more entries than names is.
   if (count_entries(text) + header.count("__metadata__") != header.size()) {
     refuse_repeated_names(text, path);
@@ -118,10 +118,10 @@ std::vector<std::vector<Tensor>> read_files(const std::vector<Path>& files, cons
   std::vector<std::vector<Tensor>> held(files.size());
   std::atomic<int64_t> count = 0;
   const int readers =
-      is_remote(owner) ? kParallelRequests : std::min(available_cores(), kMostReaders);
+      is_remote(owner) ? kParallelRequests : std::min(available_cores(), kMaxReaders);
   parallel_for(readers, std::ssize(held), [&](int64_t i, int) {
     held[i] = read_tensors(files[i]);
-    require_at_most(count += std::ssize(held[i]), kMostTensors, "tensors", owner.native());
+    require_at_most(count += std::ssize(held[i]), kMaxTensors, "tensors", owner.native());
   });
   return held;
 }
@@ -159,7 +159,7 @@ class ShardIndex {
       for (const auto& [name, file] : json_.at("weight_map").get_ref<const Json::object_t&>())
         names_by_file_[file.get_ref<const std::string&>()].push_back(name);
     });
-    require_at_most(std::ssize(json_.at("weight_map")), kMostTensors, "tensors", path.native());
+    require_at_most(std::ssize(json_.at("weight_map")), kMaxTensors, "tensors", path.native());
     for (const auto& [file, names] : names_by_file_) files_.emplace_back(file);
   }
 

@@ -11,9 +11,10 @@
 namespace tensorferry {
 
 // An operation was given things that do not fit together.
-class Misfit : public InputError {
+class ShapeError : public InputError {
  public:
-  Misfit(std::string kind, const std::string& message, std::string remedy, std::string about = "")
+  ShapeError(std::string kind, const std::string& message, std::string remedy,
+             std::string about = "")
       : InputError(message),
         code(std::move(kind)),
         fix(std::move(remedy)),
@@ -113,7 +114,7 @@ class Backend {
   virtual Value rms_norm(const Value& x, const Param& scale, double epsilon, double offset) = 0;
   virtual Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) = 0;
   // Turns the first `width` of the last axis. `pairs`: neighbours go together, not the two halves.
-  virtual Value rotate(const Value& x, const Rotary& rotary, bool pairs, int64_t width) = 0;
+  virtual Value rotate(const Value& x, const Rope& rope, bool pairs, int64_t width) = 0;
   // Causal. Each of [batch, length, heads, size].
   virtual Value attend(const Value& query, const Value& key, const Value& value,
                        const Attention& how) = 0;
@@ -124,7 +125,7 @@ class Backend {
   virtual Value scale_and_cap(const Value& x, double scale, double cap) = 0;
 
   // x * sigmoid(gate), where the gate has x's features or just one.
-  virtual Value damp(const Value& x, const Value& gate) = 0;
+  virtual Value scale_by_sigmoid(const Value& x, const Value& gate) = 0;
 
   // A range of the last axis.
   virtual Value slice(const Value& x, int64_t first, int64_t count) = 0;

@@ -15,10 +15,11 @@ double macs(const Param& kernel) {
 
 [[noreturn]] void fail_undivided(const std::string& what, int64_t extent, const Split& split,
                                  const std::string& tensor) {
-  int64_t best = std::min(extent, split.pieces);
+  int64_t best = std::min(extent, split.shards);
   while (extent % best != 0) --best;
-  throw Misfit("mesh-indivisible", split.problem(what, extent),
-               fmt::format("Use a parallelism that divides {}, such as {}.", extent, best), tensor);
+  throw ShapeError("mesh-indivisible", split.problem(what, extent),
+                   fmt::format("Use a parallelism that divides {}, such as {}.", extent, best),
+                   tensor);
 }
 
 std::string describe_axis(const std::string& logical) {
@@ -34,11 +35,11 @@ void HollowBackend::hold(const std::string& name, const Shape& shape, const Stri
   const std::vector<Split> splits = mesh_.splits(logical);
   int64_t count = 1;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] % splits[axis].pieces != 0) {
+    if (shape[axis] % splits[axis].shards != 0) {
       fail_undivided(fmt::format("{} of {}", describe_axis(logical[axis]), name), shape[axis],
                      splits[axis], name);
     }
-    count *= shape[axis] / splits[axis].pieces;
+    count *= shape[axis] / splits[axis].shards;
   }
   totals_.parameter_bytes += count * run_.weight_size;
 }
@@ -58,14 +59,14 @@ Value HollowBackend::track(const Shape& features, double bytes) {
 Value HollowBackend::make(const Shape& features, const std::string& logical, int64_t element_size) {
   const std::vector<Split> splits =
       mesh_.splits({"activation_batch", "activation_length", logical});
-  if (run_.batch % splits[0].pieces != 0) {
-    throw Misfit("batch-indivisible", splits[0].problem("the batch", run_.batch),
-                 "Raise per_device_batch_size, or move devices to ici_tensor_parallelism.");
+  if (run_.batch % splits[0].shards != 0) {
+    throw ShapeError("batch-indivisible", splits[0].problem("the batch", run_.batch),
+                     "Raise per_device_batch_size, or move devices to ici_tensor_parallelism.");
   }
-  if (run_.length % splits[1].pieces != 0)
+  if (run_.length % splits[1].shards != 0)
     fail_undivided("max_target_length", run_.length, splits[1], "");
-  double bytes = tokens() / real(splits[0].pieces * splits[1].pieces) *
-                 real(ceil_div(features[0], splits[2].pieces));
+  double bytes = tokens() / real(splits[0].shards * splits[1].shards) *
+                 real(ceil_div(features[0], splits[2].shards));
   for (size_t axis = 1; axis < features.size(); ++axis) bytes *= real(features[axis]);
   return track(features, bytes * real(element_size > 0 ? element_size : run_.activation_size));
 }
@@ -96,7 +97,7 @@ Value HollowBackend::project(const Value& /*x*/, const Param& kernel,
   return make(kernel.outputs, "activation_embed");
 }
 
-Value HollowBackend::rotate(const Value& x, const Rotary& /*rotary*/, bool /*pairs*/,
+Value HollowBackend::rotate(const Value& x, const Rope& /*rope*/, bool /*pairs*/,
                             int64_t /*width*/) {
   return make_like(x);
 }
@@ -106,10 +107,10 @@ Value HollowBackend::attend(const Value& query, const Value& key, const Value& v
   if (how.sinks) hold(*how.sinks);
   // Fused projections hide the KV heads from the parameters' own check.
   const Split split = mesh_.splits({"kv_heads"})[0];
-  if (key.shape[2] % split.pieces != 0)
+  if (key.shape[2] % split.shards != 0)
     fail_undivided("the number of KV heads", key.shape[2], split, "");
   const Split ulysses = mesh_.split_on("context_usp_ulysses");
-  if (const int64_t each = key.shape[2] / split.pieces; each % ulysses.pieces != 0) {
+  if (const int64_t each = key.shape[2] / split.shards; each % ulysses.shards != 0) {
     fail_undivided("the number of KV heads on a device", each, ulysses, "");
   }
   const double length = real(run_.length);
@@ -135,7 +136,9 @@ Value HollowBackend::scale_and_cap(const Value& x, double /*scale*/, double /*ca
   return x;
 }
 
-Value HollowBackend::damp(const Value& x, const Value& /*gate*/) { return make_like(x); }
+Value HollowBackend::scale_by_sigmoid(const Value& x, const Value& /*gate*/) {
+  return make_like(x);
+}
 
 Value HollowBackend::resize(const Value& x, int64_t last) {
   Shape features = x.features();

@@ -7,8 +7,8 @@
 
 namespace tensorferry {
 
-// Follows shapes alone: counts the work and the memory of each device, and throws a Misfit where
-// the mesh does not divide a dimension. It must outlive its values.
+// Follows shapes alone: counts the work and the memory of each device, and throws a ShapeError
+// where the mesh does not divide a dimension. It must outlive its values.
 class HollowBackend : public Backend {
  public:
   struct Run {
@@ -33,13 +33,13 @@ class HollowBackend : public Backend {
   Value embed(const Param& table, double scale) override;
   Value rms_norm(const Value& x, const Param& scale, double epsilon, double offset) override;
   Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) override;
-  Value rotate(const Value& x, const Rotary& rotary, bool pairs, int64_t width) override;
+  Value rotate(const Value& x, const Rope& rope, bool pairs, int64_t width) override;
   Value attend(const Value& query, const Value& key, const Value& value,
                const Attention& how) override;
   Value gate(const Value& gate, const Value& up, const std::string& activation) override;
   Value add(const Value& a, const Value& b) override;
   Value scale_and_cap(const Value& x, double scale, double cap) override;
-  Value damp(const Value& x, const Value& gate) override;
+  Value scale_by_sigmoid(const Value& x, const Value& gate) override;
   Value slice(const Value& x, int64_t first, int64_t count) override;
   Value join(const Value& a, const Value& b) override;
   Value convolve(const Value& x, const Param& taps) override;

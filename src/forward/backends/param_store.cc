@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kTileElements = 2 * kMiB;
 // Narrower tiles make a poor matrix product.
-constexpr int64_t kFewestOutputs = 128;
+constexpr int64_t kMinOutputs = 128;
 // The product takes far longer than even such short reads.
 constexpr int64_t kShortestRun = 256;
 constexpr int64_t kSlabBytes = 8 * kMiB;
@@ -20,7 +20,7 @@ ParamStore::ParamStore(int threads, int64_t staging, bool rereads)
 
 int64_t ParamStore::workspace_bytes(int64_t inputs, int64_t outputs) {
   const int64_t elements =
-      std::min(inputs * outputs, std::max(kTileElements, 2 * inputs * kFewestOutputs));
+      std::min(inputs * outputs, std::max(kTileElements, 2 * inputs * kMinOutputs));
   return 3 * elements * int64_t{sizeof(float)};
 }
 
@@ -31,14 +31,14 @@ Shape ParamStore::tile_shape(const Param& param) const {
   int64_t& extent = tile[param.output_axis];
   const int64_t unit = element_count(tile) / extent;
   const int64_t outputs_per_unit = unit / element_count(param.inputs);
-  const int64_t fewest = ceil_div(kFewestOutputs, outputs_per_unit);
-  const int64_t most = std::max(fewest, kTileElements / unit);
+  const int64_t smallest = ceil_div(kMinOutputs, outputs_per_unit);
+  const int64_t largest = std::max(smallest, kTileElements / unit);
   if (is_one_of("vocab", param.logical)) {
-    const int64_t share = std::max(fewest, std::min(most, kVocabularyRange / threads()));
+    const int64_t share = std::max(smallest, std::min(largest, kVocabularyRange / threads()));
     extent = std::min(extent, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(share))));
   } else {
-    const int64_t pieces = ceil_div(ceil_div(extent, most), threads()) * threads();
-    extent = std::min(extent, std::max(fewest, ceil_div(extent, pieces)));
+    const int64_t tiles = ceil_div(ceil_div(extent, largest), threads()) * threads();
+    extent = std::min(extent, std::max(smallest, ceil_div(extent, tiles)));
   }
   return tile;
 }

@@ -69,9 +69,9 @@ Strings RealBackend::lacks(const Architecture& a) {
     features.push_back(fmt::format("the router scoring '{}'", a.experts->routing.scoring));
   if (find_activation(a.activation) == nullptr)
     features.push_back("the activation " + a.activation);
-  if (!is_implemented(a.rotary) || !is_implemented(a.window_rotary)) {
+  if (!is_implemented(a.rope) || !is_implemented(a.window_rope)) {
     features.push_back("the rotary scaling " +
-                       (is_implemented(a.rotary) ? a.window_rotary : a.rotary).type);
+                       (is_implemented(a.rope) ? a.window_rope : a.rope).type);
   }
   return features;
 }
@@ -113,7 +113,7 @@ Value RealBackend::rms_norm(const Value& x, const Param& scale, double epsilon, 
   Value out = make_like(x);
   over_tokens(x, [&](int64_t first, int64_t end) {
     for (int64_t at = first * width; at < end * width; at += size) {
-      rms_normalise(x.data() + at, gains.data(), out.data() + at, size, epsilon);
+      rms_normalize(x.data() + at, gains.data(), out.data() + at, size, epsilon);
     }
   });
   return out;
@@ -138,11 +138,11 @@ Value RealBackend::project(const Value& x, const Param& kernel, const std::optio
   return out;
 }
 
-Value RealBackend::rotate(const Value& x, const Rotary& rotary, bool pairs, int64_t size) {
+Value RealBackend::rotate(const Value& x, const Rope& rope, bool pairs, int64_t size) {
   const int64_t head = x.shape.back();
   const int64_t width = x.width();
-  const std::vector<double> frequencies = rotary_frequencies(rotary, size);
-  const double gain = rotary_gain(rotary);
+  const std::vector<double> frequencies = rope_frequencies(rope, size);
+  const double gain = rope_gain(rope);
   const int64_t partner = pairs ? 1 : size / 2;
   Value out = make_like(x);
   over_tokens(x, [&](int64_t first, int64_t end) {
@@ -235,7 +235,7 @@ Value RealBackend::add(const Value& a, const Value& b) {
   return out;
 }
 
-Value RealBackend::damp(const Value& x, const Value& gate) {
+Value RealBackend::scale_by_sigmoid(const Value& x, const Value& gate) {
   Value out = make_like(x);
   const int64_t width = x.width();
   const int64_t repeats = width / gate.width();

@@ -21,13 +21,13 @@ class RealBackend : public Backend {
   Value embed(const Param& table, double scale) override;
   Value rms_norm(const Value& x, const Param& scale, double epsilon, double offset) override;
   Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) override;
-  Value rotate(const Value& x, const Rotary& rotary, bool pairs, int64_t width) override;
+  Value rotate(const Value& x, const Rope& rope, bool pairs, int64_t width) override;
   Value attend(const Value& query, const Value& key, const Value& value,
                const Attention& how) override;
   Value gate(const Value& gate, const Value& up, const std::string& activation) override;
   Value add(const Value& a, const Value& b) override;
   Value scale_and_cap(const Value& x, double scale, double cap) override;
-  Value damp(const Value& x, const Value& gate) override;
+  Value scale_by_sigmoid(const Value& x, const Value& gate) override;
   Value slice(const Value& x, int64_t first, int64_t count) override;
   Value join(const Value& a, const Value& b) override;
   Value convolve(const Value& x, const Param& taps) override;

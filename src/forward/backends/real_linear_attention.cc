@@ -12,7 +12,7 @@ namespace tensorferry {
 namespace {
 
 // Scales a head to a length of `length`.
-void normalise(const float* head, float length, std::vector<float>& out) {
+void normalize(const float* head, float length, std::vector<float>& out) {
   constexpr float kEpsilon = 1e-6F;
   const float factor =
       length / std::sqrt(std::inner_product(head, head + out.size(), head, 0.0F) + kEpsilon);
@@ -75,8 +75,8 @@ Value RealBackend::delta_rule(const DeltaInputs& in) {
     for (int64_t token = 0; token < out.tokens(); ++token) {
       const int64_t at = token * heads + head;
       const int64_t key_at = (token * key_heads + head / (heads / key_heads)) * key_dim;
-      normalise(in.query.data() + key_at, 1 / std::sqrt(static_cast<float>(key_dim)), query);
-      normalise(in.key.data() + key_at, 1, key);
+      normalize(in.query.data() + key_at, 1 / std::sqrt(static_cast<float>(key_dim)), query);
+      normalize(in.key.data() + key_at, 1, key);
       const float decay =
           std::exp(-std::exp(log_decay[head]) * softplus(in.step.data()[at] + step_bias[head]));
       delta_step({query.data(), key.data(), in.value.data() + at * value_dim, decay,

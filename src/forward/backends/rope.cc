@@ -10,17 +10,17 @@ namespace {
 constexpr double kTurn = 2 * std::numbers::pi;
 
 // How much of the scaling a pair takes: 0 keeps its frequency, 1 divides it by the factor.
-double scaled_share(const Rotary& rotary, double pair, double frequency, double head_dim) {
-  if (rotary.type == "linear") return 1;
-  const auto& scaling = rotary.scaling;
+double scaled_share(const Rope& rope, double pair, double frequency, double head_dim) {
+  if (rope.type == "linear") return 1;
+  const auto& scaling = rope.scaling;
   const double original = scaling.at("original_max_position_embeddings");
-  if (rotary.type == "llama3") {
+  if (rope.type == "llama3") {
     const double turns = original * frequency / kTurn;
     const double high = scaling.at("high_freq_factor");
     return std::clamp((high - turns) / (high - scaling.at("low_freq_factor")), 0.0, 1.0);
   }
   const auto pair_that_turns = [&](const char* key) {
-    return head_dim * std::log(original / (scaling.at(key) * kTurn)) / (2 * std::log(rotary.base));
+    return head_dim * std::log(original / (scaling.at(key) * kTurn)) / (2 * std::log(rope.base));
   };
   const bool whole = scaling.at("truncate") != 0;
   const double fast = pair_that_turns("beta_fast");
@@ -32,28 +32,28 @@ double scaled_share(const Rotary& rotary, double pair, double frequency, double 
 
 }  // namespace
 
-bool is_implemented(const Rotary& rotary) {
-  return is_one_of(rotary.type, {"default", "linear", "llama3", "yarn"});
+bool is_implemented(const Rope& rope) {
+  return is_one_of(rope.type, {"default", "linear", "llama3", "yarn"});
 }
 
-std::vector<double> rotary_frequencies(const Rotary& rotary, int64_t head_dim) {
+std::vector<double> rope_frequencies(const Rope& rope, int64_t head_dim) {
   const auto width = static_cast<double>(head_dim);
   std::vector<double> frequencies(head_dim / 2);
   for (size_t i = 0; i < frequencies.size(); ++i) {
     const auto pair = static_cast<double>(i);
     // Rounded step by step as transformers does, since a long input magnifies the last bit.
     const auto period =
-        static_cast<float>(std::pow(rotary.base, static_cast<float>(2 * pair / width)));
+        static_cast<float>(std::pow(rope.base, static_cast<float>(2 * pair / width)));
     double& frequency = frequencies[i] = 1 / period;
-    if (rotary.type == "default") continue;
-    const double share = scaled_share(rotary, pair, frequency, width);
-    frequency *= 1 - share + share / rotary.scaling.at("factor");
+    if (rope.type == "default") continue;
+    const double share = scaled_share(rope, pair, frequency, width);
+    frequency *= 1 - share + share / rope.scaling.at("factor");
   }
   return frequencies;
 }
 
-double rotary_gain(const Rotary& rotary) {
-  return rotary.type == "yarn" ? rotary.scaling.at("attention_factor") : 1;
+double rope_gain(const Rope& rope) {
+  return rope.type == "yarn" ? rope.scaling.at("attention_factor") : 1;
 }
 
 }  // namespace tensorferry

@@ -6,11 +6,11 @@
 
 namespace tensorferry {
 
-bool is_implemented(const Rotary& rotary);
+bool is_implemented(const Rope& rope);
 
 // Radians per position, for each pair of a head.
-std::vector<double> rotary_frequencies(const Rotary& rotary, int64_t head_dim);
+std::vector<double> rope_frequencies(const Rope& rope, int64_t head_dim);
 // What the rotated values are multiplied by.
-double rotary_gain(const Rotary& rotary);
+double rope_gain(const Rope& rope);
 
 }  // namespace tensorferry

@@ -42,7 +42,7 @@ void rule_out_groups(const Routing& routing, std::vector<float>& merits) {
   std::vector<float> group_merits(routing.groups);
   for (int64_t group = 0; group < routing.groups; ++group) {
     const auto members = std::span(merits).subspan(group * size, size);
-    for (const int64_t judge : best_of(members, routing.judges))
+    for (const int64_t judge : best_of(members, routing.group_score_top_k))
       group_merits[group] += members[judge];
   }
   const std::vector<int64_t> ranked = best_of(group_merits, routing.groups);
@@ -74,7 +74,7 @@ void route(std::span<const float> logits, std::span<const float> bias, const Exp
   for (const int64_t expert : chosen) total += scores[expert];
   for (const int64_t expert : chosen) {
     choices.experts.push_back(expert);
-    choices.weights.push_back(scores[expert] / (routing.normalises ? total : 1) *
+    choices.weights.push_back(scores[expert] / (routing.norm_topk_prob ? total : 1) *
                               static_cast<float>(routing.scaling));
   }
 }

@@ -47,15 +47,16 @@ RoleAxes axes_of(const std::string& role, const Architecture& a) {
 
 const Tensor& require_tensor(const WeightTree& tree, const std::string& name) {
   if (const Tensor* tensor = tree.find(name)) return *tensor;
-  throw Misfit("missing-tensor", fmt::format("{} is not in the checkpoint", tree.stored_name(name)),
-               "Check the model's name, or convert again.", tree.stored_name(name));
+  throw ShapeError("missing-tensor",
+                   fmt::format("{} is not in the checkpoint", tree.stored_name(name)),
+                   "Check the model's name, or convert again.", tree.stored_name(name));
 }
 
 void fail_rank(const Tensor& tensor, size_t expected) {
-  throw Misfit("shape-mismatch",
-               fmt::format("{} is {}, where {} axes are needed", tensor.name,
-                           format_shape(tensor.shape), expected),
-               "Convert again.", tensor.name);
+  throw ShapeError("shape-mismatch",
+                   fmt::format("{} is {}, where {} axes are needed", tensor.name,
+                               format_shape(tensor.shape), expected),
+                   "Convert again.", tensor.name);
 }
 
 }  // namespace tensorferry

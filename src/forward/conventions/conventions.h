@@ -14,15 +14,15 @@ class Conventions {
  public:
   virtual ~Conventions() = default;
 
-  // `layer` is -1 outside the layers. Throws a Misfit for a weight that is missing or of the wrong
-  // rank.
+  // `layer` is -1 outside the layers. Throws a ShapeError for a weight that is missing or of the
+  // wrong rank.
   virtual Param param(const std::string& role, int64_t layer) const = 0;
 
   double embedding_scale = 1;
   double norm_offset = 0;
   double score_scale = 1;
   double logit_scale = 1;
-  bool rotary_pairs = false;
+  bool rope_pairs = false;
   bool gated_mlp = true;
   GatePlace gate_place = GatePlace::kApart;
   // Whether linear attention has four input projections, ordered by part and not by key head.

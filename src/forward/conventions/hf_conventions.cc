@@ -82,7 +82,7 @@ class HfConventions : public Conventions {
     score_scale = 1 / std::sqrt(architecture_.query_scalar);
     if (type_.starts_with("gemma")) embedding_scale = std::sqrt(architecture_.embed);
     if (type_.starts_with("gemma") || architecture_.linear) norm_offset = 1;
-    rotary_pairs = architecture_.latent && architecture_.latent->rotary_pairs;
+    rope_pairs = architecture_.latent && architecture_.latent->rope_pairs;
     splits_linear_inputs = type_.starts_with("qwen3_5");
     if (variant_.fused_hf_experts) gate_place = GatePlace::kFirstHalf;
     if (type_ == "gpt_oss") gate_place = GatePlace::kEvenColumns;
@@ -127,10 +127,10 @@ class HfConventions : public Conventions {
     std::vector<const Tensor*> all;
     while (const Tensor* next = tree_.find(replace_all(pattern, "#", std::to_string(all.size())))) {
       if (!all.empty() && next->shape != all[0]->shape) {
-        throw Misfit("shape-mismatch",
-                     fmt::format("{} is {}, but the first expert's is {}", next->name,
-                                 format_shape(next->shape), format_shape(all[0]->shape)),
-                     "Download or convert the model again.", next->name);
+        throw ShapeError("shape-mismatch",
+                         fmt::format("{} is {}, but the first expert's is {}", next->name,
+                                     format_shape(next->shape), format_shape(all[0]->shape)),
+                         "Download or convert the model again.", next->name);
       }
       all.push_back(next);
     }
@@ -148,10 +148,10 @@ class HfConventions : public Conventions {
     if (latent && role == "out") head = latent->value_dim;
     if (architecture_.gated_queries && role == "query") head *= 2;
     if (extent % head != 0) {
-      throw Misfit("shape-mismatch",
-                   fmt::format("{} is {}, and {} is not a number of heads of {}", tensor.name,
-                               format_shape(tensor.shape), extent, head),
-                   "Correct head_dim in config.json.", tensor.name);
+      throw ShapeError("shape-mismatch",
+                       fmt::format("{} is {}, and {} is not a number of heads of {}", tensor.name,
+                                   format_shape(tensor.shape), extent, head),
+                       "Correct head_dim in config.json.", tensor.name);
     }
     return {extent / head, head};
   }

@@ -117,7 +117,7 @@ class MaxTextConventions : public Conventions {
     if (a.linear) norm_offset = 1;
     if (model.form.fused_experts) gate_place = GatePlace::kFirstHalf;
     if (model.form.scales_logits) logit_scale = 1 / std::sqrt(a.embed);
-    rotary_pairs = model.form.rotary_pairs;
+    rope_pairs = model.form.rope_pairs;
     gated_mlp = model.form.gated_mlp;
   }
 
@@ -178,10 +178,10 @@ class MaxTextConventions : public Conventions {
   static void take_index(Param& param, size_t axis, int64_t index) {
     const Tensor& tensor = *param.tensor;
     if (index >= tensor.shape[axis]) {
-      throw Misfit("shape-mismatch",
-                   fmt::format("{} is {}, so axis {} has no entry {}", tensor.name,
-                               format_shape(tensor.shape), axis, index),
-                   "Convert again.", tensor.name);
+      throw ShapeError("shape-mismatch",
+                       fmt::format("{} is {}, so axis {} has no entry {}", tensor.name,
+                                   format_shape(tensor.shape), axis, index),
+                       "Convert again.", tensor.name);
     }
     param.box.start[axis] = index;
     param.box.size[axis] = 1;
@@ -194,7 +194,7 @@ class MaxTextConventions : public Conventions {
     const int64_t queries = param("out", layer).inputs[0];
     const int64_t rest = fused.box.size[axis] - queries;
     if (rest < 2 || rest % 2 != 0) {
-      throw Misfit(
+      throw ShapeError(
           "shape-mismatch",
           fmt::format(
               "the {} heads of {} are not {} query heads and equal numbers of key and value heads",

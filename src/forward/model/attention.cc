@@ -13,8 +13,8 @@ Value Transformer::rotate(int64_t layer, const Value& x) {
             fmt::format("a head of {} cannot be rotated in pairs", width),
             "head_dim must be even.");
     const bool sliding = architecture_.windows[layer] > 0;
-    return backend_.rotate(x, sliding ? architecture_.window_rotary : architecture_.rotary,
-                           conventions_.rotary_pairs, width);
+    return backend_.rotate(x, sliding ? architecture_.window_rope : architecture_.rope,
+                           conventions_.rope_pairs, width);
   });
 }
 
@@ -59,7 +59,8 @@ Value Transformer::attention(int64_t layer, const Value& x) {
   const Value mixed = attend(layer, query, key, project("value", layer, x));
   if (!architecture_.gated_queries) return project("out", layer, mixed);
   require_alike(mixed, gate, "the heads' outputs and their gates");
-  return project("out", layer, backend_.damp(mixed, gate).with_features({mixed.width()}));
+  return project("out", layer,
+                 backend_.scale_by_sigmoid(mixed, gate).with_features({mixed.width()}));
 }
 
 Value Transformer::latent_attention(int64_t layer, const Value& x) {
@@ -71,20 +72,20 @@ Value Transformer::latent_attention(int64_t layer, const Value& x) {
   // The latent is followed by one rotary key for all heads; each head's key by its value.
   const Value compressed = project("kv_down", layer, x);
   const int64_t rank = conventions_.param("kv_down_norm", layer).outputs[0];
-  const int64_t rotary = compressed.width() - rank;
-  const int64_t plain = query.shape[3] - rotary;
+  const int64_t rope = compressed.width() - rank;
+  const int64_t plain = query.shape[3] - rope;
   require(
-      rotary > 0 && plain >= 0, "shape-mismatch",
+      rope > 0 && plain >= 0, "shape-mismatch",
       fmt::format("a latent of {} and a rotary key do not fit in {} features and query heads of {}",
                   rank, compressed.width(), query.shape[3]));
   const Value shared_key =
-      rotate(layer, backend_.slice(compressed, rank, rotary).with_features({1, rotary}));
+      rotate(layer, backend_.slice(compressed, rank, rope).with_features({1, rope}));
   const Value expanded =
       project("kv_up", layer, norm("kv_down_norm", layer, backend_.slice(compressed, 0, rank)));
   require(expanded.shape[3] > plain, "shape-mismatch",
           fmt::format("heads of {} leave no value after a key of {}", expanded.shape[3], plain));
   const Value queries = backend_.join(backend_.slice(query, 0, plain),
-                                      rotate(layer, backend_.slice(query, plain, rotary)));
+                                      rotate(layer, backend_.slice(query, plain, rope)));
   const Value keys = backend_.join(backend_.slice(expanded, 0, plain), shared_key);
   return project(
       "out", layer,

@@ -4,7 +4,7 @@ namespace tensorferry {
 
 void require_equal(const Shape& given, const Shape& needed, const Param& param) {
   if (given == needed) return;
-  throw Misfit(
+  throw ShapeError(
       "shape-mismatch",
       fmt::format("{} is {}, for features of {}, but is given {}", param.tensor->name,
                   format_shape(param.tensor->shape), format_shape(needed), format_shape(given)),
@@ -13,7 +13,7 @@ void require_equal(const Shape& given, const Shape& needed, const Param& param) 
 
 void require(bool fits, const std::string& code, const std::string& message,
              const std::string& fix) {
-  if (!fits) throw Misfit(code, message, fix);
+  if (!fits) throw ShapeError(code, message, fix);
 }
 
 void require_alike(const Value& a, const Value& b, const char* what) {

@@ -2,7 +2,7 @@
 
 #include "forward/backends/backend.h"
 
-// How the model code says that shapes do not fit. Each throws a Misfit.
+// How the model code says that shapes do not fit. Each throws a ShapeError.
 namespace tensorferry {
 
 inline constexpr const char* kOtherSizes =
@@ -13,10 +13,10 @@ template <typename Work>
 auto operation(const std::string& name, int64_t layer, Work work) {
   try {
     return work();
-  } catch (Misfit& misfit) {
-    if (misfit.operation.empty()) {
-      misfit.operation = replace_all(name, "_", " ");
-      misfit.layer = layer;
+  } catch (ShapeError& shape_error) {
+    if (shape_error.operation.empty()) {
+      shape_error.operation = replace_all(name, "_", " ");
+      shape_error.layer = layer;
     }
     throw;
   }

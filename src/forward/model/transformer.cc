@@ -162,10 +162,10 @@ Value Transformer::mixture(int64_t layer, const Value& x) {
   Value shared = mlp("shared_", layer, x);
   require_alike(routed, shared, "the routed and the shared experts' outputs");
   if (architecture_.experts->shared_gate) {
-    const Value damper = project("shared_damper", layer, x);
-    require(damper.width() == 1, "shape-mismatch",
-            fmt::format("the shared expert's gate has {} outputs, not 1", damper.width()));
-    shared = backend_.damp(shared, damper);
+    const Value shared_gate = project("shared_damper", layer, x);
+    require(shared_gate.width() == 1, "shape-mismatch",
+            fmt::format("the shared expert's gate has {} outputs, not 1", shared_gate.width()));
+    shared = backend_.scale_by_sigmoid(shared, shared_gate);
   }
   return backend_.add(routed, shared);
 }

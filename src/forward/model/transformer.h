@@ -13,7 +13,8 @@ struct Stage {
 };
 
 // The model code of every family, written once over a back end. Sizes come from the weights, and
-// behaviour from the architecture. Throws a Misfit, naming the operation, where shapes disagree.
+// behaviour from the architecture. Throws a ShapeError, naming the operation, where shapes
+// disagree.
 class Transformer {
  public:
   Transformer(const Architecture& architecture, const Conventions& conventions, Backend& backend);

@@ -86,14 +86,14 @@ void add_attention(WeightList& weights, const std::string& module, Fold query, F
   const Dim query_heads = query_heads_dim(a);
   const Dim kv_heads = kv_heads_dim(a);
   const Dim head = head_size_dim(a);
-  const Dim rotary_head{"kv", a.head_dim, "head_dim", true};
+  const Dim rope_head{"kv", a.head_dim, "head_dim", true};
   if (a.gated_queries && weights.model().form.fused_qkv) {
     fail("fused_qkv=true does not apply to {}, whose queries are gated. Leave it out.",
          a.family->names().title);
   }
-  const Dim query_head = a.gated_queries ? Dim{"kv", 2 * a.head_dim} : rotary_head;
+  const Dim query_head = a.gated_queries ? Dim{"kv", 2 * a.head_dim} : rope_head;
   add_projection(weights, module, {"query", query_heads, query_head, 0, query});
-  add_projection(weights, module, {"key", kv_heads, rotary_head, a.query_heads, {}});
+  add_projection(weights, module, {"key", kv_heads, rope_head, a.query_heads, {}});
   add_projection(weights, module, {"value", kv_heads, head, a.query_heads + a.kv_heads, {}});
   if (a.qk_norm) {
     add_head_norm(weights, module, "query", a.query_heads, norm);

@@ -51,8 +51,8 @@ void add_routed_experts(WeightList& weights, const ExpertNames& names) {
     return names.hf_interleaves ? hf_name(kernel) + "_bias" : "";
   };
   const auto add_kernel = [&](const WeightList::Names& named, const Dim& in,
-                              const Dim& out) -> Home& {
-    Home& hf = weights.kernel(named, {each, in}, {out}).hf;
+                              const Dim& out) -> WeightLocation& {
+    WeightLocation& hf = weights.kernel(named, {each, in}, {out}).hf;
     if (names.hf_interleaves) {
       std::swap(hf.shape[1], hf.shape[2]);
       std::swap(hf.placement.axes[1], hf.placement.axes[2]);
@@ -68,8 +68,9 @@ void add_routed_experts(WeightList& weights, const ExpertNames& names) {
   for (const int index : {0, 1}) {
     const std::string role = index == 0 ? "expert_gate" : "expert_up";
     const std::string name = fmt::format("{}.wi_{}", names.maxtext, index);
-    Home& hf = add_kernel({role, fused ? names.maxtext + ".wi" : name, hf_name(index)}, embed,
-                          fused ? wide.within(2 * width, index * width) : wide.within(width));
+    WeightLocation& hf =
+        add_kernel({role, fused ? names.maxtext + ".wi" : name, hf_name(index)}, embed,
+                   fused ? wide.within(2 * width, index * width) : wide.within(width));
     if (names.hf_interleaves) {
       hf.interleaved(2, 2, index);
     } else if (hf_fuses) {

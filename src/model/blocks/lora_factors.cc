@@ -77,7 +77,7 @@ bool takes_lora(const Weight& weight) {
 }
 
 bool is_whole_hf_matrix(const Weight& kernel) {
-  const Home& hf = kernel.hf;
+  const WeightLocation& hf = kernel.hf;
   return hf.name.ends_with(".weight") && hf.shape.size() == 2 &&
          element_count(hf.shape) == element_count(kernel.block);
 }

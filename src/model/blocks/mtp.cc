@@ -33,7 +33,7 @@ void add_copies(WeightList& list, int64_t layer) {
   if (!a.tied)
     list.kernel({"copied_head", kMaxTextHead, "shared_head.head.weight"}, {embed}, {vocab})
         .is_copy = true;
-  if (model.variant.prediction_norms) return;
+  if (model.variant.mtp_final_norms) return;
   list.vector({"prediction_norm", kMaxTextFinalNorm, "shared_head.norm.weight"},
               {embed_dim(a, "norm")})
       .is_copy = true;
@@ -41,12 +41,12 @@ void add_copies(WeightList& list, int64_t layer) {
 
 }  // namespace
 
-void add_prediction_layers(WeightList& list) {
+void add_mtp_layers(WeightList& list) {
   const Architecture& a = list.architecture();
-  if (a.predictions > a.layers)
-    fail("mtp_num_layers={} is more than the model has layers. Correct it.", a.predictions);
-  const bool in_hf = a.family->publishes_predictions();
-  for (int64_t k = 1; k <= a.predictions; ++k) {
+  if (a.mtp_layers > a.layers)
+    fail("mtp_num_layers={} is more than the model has layers. Correct it.", a.mtp_layers);
+  const bool in_hf = a.family->publishes_mtp();
+  for (int64_t k = 1; k <= a.mtp_layers; ++k) {
     const std::string prefix = fmt::format("mtp_block.mtp_layer_{0}.mtp_{0}_", k);
     const int64_t number = in_hf ? a.layers + k - 1 : -1;
     list.enter({number, prefix + "transformer_layer.", in_hf});
@@ -58,15 +58,15 @@ void add_prediction_layers(WeightList& list) {
     add_norm(list, {"hidden_state_norm", "hidden_state_norm", "hnorm"});
     list.kernel({"projection", "projection.kernel", "eh_proj.weight"}, {{"embed", 2 * a.embed}},
                 {{"", a.embed}});
-    if (list.model().variant.prediction_norms)
+    if (list.model().variant.mtp_final_norms)
       add_norm(list, {"prediction_norm", "final_norm", "shared_head.norm"});
     if (in_hf) add_copies(list, number);
   }
 }
 
-int64_t count_predictions(const WeightTree& tree) { return std::ssize(prefixes_of(tree)); }
+int64_t count_mtp_layers(const WeightTree& tree) { return std::ssize(prefixes_of(tree)); }
 
-bool has_prediction_norms(const WeightTree& tree) {
+bool has_mtp_final_norms(const WeightTree& tree) {
   const Strings prefixes = prefixes_of(tree);
   return std::any_of(prefixes.begin(), prefixes.end(), [&](const std::string& prefix) {
     return tree.find(prefix + (tree.side == Side::kHf ? "shared_head.norm.weight"
@@ -74,8 +74,8 @@ bool has_prediction_norms(const WeightTree& tree) {
   });
 }
 
-size_t remove_predictions(WeightTree& tree) {
-  size_t removed = std::exchange(tree.aside, {}).size();
+size_t remove_mtp_layers(WeightTree& tree) {
+  size_t removed = std::exchange(tree.hf_only_mtp, {}).size();
   for (const std::string& prefix : prefixes_of(tree)) {
     removed += std::erase_if(tree.tensors,
                              [&](const auto& entry) { return entry.first.starts_with(prefix); });

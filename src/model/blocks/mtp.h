@@ -6,12 +6,12 @@
 namespace tensorferry {
 
 // Each is two norms, a projection and one more layer like the last.
-void add_prediction_layers(WeightList& weights);
+void add_mtp_layers(WeightList& weights);
 
-int64_t count_predictions(const WeightTree& tree);
+int64_t count_mtp_layers(const WeightTree& tree);
 // Whether they have final norms of their own.
-bool has_prediction_norms(const WeightTree& tree);
+bool has_mtp_final_norms(const WeightTree& tree);
 // Returns how many tensors it took from the tree.
-size_t remove_predictions(WeightTree& tree);
+size_t remove_mtp_layers(WeightTree& tree);
 
 }  // namespace tensorferry

@@ -18,7 +18,7 @@ class DeepSeek : public Family {
   bool claims(const Settings& settings) const override {
     return is_v3() == (settings.text("routed_score_func") != "softmax");
   }
-  bool publishes_predictions() const override { return true; }
+  bool publishes_mtp() const override { return true; }
 
   void describe_layer(WeightList& weights, int64_t layer) const override {
     const Architecture& a = weights.architecture();
@@ -57,10 +57,10 @@ class DeepSeek : public Family {
     Routing& routing = a.experts->routing;
     routing.scaling = config.number("routed_scaling_factor");
     routing.scoring = is_v3() ? "sigmoid" : "softmax";
-    routing.normalises = is_v3() && config.flag("norm_topk_prob");
-    routing.judges = is_v3() ? 2 : 1;
+    routing.norm_topk_prob = is_v3() && config.flag("norm_topk_prob");
+    routing.group_score_top_k = is_v3() ? 2 : 1;
     if (is_v3()) routing.bias = RouterBias::kChoice;
-    if (is_v3()) a.latent->rotary_pairs = config.flag("rope_interleave", true);
+    if (is_v3()) a.latent->rope_pairs = config.flag("rope_interleave", true);
     if (is_v3() || config.text("topk_method") == "group_limited_greedy") {
       routing.groups = config.positive("n_group", 1);
       routing.groups_per_token = config.positive("topk_group", routing.groups);
@@ -81,13 +81,13 @@ class DeepSeek : public Family {
                    {"first_k_dense_replace", a.experts->dense_layers},
                    {"routed_scaling_factor", routing.scaling},
                    {"scoring_func", routing.scoring},
-                   {"norm_topk_prob", routing.normalises},
+                   {"norm_topk_prob", routing.norm_topk_prob},
                    {"topk_method", is_v3() ? "noaux_tc" : v2_method},
                    {"n_group", routing.groups},
                    {"topk_group", routing.groups_per_token}});
-    if (is_v3()) config["rope_interleave"] = a.latent->rotary_pairs;
-    if (a.predictions > 0 || is_v3()) config.emplace("num_nextn_predict_layers", 0);
-    if (a.predictions > 0) config["num_nextn_predict_layers"] = a.predictions;
+    if (is_v3()) config["rope_interleave"] = a.latent->rope_pairs;
+    if (a.mtp_layers > 0 || is_v3()) config.emplace("num_nextn_predict_layers", 0);
+    if (a.mtp_layers > 0) config["num_nextn_predict_layers"] = a.mtp_layers;
   }
 
   void read_maxtext(const Settings& settings, Architecture& a) const override {
@@ -100,7 +100,7 @@ class DeepSeek : public Family {
     a.experts->limit = std::max(0.0, settings.number("mlp_activations_limit"));
     Routing& routing = a.experts->routing;
     routing.scoring = settings.text("routed_score_func");
-    routing.normalises = routing.scoring == "sigmoid";
+    routing.norm_topk_prob = routing.scoring == "sigmoid";
     routing.scaling = settings.number("routed_scaling_factor");
     const std::string name = settings.text("model_name");
     const bool routes_as_v3 = name.starts_with("deepseek3") || name.starts_with("kimi-k2");

@@ -76,8 +76,8 @@ void Gemma::read_maxtext(const Settings& settings, Architecture& a) const {
     a.query_scalar = static_cast<double>(per_head);
   }
   const double local_base = settings.number("local_rope_max_timescale");
-  if (local_base > 0 && is_one_of(a.rotary.type, {"default", "linear"}))
-    a.window_rotary.base = local_base;
+  if (local_base > 0 && is_one_of(a.rope.type, {"default", "linear"}))
+    a.window_rope.base = local_base;
   if (a.epsilon != kLayerEpsilon) {
     a.unsupported.push_back(fmt::format(
         "a norm epsilon of {} at the end but always {} in the layers", a.epsilon, kLayerEpsilon));

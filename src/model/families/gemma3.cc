@@ -38,17 +38,17 @@ class Gemma3 : public Gemma {
     a.qk_norm = true;
     a.cycle = cycle();
     const HfConfig parameters = config.child("rope_parameters");
-    a.rotary = read_hf_rotary(config, parameters.child("full_attention"),
-                              {"rope_theta", "rope_scaling", 1e6});
-    a.window_rotary = read_hf_rotary(config, parameters.child("sliding_attention"),
-                                     {"rope_local_base_freq", "", 1e4});
+    a.rope = read_hf_rope(config, parameters.child("full_attention"),
+                          {"rope_theta", "rope_scaling", 1e6});
+    a.window_rope = read_hf_rope(config, parameters.child("sliding_attention"),
+                                 {"rope_local_base_freq", "", 1e4});
   }
 
   void write_hf(const Architecture& a, Json& config) const override {
     Gemma::write_hf(a, config);
-    config["rope_local_base_freq"] = a.window_rotary.base;
-    config["rope_parameters"] = {{"full_attention", rope_parameters(a.rotary)},
-                                 {"sliding_attention", rope_parameters(a.window_rotary)}};
+    config["rope_local_base_freq"] = a.window_rope.base;
+    config["rope_parameters"] = {{"full_attention", rope_parameters(a.rope)},
+                                 {"sliding_attention", rope_parameters(a.window_rope)}};
     config.emplace("sliding_window_pattern", cycle());
   }
 
@@ -57,12 +57,12 @@ class Gemma3 : public Gemma {
     a.qk_norm = true;
     a.cycle = cycle();
     if (settings.flag("use_multimodal")) a.vision = read_maxtext_siglip(settings);
-    if (a.window_rotary.type == "linear") a.window_rotary = {a.window_rotary.base};
+    if (a.window_rope.type == "linear") a.window_rope = {a.window_rope.base};
   }
 
   void write_maxtext(const Architecture& a, Overrides& out) const override {
     Gemma::write_maxtext(a, out);
-    out["local_rope_max_timescale"] = format_setting(a.window_rotary.base);
+    out["local_rope_max_timescale"] = format_setting(a.window_rope.base);
     if (a.vision) out.merge(siglip_settings(*a.vision));
   }
 };

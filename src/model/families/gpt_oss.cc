@@ -44,8 +44,8 @@ class GptOss : public Family {
     const HfConfig assumed = config.with_defaults(
         R"({"rope_scaling": {"rope_type": "yarn", "factor": 32, "truncate": false,
                              "original_max_position_embeddings": 4096}})");
-    a.rotary = a.window_rotary = read_hf_rotary(assumed, assumed.child("rope_parameters"),
-                                                {"rope_theta", "rope_scaling", a.rotary.base});
+    a.rope = a.window_rope = read_hf_rope(assumed, assumed.child("rope_parameters"),
+                                          {"rope_theta", "rope_scaling", a.rope.base});
   }
 
   void write_hf(const Architecture& a, Json& config) const override {

@@ -43,18 +43,18 @@ class Olmo3 : public Family {
     a.windows = cycled_windows(a.layers, kOlmoCycle, config.positive("sliding_window", 0));
     read_layer_types(config, a);
     const HfConfig parameters = config.child("rope_parameters");
-    a.rotary = read_hf_rotary(
+    a.rope = read_hf_rope(
         config, parameters.has("full_attention") ? parameters.child("full_attention") : parameters,
         {"rope_theta", "rope_scaling", kDefaultBase});
-    a.window_rotary =
-        read_hf_rotary(config, parameters.child("sliding_attention"), {"", "", a.rotary.base});
+    a.window_rope =
+        read_hf_rope(config, parameters.child("sliding_attention"), {"", "", a.rope.base});
   }
 
   void write_hf(const Architecture& a, Json& config) const override {
     write_windows(a, config);
     config["attention_bias"] = a.qkv_bias;
-    config["rope_parameters"] = {{"full_attention", rope_parameters(a.rotary)},
-                                 {"sliding_attention", rope_parameters({a.window_rotary.base})}};
+    config["rope_parameters"] = {{"full_attention", rope_parameters(a.rope)},
+                                 {"sliding_attention", rope_parameters({a.window_rope.base})}};
   }
 
   void read_maxtext(const Settings& settings, Architecture& a) const override {

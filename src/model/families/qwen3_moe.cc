@@ -27,14 +27,14 @@ class Qwen3Moe : public Family {
     if (config.flag("use_sliding_window"))
       a.windows.assign(a.layers, config.positive("sliding_window", 0));
     read_hf_experts(config, ExpertSize::kOwn, a);
-    a.experts->routing.normalises = config.flag("norm_topk_prob");
+    a.experts->routing.norm_topk_prob = config.flag("norm_topk_prob");
   }
 
   // transformers 4 reads the first spelling, and 5 saves the second.
   void write_hf(const Architecture& a, Json& config) const override {
     qwen3().write_hf(a, config);
     write_hf_experts(a, ExpertSize::kOwn, {"num_experts", "num_local_experts"}, config);
-    config["norm_topk_prob"] = a.experts->routing.normalises;
+    config["norm_topk_prob"] = a.experts->routing.norm_topk_prob;
   }
 
   void read_maxtext(const Settings& settings, Architecture& a) const override {

@@ -51,7 +51,7 @@ class QwenHybrid : public Family {
     read_hf_experts(config, ExpertSize::kOwn, a);
     add_shared_traits(a);
     a.rotated_share = read_rotated_share(config);
-    a.experts->routing.normalises = is_3_5() || config.flag("norm_topk_prob", true);
+    a.experts->routing.norm_topk_prob = is_3_5() || config.flag("norm_topk_prob", true);
     if (config.positive("shared_expert_intermediate_size") != a.experts->mlp) {
       a.unsupported.emplace_back("a shared_expert_intermediate_size unlike moe_intermediate_size");
     }
@@ -63,7 +63,7 @@ class QwenHybrid : public Family {
     config["shared_expert_intermediate_size"] = a.experts->mlp;
     config["partial_rotary_factor"] = config["rope_parameters"]["partial_rotary_factor"] =
         a.rotated_share;
-    if (!is_3_5()) config["norm_topk_prob"] = a.experts->routing.normalises;
+    if (!is_3_5()) config["norm_topk_prob"] = a.experts->routing.norm_topk_prob;
   }
 
   void read_maxtext(const Settings& settings, Architecture& a) const override {
@@ -72,7 +72,7 @@ class QwenHybrid : public Family {
     add_shared_traits(a);
     // MaxText's scaled rotary embeddings turn the whole head, and its partial ones do not scale.
     const bool is_partial = settings.flag("use_mrope") || settings.text("rope_type") == "default";
-    if (is_partial) a.rotary = a.window_rotary = {a.rotary.base};
+    if (is_partial) a.rope = a.window_rope = {a.rope.base};
     if (is_partial) a.rotated_share = settings.number("partial_rotary_factor");
     if (settings.flag("use_qk_norm")) a.unsupported.emplace_back("use_qk_norm=true");
     // The final norm is zero-centred, so no factor in its weights can stand for this one.

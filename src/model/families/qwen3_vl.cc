@@ -7,7 +7,7 @@ namespace {
 
 int64_t layer_count(const WeightList& weights, const char* setting) {
   const int64_t count = weights.model().settings.positive(setting);
-  if (count > kMostLayers)
+  if (count > kMaxLayers)
     fail("{}={} is more layers than a model has. Correct it.", setting, count);
   return count;
 }

@@ -11,7 +11,7 @@
 namespace tensorferry {
 
 constexpr std::string_view kBucketScheme = "gs://";
-constexpr size_t kMostComposedObjects = 32;
+constexpr size_t kMaxComposedObjects = 32;
 
 struct BucketObject {
   std::string url;

@@ -43,10 +43,10 @@ Parts upload_in_parts(const Path& file, const std::string& prefix) {
 Composite Composite::of(const std::string& url, const Parts& parts, const Path& folder) {
   std::vector<Composite> level;
   for (const BucketObject& part : parts) level.push_back({part});
-  for (int64_t joins = 0; level.size() > kMostComposedObjects;) {
+  for (int64_t joins = 0; level.size() > kMaxComposedObjects;) {
     std::vector<Composite> groups;
     for (size_t i = 0; i < level.size(); ++i) {
-      if (i % kMostComposedObjects == 0)
+      if (i % kMaxComposedObjects == 0)
         groups.push_back({{folder / sha256(fmt::format("{} {}", joins++, url)).substr(0, 24)}});
       add_part(groups.back(), std::move(level[i]));
     }

@@ -58,7 +58,7 @@ class BucketOutput : public StagedOutput {
       if (url == root_ / kCommittedRecord) was_committed_ = is_still_in_place(read_text(object));
       if (url == own_ / kJoinsRecord) joins = &object;
       has_record |= url == own_ / record_name();
-      meet(url, [&] { return read_text(object, kMostMetadataBytes); });
+      meet(url, [&] { return read_text(object, kMaxMetadataBytes); });
       met_other_plan_ |=
           url.parent_path().filename() == "pieces" && url.parent_path() != own_ / "pieces";
     }
@@ -70,7 +70,7 @@ class BucketOutput : public StagedOutput {
       for (const BucketObject& object : old) require_removable(object);
     }
     if (joins != nullptr) {
-      const std::string record = read_text(*joins, kMostMetadataBytes);
+      const std::string record = read_text(*joins, kMaxMetadataBytes);
       take_joins(find_joins(record, staged));
       if (is_switching_) take_joins(find_joins(record, old));
     }
@@ -110,8 +110,8 @@ class BucketOutput : public StagedOutput {
       object.mark = piece.format();
       // A data file takes one compose, so nothing is made on the way to it.
       if (piece.offset == Piece::kUnplaced) {
-        if (appended % kMostComposedObjects == 0) end = 0;
-        piece.file = data_file_name(piece.file, appended++ / kMostComposedObjects);
+        if (appended % kMaxComposedObjects == 0) end = 0;
+        piece.file = data_file_name(piece.file, appended++ / kMaxComposedObjects);
         piece.offset = std::exchange(end, end + piece.size());
       }
       placed[piece.file].emplace(piece.offset, std::move(object));
@@ -307,7 +307,7 @@ int64_t bucket_requests(const Path& destination, Role role, int64_t pieces,
   constexpr int64_t kToBegin = 6;
   constexpr int64_t kToCommit = 25;
   require_ordinary_bucket(destination);
-  const int64_t composes = ceil_div(pieces, kMostComposedObjects) + 2 * declared_files;
+  const int64_t composes = ceil_div(pieces, kMaxComposedObjects) + 2 * declared_files;
   return kToBegin + (role == Role::kCommit ? 0 : pieces) +
          (role == Role::kPart ? 0 : composes + kToCommit);
 }

@@ -21,8 +21,8 @@ namespace {
 
 constexpr int kPollMilliseconds = 50;
 constexpr long kStallSeconds = 60;
-constexpr int64_t kMostBodyBytes = 256 * kMiB;
-constexpr size_t kMostIdleConnections = 64;
+constexpr int64_t kMaxBodyBytes = 256 * kMiB;
+constexpr size_t kMaxIdleConnections = 64;
 // Each has a pair of descriptors of its own and a socket for each host, and files need the rest.
 constexpr int kFilesForConnection = 8;
 
@@ -58,7 +58,7 @@ class ConnectionPool {
     curl().easy_reset(connection->easy.get());
     const std::lock_guard lock(mutex_);
     Process& own = processes_[getpid()];
-    if (own.idle.size() < kMostIdleConnections) own.idle.push_back(std::move(connection));
+    if (own.idle.size() < kMaxIdleConnections) own.idle.push_back(std::move(connection));
     --own.busy;
     own.returned.notify_one();
   }
@@ -229,7 +229,7 @@ class Exchange {
     if (!request_.wants_body && is_success()) return false;
     if (!wants_range() || !is_success()) {
       response_.body += data;
-      return std::ssize(response_.body) <= kMostBodyBytes;
+      return std::ssize(response_.body) <= kMaxBodyBytes;
     }
     const ByteRange& range = request_.range;
     if (!has_started_) {

@@ -13,7 +13,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kMostHubFiles = 1'000'000;
+constexpr int64_t kMaxHubFiles = 1'000'000;
 
 bool is_word(std::string_view text) {
   const auto is_allowed = [](unsigned char c) {
@@ -81,7 +81,7 @@ std::optional<Json> list_tree(const HubCommit& commit) {
     // Wrapped, to have the limits on JSON apply.
     const Json page = parse_json_object("{\"page\":" + response.body + "}", origin);
     for (const Json& entry : member(page, "page")) entries.push_back(entry);
-    require_at_most(std::ssize(entries), kMostHubFiles, "files", origin);
+    require_at_most(std::ssize(entries), kMaxHubFiles, "files", origin);
     url = next_page(response);
   }
   return entries;

@@ -7,7 +7,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr int kMostRedirects = 8;
+constexpr int kMaxRedirects = 8;
 
 bool is_on_hub(const std::string& url) { return origin_of(url) == origin_of(hub_endpoint()); }
 
@@ -98,7 +98,7 @@ class HubFile : public RemoteFile {
   // step is left out, since a CDN may refuse to send a large file whole.
   std::string resolve() const {
     HttpRequest request{.action = "read " + label_, .url = address_, .wants_body = false};
-    for (int hop = 0; hop < kMostRedirects; ++hop) {
+    for (int hop = 0; hop < kMaxRedirects; ++hop) {
       if (!is_on_hub(request.url) && !contains(split(request.url, '?').at(0), "/resolve/"))
         return request.url;
       const HttpResponse response = send_with_token(request, *token_);
@@ -122,7 +122,7 @@ class HubFile : public RemoteFile {
 }  // namespace
 
 HttpResponse ask_hub(HttpRequest request, HubToken& token) {
-  for (int hop = 0; hop < kMostRedirects; ++hop) {
+  for (int hop = 0; hop < kMaxRedirects; ++hop) {
     HttpResponse response = send_with_token(request, token);
     if (!is_redirect(response)) return response;
     request.url = response.redirect;

@@ -12,7 +12,7 @@
 namespace tensorferry {
 namespace {
 
-constexpr int kMostTies = 5;
+constexpr int kMaxTies = 5;
 
 std::string holder_in(const std::string& claim) { return split(claim, '-').at(1); }
 
@@ -56,7 +56,7 @@ bool FolderLease::outlast(const Strings& claims) const {
 bool FolderLease::acquire() {
   holder_ = new_holder();
   std::random_device random;
-  for (int tie = 0; tie < kMostTies; ++tie) {
+  for (int tie = 0; tie < kMaxTies; ++tie) {
     create_folders(folder_);
     if (!outlast(others())) return false;
     is_claimed_ = true;

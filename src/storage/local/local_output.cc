@@ -35,7 +35,7 @@ constexpr const char* kTrash = "trash";
 constexpr std::string_view kJournal = "journal-";
 constexpr std::string_view kDone = "done-";
 constexpr std::string_view kProbe = "probe-";
-constexpr int kMostLockAttempts = 20;
+constexpr int kMaxLockAttempts = 20;
 // Appended pieces are gathered in files of about this size.
 constexpr int64_t kDataFileBytes = 2 * kGiB;
 
@@ -209,7 +209,7 @@ class LocalOutput : public StagedOutput {
   Path done_file() const { return own_ / (std::string(kDone) + part_name(staging_.share)); }
 
   bool take_lock() {
-    for (int attempt = 0; attempt < kMostLockAttempts; ++attempt) {
+    for (int attempt = 0; attempt < kMaxLockAttempts; ++attempt) {
       File file = File::update(root_ / kLockFile, /*also_reads=*/true);
       const File::Lock outcome = file.try_lock(role() == Role::kPart);
       if (outcome == File::Lock::kBusy) break;

@@ -35,11 +35,11 @@ class Matcher {
         result_(result) {}
 
   std::vector<Pair> match() {
-    for (const Held::Key& key : ours_.order) {
+    for (const PresentWeights::Key& key : ours_.order) {
       if (const Weight* other = theirs_.find(key)) match_weights(ours_.weights.at(key), *other);
     }
     match_heads();
-    for (const auto part : {&WeightTree::tensors, &WeightTree::vision, &WeightTree::aside})
+    for (const auto part : {&WeightTree::tensors, &WeightTree::vision, &WeightTree::hf_only_mtp})
       match_by_name(part);
     report_unpaired(ours_, theirs_, pairs_, result_);
     return std::move(pairs_);
@@ -74,7 +74,7 @@ class Matcher {
     if (ours.input_dims > 0 || (ours.hf.shape.size() == 2 && ours.expert < 0))
       describe_matrix(ours, pair);
     for (const Dim& dim : ours.dims) {
-      if (dim.rotary && dim.size % 2 == 0) pair.head_dim = dim.size;
+      if (dim.rope && dim.size % 2 == 0) pair.head_dim = dim.size;
     }
     return pair;
   }
@@ -154,8 +154,8 @@ class Matcher {
   }
 
   void match_heads() {
-    const Held::Key head{-1, -1, "head"};
-    const Held::Key embedding{-1, -1, "embedding"};
+    const PresentWeights::Key head{-1, -1, "head"};
+    const PresentWeights::Key embedding{-1, -1, "embedding"};
     const Weight* our_table = ours_.find(embedding);
     const Weight* their_table = theirs_.find(embedding);
     if (our_table == nullptr || their_table == nullptr ||
@@ -201,8 +201,8 @@ class Matcher {
 
   const Subject& subject_;
   const Subject& reference_;
-  Held ours_;
-  Held theirs_;
+  PresentWeights ours_;
+  PresentWeights theirs_;
   CheckResult& result_;
   std::vector<Pair> pairs_;
 };

@@ -9,12 +9,12 @@ namespace tensorferry {
 namespace {
 
 // One finding, where there would be one for each of their hundreds of tensors.
-void report_lost_predictions(const Held& ours, Held& theirs, CheckResult& result) {
+void report_lost_mtp_layers(const PresentWeights& ours, PresentWeights& theirs,
+                            CheckResult& result) {
   const Architecture& full = theirs.architecture;
-  if (ours.architecture.predictions > 0 || full.predictions == 0 ||
-      !full.family->publishes_predictions())
+  if (ours.architecture.mtp_layers > 0 || full.mtp_layers == 0 || !full.family->publishes_mtp())
     return;
-  std::erase_if(theirs.order, [&](const Held::Key& key) {
+  std::erase_if(theirs.order, [&](const PresentWeights::Key& key) {
     const bool is_lost = std::get<0>(key) >= full.layers;
     if (is_lost) theirs.used.insert(theirs.tensor_of(theirs.weights.at(key)));
     return is_lost;
@@ -22,12 +22,12 @@ void report_lost_predictions(const Held& ours, Held& theirs, CheckResult& result
   result
       .error("missing-tensor",
              fmt::format("the reference has {} for multi-token prediction, and the checkpoint none",
-                         count_of(full.predictions, "extra layer")),
+                         count_of(full.mtp_layers, "extra layer")),
              "Convert again, or pass mtp_num_layers=0 if they were left out on purpose.")
       .layer = full.layers;
 }
 
-bool compares_towers(const Held& ours, const Held& theirs) {
+bool compares_towers(const PresentWeights& ours, const PresentWeights& theirs) {
   if (ours.tree.side != theirs.tree.side)
     return ours.architecture.vision && theirs.architecture.vision;
   return ours.tree.side == Side::kMaxText ||
@@ -40,13 +40,13 @@ bool matched_whole(const std::vector<Pair>& pairs, const Tensor* tensor) {
   });
 }
 
-void report_side(const Held& side, const Held& other, bool is_subject,
+void report_side(const PresentWeights& side, const PresentWeights& other, bool is_subject,
                  const std::vector<Pair>& pairs, CheckResult& result) {
   const char* code = is_subject ? "extra-tensor" : "missing-tensor";
   const char* what =
       is_subject ? "has no counterpart in the reference" : "of the reference is missing";
   std::set<const Tensor*> reported;
-  std::set<Held::Key> paired;
+  std::set<PresentWeights::Key> paired;
   for (const Pair& pair : pairs) paired.insert({pair.layer, pair.expert, pair.role});
   const auto report = [&](const Tensor& tensor, const Tensor* twin, int64_t layer,
                           const std::string& role) {
@@ -63,7 +63,7 @@ void report_side(const Held& side, const Held& other, bool is_subject,
     finding.layer = layer;
     finding.role = role;
   };
-  for (const Held::Key& key : side.order) {
+  for (const PresentWeights::Key& key : side.order) {
     const Weight& weight = side.weights.at(key);
     const Tensor* tensor = side.tensor_of(weight);
     if (weight.is_copy || (is_tower(tensor->name) && !compares_towers(side, other))) continue;
@@ -97,21 +97,22 @@ void report_side(const Held& side, const Held& other, bool is_subject,
 
 }  // namespace
 
-Held::Held(const Subject& subject) : tree(subject.tree()), architecture(subject.architecture()) {
+PresentWeights::PresentWeights(const Subject& subject)
+    : tree(subject.tree()), architecture(subject.architecture()) {
   if (subject.basis == Basis::kNone) return;
   for (Weight& weight : split_experts(weights_of(subject.known.model))) {
     const Tensor* tensor = tensor_of(weight);
     if (weight.hf.name.empty() || tensor == nullptr ||
-        tensor->shape != weight.home(tree.side).shape)
+        tensor->shape != weight.location(tree.side).shape)
       continue;
     order.push_back({weight.layer, weight.expert, weight.role});
     weights.emplace(order.back(), std::move(weight));
   }
 }
 
-void report_unpaired(const Held& ours, Held& theirs, const std::vector<Pair>& pairs,
-                     CheckResult& result) {
-  report_lost_predictions(ours, theirs, result);
+void report_unpaired(const PresentWeights& ours, PresentWeights& theirs,
+                     const std::vector<Pair>& pairs, CheckResult& result) {
+  report_lost_mtp_layers(ours, theirs, result);
   report_side(ours, theirs, /*is_subject=*/true, pairs, result);
   report_side(theirs, ours, /*is_subject=*/false, pairs, result);
 }

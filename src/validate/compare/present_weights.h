@@ -10,16 +10,16 @@
 namespace tensorferry {
 
 // One checkpoint's weights that are really there.
-struct Held {
+struct PresentWeights {
   using Key = std::tuple<int64_t, int64_t, std::string>;  // Layer, expert and role.
 
-  explicit Held(const Subject& subject);
+  explicit PresentWeights(const Subject& subject);
 
   const Tensor* tensor_of(const Weight& weight) const {
-    return tree.find(weight.home(tree.side).name);
+    return tree.find(weight.location(tree.side).name);
   }
   Pair::End end_of(const Weight& weight) const {
-    return {tensor_of(weight), weight.home(tree.side).placement};
+    return {tensor_of(weight), weight.location(tree.side).placement};
   }
   const Weight* find(const Key& key) const {
     return weights.contains(key) ? &weights.at(key) : nullptr;
@@ -33,7 +33,7 @@ struct Held {
 };
 
 // Adds a finding for whatever either side has that is in no pair.
-void report_unpaired(const Held& ours, Held& theirs, const std::vector<Pair>& pairs,
-                     CheckResult& result);
+void report_unpaired(const PresentWeights& ours, PresentWeights& theirs,
+                     const std::vector<Pair>& pairs, CheckResult& result);
 
 }  // namespace tensorferry

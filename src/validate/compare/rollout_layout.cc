@@ -13,12 +13,12 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kMostShardsTried = 64;
+constexpr int64_t kMaxShardsTried = 64;
 
 using Outputs = std::vector<size_t>;
 
 struct Mistake {
-  Slip slip;
+  LayoutFault fault;
   std::string code;
   std::string what;
 };
@@ -34,15 +34,15 @@ std::vector<Mistake> known_mistakes(bool in_lanes) {
                 : "is in the 128-lane form, not fused per shard"},
       {{.padded_for = 1}, "shard-padding", "is padded at its end, not after each shard"},
       {{.dealt_for = 1}, "shard-fusion", "has its parts joined whole, not shard by shard"}};
-  for (int64_t shards = 1; shards <= kMostShardsTried; ++shards) {
+  for (int64_t shards = 1; shards <= kMaxShardsTried; ++shards) {
     mistakes.push_back(
         {{shards, shards}, "shard-fusion", "is laid out for " + count_of(shards, "shard")});
   }
   return mistakes;
 }
 
-bool is_possible(const ShardStack& stack, const Slip& slip) {
-  const int64_t cuts = std::max({slip.padded_for, slip.dealt_for, int64_t{1}});
+bool is_possible(const ShardStack& stack, const LayoutFault& fault) {
+  const int64_t cuts = std::max({fault.padded_for, fault.dealt_for, int64_t{1}});
   return std::all_of(stack.members.begin(), stack.members.end(), [&](const StackMember& member) {
     const int64_t units = member.repeats ? std::max(member.units, stack.shards) : member.units;
     return member.units > 0 && units % cuts == 0 && member.padded % cuts == 0;
@@ -75,13 +75,13 @@ class Comparison {
   }
 
   // Those of `outputs` that the sampler holds as this slip would have made them.
-  Outputs equal(const Outputs& outputs, const Slip& slip) const {
+  Outputs equal(const Outputs& outputs, const LayoutFault& fault) const {
     if (outputs.empty()) return {};
     Plan plan{rollout_.plan.sources};
     std::vector<Transfer::Region> beside;
     for (const size_t output : outputs) {
       plan.outputs.push_back(rollout_.plan.outputs[output]);
-      plan.moves.push_back(arrange(rollout_.stacks[output], slip).moves);
+      plan.moves.push_back(arrange(rollout_.stacks[output], fault).moves);
       beside.push_back({plan.sources.size(), Shape(found_[output]->shape.size(), 0)});
       plan.sources.push_back(*found_[output]);
     }
@@ -108,8 +108,8 @@ class Comparison {
   }
 
   // Tries one layer of each tensor before it reads them all.
-  Outputs explained(Outputs outputs, const Slip& slip) const {
-    std::erase_if(outputs, [&](size_t i) { return !is_possible(rollout_.stacks[i], slip); });
+  Outputs explained(Outputs outputs, const LayoutFault& fault) const {
+    std::erase_if(outputs, [&](size_t i) { return !is_possible(rollout_.stacks[i], fault); });
     static const std::regex number(R"(\d+\.)");
     std::set<std::string> kinds;
     Outputs samples;
@@ -117,7 +117,7 @@ class Comparison {
       if (kinds.insert(std::regex_replace(name(output), number, "")).second)
         samples.push_back(output);
     }
-    return equal(samples, slip).empty() ? Outputs() : equal(outputs, slip);
+    return equal(samples, fault).empty() ? Outputs() : equal(outputs, fault);
   }
 
  private:
@@ -160,7 +160,7 @@ std::vector<CheckResult> check_rollout(const RolloutPlan& rollout, const Checkpo
   const bool in_lanes = std::any_of(rollout.stacks.begin(), rollout.stacks.end(),
                                     [](const ShardStack& stack) { return stack.in_lanes; });
   for (const Mistake& mistake : known_mistakes(in_lanes)) {
-    const Outputs explained = comparison.explained(left, mistake.slip);
+    const Outputs explained = comparison.explained(left, mistake.fault);
     for (const size_t output : explained) add_finding(compare, comparison.name(output), mistake);
     remove_all(left, explained);
   }

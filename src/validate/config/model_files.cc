@@ -34,9 +34,8 @@ std::string content_of(const std::string& name, const Path& file) {
 // A MaxText checkpoint's config.json is that of its import, which training may have outgrown.
 bool describes_rope(const Subject& side) {
   if (side.tree().side == Side::kHf) return true;
-  const Rotary& now = side.architecture().rotary;
-  return now.type != "yarn" ||
-         now.scaling == architecture_from_hf(*side.known.config).rotary.scaling;
+  const Rope& now = side.architecture().rope;
+  return now.type != "yarn" || now.scaling == architecture_from_hf(*side.known.config).rope.scaling;
 }
 
 class FileComparison {
@@ -188,9 +187,8 @@ class FileComparison {
   }
 
   void compare_unknown_rope_keys() {
-    const Json ours = unknown_rope_keys(*subject_.known.config, subject_.architecture().rotary);
-    const Json theirs =
-        unknown_rope_keys(*reference_.known.config, reference_.architecture().rotary);
+    const Json ours = unknown_rope_keys(*subject_.known.config, subject_.architecture().rope);
+    const Json theirs = unknown_rope_keys(*reference_.known.config, reference_.architecture().rope);
     Json all = ours;
     all.update(theirs);
     for (const auto& item : all.items()) {

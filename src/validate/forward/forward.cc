@@ -120,10 +120,11 @@ CheckResult check_forward(const Subject& subject, const Subject* reference,
   CheckResult result;
   try {
     run_parts(subject, reference, options, resources, result);
-  } catch (const Misfit& misfit) {
+  } catch (const ShapeError& shape_error) {
     if (result.summary.empty())
-      result.summary = fmt::format("stops at {}{}", place_text(misfit.layer), misfit.operation);
-    result.error(misfit.code, misfit.what(), misfit.fix).layer = misfit.layer;
+      result.summary =
+          fmt::format("stops at {}{}", place_text(shape_error.layer), shape_error.operation);
+    result.error(shape_error.code, shape_error.what(), shape_error.fix).layer = shape_error.layer;
   } catch (const DamageError& error) {
     return CheckResult::skip(error.problem());
   }

@@ -111,9 +111,9 @@ void LogitMetrics::add_extra(const Value& actual) {
 }
 
 double LogitMetrics::max_kl() const {
-  double most = 0;
-  for (const Token& token : tokens_) most = std::max(most, token.kl());
-  return most;
+  double largest = 0;
+  for (const Token& token : tokens_) largest = std::max(largest, token.kl());
+  return largest;
 }
 
 double LogitMetrics::mean_kl() const {
@@ -123,18 +123,19 @@ double LogitMetrics::mean_kl() const {
 }
 
 double LogitMetrics::largest_difference() const {
-  double most = 0;
-  for (const Token& token : tokens_) most = std::max(most, token.largest_difference);
-  return most;
+  double largest = 0;
+  for (const Token& token : tokens_) largest = std::max(largest, token.largest_difference);
+  return largest;
 }
 
 double LogitMetrics::extra_probability() const {
-  double most = 0;
+  double largest = 0;
   for (const Token& token : tokens_) {
     if (token.extra.total == 0) continue;
-    most = std::max(most, 1 / (1 + std::exp(token.actual.log_total() - token.extra.log_total())));
+    largest =
+        std::max(largest, 1 / (1 + std::exp(token.actual.log_total() - token.extra.log_total())));
   }
-  return most;
+  return largest;
 }
 
 Facts LogitMetrics::facts() const {

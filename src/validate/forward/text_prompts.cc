@@ -40,7 +40,8 @@ void TextPrompts::add_text(CheckResult& result) const {
     row["prompt_text"] = texts_[i];
     for (const std::string side : {"continuation", "reference_continuation"}) {
       if (!row.contains(side)) continue;
-      row[side + "_text"] = decode_continuation(tokenizer_, tokens_[i], std::get<Shape>(row[side]));
+      row[side + "_text"] =
+          decode_continuation(tokenizer_, tokens_[i], std::get<Tokens>(row[side]));
     }
   }
 }

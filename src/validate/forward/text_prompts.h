@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model_files/tokens.h"
 #include "validate/subject.h"
 
 namespace tensorferry {
@@ -10,14 +11,14 @@ class TextPrompts {
   // Where there is no tokenizer, `result` gets a warning and there are no tokens.
   TextPrompts(Strings texts, const Subject& subject, const Subject* reference, CheckResult& result);
 
-  const std::vector<Shape>& tokens() const { return tokens_; }
+  const std::vector<Tokens>& tokens() const { return tokens_; }
   // Puts the text beside the ids in the last rows of the result's decodes, which must be theirs.
   void add_text(CheckResult& result) const;
 
  private:
   Strings texts_;
   Path tokenizer_;
-  std::vector<Shape> tokens_;
+  std::vector<Tokens> tokens_;
 };
 
 }  // namespace tensorferry

@@ -25,7 +25,7 @@ Finding finding_of(const Discrepancy& discrepancy) {
 
 Finding wrong_setting(const std::string& key, const std::string& stated, const std::string& fitting,
                       const std::string& fix) {
-  return finding_of(misfit_setting(key, stated, fitting, fix));
+  return finding_of(setting_discrepancy(key, stated, fitting, fix));
 }
 
 Mismatches mismatches_of(const WeightTree& tree, const Model& model) {

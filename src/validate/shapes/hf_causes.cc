@@ -37,7 +37,7 @@ int64_t stored_layers(const WeightTree& tree) {
       layers = std::max<int64_t>(layers, std::stoll(parts[2]) + 1);
     }
   }
-  return layers - count_predictions(tree);
+  return layers - count_mtp_layers(tree);
 }
 
 // The config with one size changed. The parts that only tensors show stay as they were.
@@ -49,7 +49,7 @@ Architecture with_size(Json& config, const std::string& key, int64_t value,
   }
   config[key] = value;
   Architecture changed = architecture_from_hf({config, known.config->origin()});
-  changed.predictions = known.model.architecture.predictions;
+  changed.mtp_layers = known.model.architecture.mtp_layers;
   changed.vision = known.model.architecture.vision;
   return changed;
 }

@@ -21,13 +21,13 @@ class ShapesCheck {
     for (const Weight& weight : weights_) {
       if (weight.is_copy) continue;
       const auto [entry, is_new] =
-          owners_.emplace(weight.home(tree_.side).name, Owner{weight.role, weight.layer});
+          owners_.emplace(weight.location(tree_.side).name, Owner{weight.role, weight.layer});
       if (!is_new && entry->second.layer != weight.layer) entry->second.layer = -1;
     }
   }
 
   void check_tensors() {
-    if (const auto problem = quantisation_problem(tree_)) {
+    if (const auto problem = quantization_problem(tree_)) {
       result_.error("quantisation", problem->tensor + " " + problem->text, problem->fix).tensor =
           problem->tensor;
     }
@@ -83,10 +83,10 @@ class ShapesCheck {
           "the checkpoint has the parameters alone, without the routers' tables and biases",
           "MaxText will start those from zero. To keep them, save its other variables too.");
     }
-    if (!tree_.aside.empty() && subject_.architecture().predictions == 0) {
+    if (!tree_.hf_only_mtp.empty() && subject_.architecture().mtp_layers == 0) {
       result_.warning("not-checked",
                       fmt::format("the prediction module's {} were not checked",
-                                  count_of(tree_.aside.size(), "tensor")),
+                                  count_of(tree_.hf_only_mtp.size(), "tensor")),
                       "transformers ignores them too.");
     }
     if (!tree_.vision.empty() && !subject_.architecture().vision &&
@@ -128,13 +128,13 @@ class ShapesCheck {
             "Convert again.");
     }
     // Dequantised weights have no type of their own for the rest to agree with.
-    const bool is_quantised =
+    const bool is_quantized =
         std::any_of(tree_.tensors.begin(), tree_.tensors.end(),
-                    [](const auto& entry) { return quantised_parts(entry.second).has_value(); });
+                    [](const auto& entry) { return quantized_parts(entry.second).has_value(); });
     for (const auto& [name, tensor] : tree_.tensors) {
       const bool is_weight_type = is_plain_float(tensor.dtype);
       if (is_weight_type ? tensor.dtype == usual : name.ends_with("tid2eid")) continue;
-      if (is_weight_type && is_quantised) continue;
+      if (is_weight_type && is_quantized) continue;
       // These are often kept wider on purpose. MaxText versions differ on the shared expert's gate.
       const bool wider = is_weight_type && size_of(tensor.dtype) > size_of(usual);
       if (wider && (contains(name, "norm") || contains(name, "bias") || keeps_precision(name) ||

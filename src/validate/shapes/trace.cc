@@ -14,12 +14,13 @@ HollowBackend::Run read_run(const Settings& settings, int64_t devices) {
   const double batch = std::floor(per_device * static_cast<double>(devices));
   if (batch > 0x1p40) fail("per_device_batch_size={} is too large.", per_device);
   if (batch < 1) {
-    Misfit misfit("batch-zero",
-                  fmt::format("per_device_batch_size={} on {} rounds to a batch of 0", per_device,
-                              count_of(devices, "device")),
-                  "Raise per_device_batch_size, or pass --devices with the run's real count.");
-    misfit.operation = "input batch";
-    throw std::move(misfit);
+    ShapeError shape_error(
+        "batch-zero",
+        fmt::format("per_device_batch_size={} on {} rounds to a batch of 0", per_device,
+                    count_of(devices, "device")),
+        "Raise per_device_batch_size, or pass --devices with the run's real count.");
+    shape_error.operation = "input batch";
+    throw std::move(shape_error);
   }
   const auto size = [&](const char* key) {
     return size_of(parse_weight_dtype(settings.text(key), key));
@@ -88,15 +89,16 @@ CheckResult check_trace(const Subject& subject, std::optional<int64_t> devices) 
   } catch (const MeshError& error) {
     result.summary = "the mesh cannot be built";
     result.error("mesh-size", error.what(), "Change the *_parallelism settings, or --devices.");
-  } catch (const Misfit& misfit) {
+  } catch (const ShapeError& shape_error) {
     const std::string where =
-        place_text(misfit.layer) + (misfit.operation.empty() ? "parameters" : misfit.operation);
+        place_text(shape_error.layer) +
+        (shape_error.operation.empty() ? "parameters" : shape_error.operation);
     result.summary = "stops at " + where;
-    Finding& finding =
-        result.error(misfit.code, fmt::format("{}: {}", where, misfit.what()), misfit.fix);
-    finding.tensor = misfit.tensor;
-    finding.layer = misfit.layer;
-    finding.facts = {{"operation", misfit.operation}};
+    Finding& finding = result.error(
+        shape_error.code, fmt::format("{}: {}", where, shape_error.what()), shape_error.fix);
+    finding.tensor = shape_error.tensor;
+    finding.layer = shape_error.layer;
+    finding.facts = {{"operation", shape_error.operation}};
   }
   return result;
 }

@@ -11,8 +11,8 @@
 namespace tensorferry {
 namespace {
 
-constexpr int64_t kPieceBytes = 256 * kKiB;
-// A piece, a decoder's window and its input.
+constexpr int64_t kSlabBytes = 256 * kKiB;
+// A slab, a decoder's window and its input.
 constexpr int64_t kThreadBytes = 4 * kMiB;
 
 // A tensor, and how its indices map to units: one for each combination of the slot axes.
@@ -25,11 +25,11 @@ struct Source {
 
 // Layers and experts. The halves of a fused kernel stay together.
 Shape unit_grid(const Weight& weight, Side side) {
-  const Home& home = weight.home(side);
-  Shape counts(home.shape.size(), 1);
+  const WeightLocation& location = weight.location(side);
+  Shape counts(location.shape.size(), 1);
   for (size_t axis = 0; axis < counts.size(); ++axis) {
     const bool fuses = side == Side::kMaxText && weight.dims[axis].logical == kActivationsAxis;
-    if (home.placement.axes[axis].empty() && !fuses) counts[axis] = home.shape[axis];
+    if (location.placement.axes[axis].empty() && !fuses) counts[axis] = location.shape[axis];
   }
   return counts;
 }
@@ -54,12 +54,13 @@ std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vecto
   for (const Weight& whole : weights) {
     if (whole.is_copy) continue;
     for (const Weight& weight : split_experts({whole})) {
-      const Home& home = weight.home(tree.side);
-      const Tensor* tensor = tree.find(home.name);
-      if (tensor == nullptr || tensor->shape != home.shape) continue;
+      const WeightLocation& location = weight.location(tree.side);
+      const Tensor* tensor = tree.find(location.name);
+      if (tensor == nullptr || tensor->shape != location.shape) continue;
       const Source source = add(*tensor, unit_grid(weight, tree.side));
-      Unit& unit = units[source.first_unit + offset_in(Box::whole(home.shape), source.unit_strides,
-                                                       home.placement.origin)];
+      Unit& unit =
+          units[source.first_unit + offset_in(Box::whole(location.shape), source.unit_strides,
+                                              location.placement.origin)];
       unit.is_matrix &= weight.block.size() > 1;
       unit.role = weight.role;
       unit.layer = weight.layer;
@@ -69,28 +70,28 @@ std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vecto
   for (const auto* part : {&tree.tensors, &tree.vision}) {
     for (const auto& [name, tensor] : *part) add(tensor, Shape(tensor.shape.size(), 1));
   }
-  for (const auto& [name, tensor] : tree.aside) {
+  for (const auto& [name, tensor] : tree.hf_only_mtp) {
     Unit& unit = units[add(tensor, Shape(tensor.shape.size(), 1)).first_unit];
     unit.is_copy = !name.starts_with("mtp.");
   }
   return sources;
 }
 
-// Adds a decoded piece, run by run. `inside` is the part of it that is not padding.
-void add_piece(const Source& source, const Shape& unit_strides, const Box& piece, const Box& inside,
-               const std::byte* data, std::map<size_t, Statistics>& totals) {
-  const Shape strides = c_strides(piece.size);
+// Adds a decoded slab, run by run. `inside` is the part of it that is not padding.
+void add_slab(const Source& source, const Shape& unit_strides, const Box& slab, const Box& inside,
+              const std::byte* data, std::map<size_t, Statistics>& totals) {
+  const Shape strides = c_strides(slab.size);
   Box starts = inside;
   int64_t run = 1;
-  for (size_t axis = piece.rank(); axis-- > 0 && unit_strides[axis] == 0;) {
+  for (size_t axis = slab.rank(); axis-- > 0 && unit_strides[axis] == 0;) {
     run *= std::exchange(starts.size[axis], 1);
-    if (inside.size[axis] != piece.size[axis]) break;
+    if (inside.size[axis] != slab.size[axis]) break;
   }
-  const Box origin = Box::whole(piece.size);
+  const Box origin = Box::whole(slab.size);
   Shape index = starts.start;
   do {
     totals[source.first_unit + offset_in(origin, unit_strides, index)].add(
-        data + offset_in(piece, strides, index) * source.table.element_size, source.tensor->dtype,
+        data + offset_in(slab, strides, index) * source.table.element_size, source.tensor->dtype,
         run);
   } while (advance(index, starts));
 }
@@ -100,17 +101,17 @@ std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, B
   const ChunkTable& table = source.table;
   const Box box = table.grid.box(chunk);
   const Shape unit_strides = table.to_stored(source.unit_strides);
-  const Grid pieces(table.grid.cell(),
-                    contiguous_piece(table.grid.cell(), kPieceBytes / table.element_size));
-  std::byte* data = buffer.reserve(kPieceBytes);
+  const Grid slabs(table.grid.cell(),
+                   contiguous_slab(table.grid.cell(), kSlabBytes / table.element_size));
+  std::byte* data = buffer.reserve(kSlabBytes);
   std::map<size_t, Statistics> totals;
   ChunkReader reader(table, chunk);
-  for (int64_t number = 0; number < pieces.size(); ++number) {
-    const Box piece = pieces.box(number).shifted(box.start);
-    reader.read(data, piece.count() * table.element_size);
-    if (table.digest()) digest = crc32c(data, piece.count() * table.element_size, digest);
-    if (is_float(source.tensor->dtype) && overlaps(piece, box)) {
-      add_piece(source, unit_strides, piece, intersect(piece, box), data, totals);
+  for (int64_t number = 0; number < slabs.size(); ++number) {
+    const Box slab = slabs.box(number).shifted(box.start);
+    reader.read(data, slab.count() * table.element_size);
+    if (table.digest()) digest = crc32c(data, slab.count() * table.element_size, digest);
+    if (is_float(source.tensor->dtype) && overlaps(slab, box)) {
+      add_slab(source, unit_strides, slab, intersect(slab, box), data, totals);
     }
   }
   return totals;

@@ -34,7 +34,7 @@ struct Survey {
   int64_t unprotected = 0;  // Tensors whose format has no checksum over the values.
 };
 
-// Decodes every chunk once, in pieces that stay in cache.
+// Decodes every chunk once, in slabs that stay in cache.
 Survey survey(const Subject& subject, const Resources& resources, Portion portion = {});
 // The units, with nothing read.
 Survey blank_survey(const Subject& subject);

@@ -34,8 +34,8 @@ bool is_constant(const Statistics& stats) { return stats.spread() <= 1e-5 * stat
 class Judge {
  public:
   explicit Judge(const Subject& subject)
-      : zero_centred_norms_(subject.basis == Basis::kNone ||
-                            subject.architecture().family->centres_norms(subject.tree().side)) {}
+      : zero_centered_norms_(subject.basis == Basis::kNone ||
+                             subject.architecture().family->centres_norms(subject.tree().side)) {}
 
   void judge_alone(const Unit& unit) {
     const Statistics& stats = unit.stats;
@@ -140,7 +140,7 @@ class Judge {
     return contains(name, "bias") || contains(name, "lora_b") || contains(name, "sinks") ||
            contains(name, "_beta") || contains(name, "hc_base") || keeps_precision(name) ||
            unit.tensor->shape.empty() || is_vision_norm ||
-           (zero_centred_norms_ && contains(name, "norm"));
+           (zero_centered_norms_ && contains(name, "norm"));
   }
 
   static bool ends_in_zeros(const Unit& unit) {
@@ -161,7 +161,7 @@ class Judge {
     result_.findings.push_back(std::move(finding));
   }
 
-  bool zero_centred_norms_;
+  bool zero_centered_norms_;
   std::vector<const Unit*> sound_;
   CheckResult result_;
 };
