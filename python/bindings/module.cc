@@ -2,8 +2,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/python.h"
 #include "bindings/binding.h"
+#include "subprocess/python.h"
 
 namespace tensorferry::python {
 namespace {

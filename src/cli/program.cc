@@ -9,12 +9,12 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/notice.h"
-#include "base/python.h"
 #include "cli/completion.h"
 #include "cli/config_command.h"
 #include "cli/console.h"
 #include "cli/parser.h"
 #include "cli/rollout_command.h"
+#include "subprocess/python.h"
 
 namespace tensorferry {
 namespace {

@@ -1,10 +1,10 @@
 #include "identify/version_evidence.h"
 
 #include "base/environment.h"
-#include "base/python.h"
 #include "config/loader/sources.h"
 #include "identify/observe.h"
 #include "model/family.h"
+#include "subprocess/python.h"
 
 namespace tensorferry {
 namespace {

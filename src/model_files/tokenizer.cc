@@ -1,8 +1,8 @@
 #include "model_files/tokenizer.h"
 
 #include "base/json.h"
-#include "base/python.h"
 #include "storage/local/local_copy.h"
+#include "subprocess/python.h"
 
 namespace tensorferry {
 namespace {

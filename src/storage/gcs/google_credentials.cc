@@ -10,9 +10,9 @@
 #include "base/environment.h"
 #include "base/json.h"
 #include "base/notice.h"
-#include "base/process.h"
 #include "storage/file.h"
 #include "storage/http/http.h"
+#include "subprocess/process.h"
 
 namespace tensorferry {
 namespace {

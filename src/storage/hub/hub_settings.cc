@@ -4,8 +4,8 @@
 #include <cctype>
 
 #include "base/environment.h"
-#include "base/python.h"
 #include "storage/hub/hub.h"
+#include "subprocess/python.h"
 
 namespace tensorferry {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/process.h"
+#include "subprocess/process.h"
 
 #include <spawn.h>
 #include <sys/mman.h>

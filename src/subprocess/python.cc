@@ -1,10 +1,10 @@
-#include "base/python.h"
+#include "subprocess/python.h"
 
 #include <filesystem>
 
 #include "base/environment.h"
 #include "base/error.h"
-#include "base/process.h"
+#include "subprocess/process.h"
 
 namespace tensorferry {
 namespace {
