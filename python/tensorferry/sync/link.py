@@ -5,7 +5,6 @@ in turn; an answer with `error` ends the sync.
 """
 
 import hmac
-import importlib
 import math
 from collections import deque
 from collections.abc import Callable
@@ -141,25 +140,6 @@ class Options:
         return self.token is None or hmac.compare_digest(
             self.credential.encode(), credential.encode()
         )
-
-
-def transport_for(address: str, options: Options) -> Any:
-    """The module with the address's `listen` and `dialer`."""
-    scheme = address.partition("://")[0]
-    if (options.certificate or options.key) and scheme != "grpc+tls":
-        raise InputError(f"{address} would not use the certificate. Write grpc+tls://HOST:PORT.")
-    if scheme == "shm":
-        return importlib.import_module("tensorferry.sync.shared_memory")
-    if scheme not in ("grpc", "grpc+tls"):
-        raise InputError(
-            f"'{address}' is not an address. Write shm://NAME on one host, or grpc://HOST:PORT."
-        )
-    try:
-        return importlib.import_module("tensorferry.sync.flight")
-    except ImportError as error:
-        raise InputError(
-            f"{address} needs Arrow Flight ({error}). Install the `flight` extra, which is pyarrow."
-        ) from error
 
 
 def bytes_of(message: Message) -> int:

@@ -11,7 +11,8 @@ import numpy as np
 from tensorferry.arrays import empty, to_numpy
 from tensorferry.errors import InputError, SyncError
 from tensorferry.sync.ledger import Ledger, expectation_of, some
-from tensorferry.sync.link import Incoming, Listener, Message, Options, Receipt, transport_for
+from tensorferry.sync.link import Incoming, Listener, Message, Options, Receipt
+from tensorferry.sync.transports import transport_for
 
 
 def _writable(name: str, array: Any) -> np.ndarray:

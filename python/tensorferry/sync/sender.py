@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from tensorferry.arrays import _readable
 from tensorferry.errors import InputError, SyncError
-from tensorferry.sync.link import Dialer, Options, Outgoing, Receipt, transport_for
+from tensorferry.sync.link import Dialer, Options, Outgoing, Receipt
+from tensorferry.sync.transports import transport_for
 
 LONGEST_NAME = 1024
 
