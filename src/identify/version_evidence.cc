@@ -38,12 +38,12 @@ std::optional<VersionEvidence> version_of_config(const Path& file) {
   if (file.empty()) return std::nullopt;
   Notes unheard;
   const Sources sources = gather({file, {}, {}, process_environment(), true}, unheard);
-  for (const Layer& layer : sources.files) {
-    if (!layer.path.empty() && layer.values.contains(kKeySince027))
-      return VersionEvidence{MaxTextVersion::k0_2_7, layer.name};
+  for (const SettingsSource& source : sources.files) {
+    if (!source.path.empty() && source.values.contains(kKeySince027))
+      return VersionEvidence{MaxTextVersion::k0_2_7, source.name};
   }
   // A few lines of the user's own may have that name too.
-  const Layer& base = sources.files.front();
+  const SettingsSource& base = sources.files.front();
   if (base.path.empty() || !base.values.contains(kAxisRulesKey) ||
       !base.values.contains("mtp_num_layers"))
     return std::nullopt;

@@ -21,7 +21,7 @@ Strings words_of(const Overrides& arguments) {
 }
 
 // MaxText's own files may be newer than our list of keys. A near miss of one we read is a typo.
-void refuse_typos(const Layer& file) {
+void refuse_typos(const SettingsSource& file) {
   if (file.is_maxtexts || file.path.filename() == "base.yml") return;
   for (const auto& [key, value] : flatten(file.values)) {
     const std::string hint = is_known_key(key) ? "" : suggestion(key, Settings::keys());
@@ -57,13 +57,13 @@ StatedSettings read_stated_settings(const Path& file, const Overrides& arguments
   const Sources sources = gather({file, {}, words_of(arguments), environment, true}, notes);
   bool has_rules =
       sources.model && !sources.model->is_maxtexts && sources.model->values.contains(kAxisRulesKey);
-  for (const Layer& layer : sources.files) {
-    if (layer.path.empty() && layer.name == "base.yml") continue;  // These are the defaults.
-    refuse_typos(layer);
-    has_rules |= !layer.is_maxtexts && layer.values.contains(kAxisRulesKey);
-    for (const auto& [key, value] : flatten(layer.values)) {
+  for (const SettingsSource& source : sources.files) {
+    if (source.path.empty() && source.name == "base.yml") continue;  // These are the defaults.
+    refuse_typos(source);
+    has_rules |= !source.is_maxtexts && source.values.contains(kAxisRulesKey);
+    for (const auto& [key, value] : flatten(source.values)) {
       const Json* filled =
-          sources.source_of(key) == &layer ? find_value(sources.merged, key) : nullptr;
+          sources.source_of(key) == &source ? find_value(sources.merged, key) : nullptr;
       stated.file[key] = value_text(filled != nullptr ? *filled : value);
     }
   }

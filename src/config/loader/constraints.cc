@@ -78,9 +78,9 @@ Json worked_out(const Config& config) {
            config.number("warmup_steps_fraction") + config.number("wsd_decay_steps_fraction")}};
 }
 
-class Judge {
+class Evaluator {
  public:
-  explicit Judge(const Config& config) : config_(config), extra_(worked_out(config)) {}
+  explicit Evaluator(const Config& config) : config_(config), extra_(worked_out(config)) {}
 
   // Null if this version of MaxText lacks a setting, so that the demand cannot be its own.
   std::optional<bool> holds(const Alternatives& terms) const {
@@ -183,25 +183,26 @@ class Judge {
   Json extra_;
 };
 
-void judge_line(const Judge& judge, const Strings& heading, std::string_view line,
+void check_line(const Evaluator& evaluator, const Strings& heading, std::string_view line,
                 std::vector<Violation>& violations) {
   const size_t arrow = line.find("=> ");
   Strings reasons;
   for (const Alternatives& condition : parse_terms(line.substr(0, arrow))) {
-    if (judge.holds(condition) != true) return;
-    for (std::string& text : judge.values_in(condition, true)) reasons.push_back(std::move(text));
+    if (evaluator.holds(condition) != true) return;
+    for (std::string& text : evaluator.values_in(condition, true))
+      reasons.push_back(std::move(text));
   }
   for (const Alternatives& demand : parse_terms(line.substr(arrow + 3))) {
-    if (judge.holds(demand) != false) continue;
+    if (evaluator.holds(demand) != false) continue;
     Strings wanted;
-    for (const Term& term : demand) wanted.push_back(judge.demand(term));
-    const Strings nearest = judge.nearest(demand[0]);
+    for (const Term& term : demand) wanted.push_back(evaluator.demand(term));
+    const Strings nearest = evaluator.nearest(demand[0]);
     const std::string given = reasons.empty() ? "" : "with " + join(reasons, " ") + ", ";
     violations.push_back(
         {heading[1], heading[2],
          fmt::format("{}{} needs {}, but has {}", given,
                      heading[0] == "rl" ? "the RL trainer" : "MaxText", join(wanted, ", or "),
-                     join(judge.values_in(demand, false), " ")),
+                     join(evaluator.values_in(demand, false), " ")),
          fmt::format("Use {}.", join(nearest.empty() ? wanted : nearest, ", or "))});
   }
 }
@@ -224,7 +225,7 @@ int64_t nearest_divisor(int64_t whole, int64_t wanted) {
 
 std::vector<Violation> broken_constraints(const Config& config) {
   std::vector<Violation> violations = pipeline_violations(config);
-  const Judge judge(config);
+  const Evaluator evaluator(config);
   const std::string other_schema = config.trainer == Trainer::kRl ? "train" : "rl";
   const std::string model = value_text(config["model_name"]);
   const bool is_later_model = model != "default" && !is_one_of(model, model_names());
@@ -234,7 +235,7 @@ std::vector<Violation> broken_constraints(const Config& config) {
       heading = split(line.substr(1, line.size() - 2), ' ');
     } else if (!line.empty() && line[0] != '#' && heading[0] != other_schema) {
       if (line[0] == '?' && is_later_model) continue;
-      judge_line(judge, heading, line.substr(line[0] == '?' ? 1 : 0), violations);
+      check_line(evaluator, heading, line.substr(line[0] == '?' ? 1 : 0), violations);
     }
   }
   return violations;

@@ -43,19 +43,19 @@ void derive_folders(Config& config) {
 
 void take_custom_mesh(Config& config) {
   const auto file_of = [&](const char* key) {
-    if (!is_truthy(config[key])) return Layer{};
+    if (!is_truthy(config[key])) return SettingsSource{};
     const auto file =
         config.release.file("custom_mesh_and_rule/" + value_text(config[key]) + ".yml");
     if (!file) fail("{} has no file in MaxText's configs. Choose another.", config.show(key));
     return *file;
   };
-  const Layer mesh = file_of("custom_mesh_and_rule");
+  const SettingsSource mesh = file_of("custom_mesh_and_rule");
   for (const char* key : {"mesh_axes", "logical_axis_rules", "data_sharding"}) {
     if (!mesh.values.contains(key)) continue;
     config.values[key] = mesh.values[key];
     config.origins[key] = mesh.name;
   }
-  const Layer eval = file_of("custom_mesh_and_rule_for_eval");
+  const SettingsSource eval = file_of("custom_mesh_and_rule_for_eval");
   if (eval.name.empty())
     config.derive("custom_mesh_and_rule_for_eval", config["custom_mesh_and_rule"]);
   config.derive("logical_axis_rules_for_eval",

@@ -24,8 +24,8 @@ bool is_configs_folder(const Path& folder) {
 // Versions from before types.py have no schema: whatever their files name is a setting.
 void declare_from_files(const Release& release, Trainer trainer, Schema& schema) {
   for (const char* name : {"base.yml", trainer == Trainer::kRl ? "post_train/rl.yml" : ""}) {
-    const Layer layer = release.file(name).value_or(Layer{});
-    for (const auto& item : layer.values.items()) schema.emplace(item.key(), Field{"any", "null"});
+    const SettingsSource source = release.file(name).value_or(SettingsSource{});
+    for (const auto& item : source.values.items()) schema.emplace(item.key(), Field{"any", "null"});
   }
   std::string& models = schema.at("model_name").type;
   if (!is_folder(release.folder() / "models")) return;
@@ -55,17 +55,17 @@ Release Release::around(const Path& file) {
   return release;
 }
 
-std::optional<Layer> Release::file(const std::string& name) const {
+std::optional<SettingsSource> Release::file(const std::string& name) const {
   if (!folder_.empty() && is_file(folder_ / name)) {
-    Layer layer = read_layer(folder_ / name);
-    layer.is_maxtexts = true;
-    return layer;
+    SettingsSource source = read_settings_file(folder_ / name);
+    source.is_maxtexts = true;
+    return source;
   }
   const std::optional<Overrides> values = builtin_file(name);
   if (!values) return std::nullopt;
-  Layer layer{.name = name, .is_maxtexts = true};
-  for (const auto& [key, text] : *values) put(layer.values, key, parse_value(text, name));
-  return layer;
+  SettingsSource source{.name = name, .is_maxtexts = true};
+  for (const auto& [key, text] : *values) put(source.values, key, parse_value(text, name));
+  return source;
 }
 
 Schema Release::schema(Trainer trainer) const {

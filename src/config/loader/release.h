@@ -18,7 +18,7 @@ class Release {
   // Its configs/ folder. Empty for the built-in one.
   const Path& folder() const { return folder_; }
   // A file of that folder, such as "models/qwen3-8b.yml".
-  std::optional<Layer> file(const std::string& name) const;
+  std::optional<SettingsSource> file(const std::string& name) const;
   Schema schema(Trainer trainer) const;
   // The remat tensors that this version's code lists for a trainer. Empty if that is not known.
   Strings remat_list(Trainer trainer) const;

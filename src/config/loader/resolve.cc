@@ -15,9 +15,9 @@ Strings keys_of(const Schema& schema) {
 }
 
 std::string origin_of(const Sources& sources, const std::string& key) {
-  const Layer* layer = sources.source_of(key);
-  if (layer == nullptr) return "default";
-  return layer == &sources.variables ? variable_of(key) : layer->name;
+  const SettingsSource* setter = sources.source_of(key);
+  if (setter == nullptr) return "default";
+  return setter == &sources.variables ? variable_of(key) : setter->name;
 }
 
 [[noreturn]] void refuse_key(const std::string& key, const Sources& sources, const Schema& schema) {
@@ -118,8 +118,8 @@ void take_values(const Sources& sources, Config& config, Notes& notes) {
       continue;
     }
     const std::string& origin = config.origins[key] = origin_of(sources, source);
-    const Layer* layer = sources.source_of(source);
-    const bool is_maxtexts = layer == nullptr || layer->is_maxtexts;
+    const SettingsSource* setter = sources.source_of(source);
+    const bool is_maxtexts = setter == nullptr || setter->is_maxtexts;
     std::optional<Json> value = coerce(stated.at(source), field.type);
     // Another version may convert values in code that we do not read: its own files are right, and
     // a choice of `none` is given back to it.

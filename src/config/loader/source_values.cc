@@ -67,22 +67,22 @@ class Interpolator {
 
 }  // namespace
 
-Layer read_layer(const Path& file) {
+SettingsSource read_settings_file(const Path& file) {
   Json values = parse_value(yaml_file_text(read_file(file, kMaxSettingsBytes), file), file);
   if (values.is_null()) values = Json::object();
   if (!values.is_object()) fail("{} must hold `key: value` lines.", file.string());
   return {std::move(values), file.string(), file};
 }
 
-Layer argument_layer(const Strings& words) {
-  Layer layer{.name = "argument"};
+SettingsSource read_arguments(const Strings& words) {
+  SettingsSource source{.name = "argument"};
   for (const std::string& word : words) {
     const size_t equals = word.find('=');
     if (equals == std::string::npos) fail("'{}' is not a setting. Write it as key=value.", word);
     const std::string key = word.substr(0, equals);
-    put(layer.values, key, parse_value(word.substr(equals + 1), "the value of " + key));
+    put(source.values, key, parse_value(word.substr(equals + 1), "the value of " + key));
   }
-  return layer;
+  return source;
 }
 
 void put(Json& values, const std::string& key, Json value) {

@@ -8,16 +8,16 @@
 namespace tensorferry {
 
 // The settings of one source: a file, or the arguments.
-struct Layer {
+struct SettingsSource {
   Json values = Json::object();
   std::string name;
   Path path;                 // Empty unless it is a file on disk.
   bool is_maxtexts = false;  // One of MaxText's own files, not the user's.
 };
 
-Layer read_layer(const Path& file);
+SettingsSource read_settings_file(const Path& file);
 // From `key=value` words, of which the last duplicate wins.
-Layer argument_layer(const Strings& words);
+SettingsSource read_arguments(const Strings& words);
 
 // In these three, the dots of a key lead into nested maps.
 void put(Json& values, const std::string& key, Json value);

@@ -24,58 +24,60 @@ Path as_given(const Path& file) {
 }
 
 // MaxText finds its own files by their path in a checkout, wherever it is run from.
-Layer first_file(const ConfigRequest& request, const Release& release) {
+SettingsSource first_file(const ConfigRequest& request, const Release& release) {
   const std::string path = request.file.string();
   const Path file = as_given(request.file);
-  if (contains(path, "://") || is_present(file)) return read_layer(file);
+  if (contains(path, "://") || is_present(file)) return read_settings_file(file);
   std::string name = request.file.filename() == "base.yml" ? "base.yml" : "";
   if (const size_t at = lowercase(path).find("maxtext/configs/"); at != std::string::npos)
     name = path.substr(path.find("configs/", at) + 8);
   if (path.empty()) name = request.trainer == Trainer::kSft ? "post_train/sft.yml" : "base.yml";
   if (path.empty() && request.trainer == Trainer::kRl) name = kRlFile;
-  std::optional<Layer> own = release.file(name);
-  return own ? *std::move(own) : read_layer(request.file);
+  std::optional<SettingsSource> own = release.file(name);
+  return own ? *std::move(own) : read_settings_file(request.file);
 }
 
-Layer base_of(const Layer& layer, bool is_lenient, Release& release) {
-  const Json& base = layer.values.at("base_config");
-  if (!base.is_string()) fail("{}: base_config must name a file. Remove it.", layer.name);
-  const Path folder = layer.path.parent_path();
+SettingsSource base_of(const SettingsSource& source, bool is_lenient, Release& release) {
+  const Json& base = source.values.at("base_config");
+  if (!base.is_string()) fail("{}: base_config must name a file. Remove it.", source.name);
+  const Path folder = source.path.parent_path();
   for (const Path& near : {folder, folder / ".."}) {
     const Path joined =
         contains(value_text(base), "://") ? Path(value_text(base)) : near / value_text(base);
     const Path path = as_given(joined);
-    if (!layer.path.empty() && is_file(path)) {
+    if (!source.path.empty() && is_file(path)) {
       if (release.folder().empty()) release = Release::around(path);
-      return read_layer(path);
+      return read_settings_file(path);
     }
     if (!is_lenient) break;
   }
   const bool is_base = is_lenient && Path(value_text(base)).filename() == "base.yml";
-  if (std::optional<Layer> own = release.file(is_base ? "base.yml" : value_text(base))) return *own;
+  if (std::optional<SettingsSource> own = release.file(is_base ? "base.yml" : value_text(base)))
+    return *own;
   fail("{}: base_config {} is neither beside it nor among MaxText's configs. Correct the path.",
-       layer.name, value_text(base));
+       source.name, value_text(base));
 }
 
 // By the names that MaxText gives them, since users keep files of their own in its folder too.
-bool is_maxtexts_file(const Layer& layer, const Release& release) {
-  return layer.is_maxtexts ||
+bool is_maxtexts_file(const SettingsSource& source, const Release& release) {
+  return source.is_maxtexts ||
          (!release.folder().empty() &&
-          is_one_of(layer.path.filename().string(), {"base.yml", "sft.yml", "rl.yml", "dpo.yml"}) &&
-          real_path(layer.path).string().starts_with(release.folder().string()));
+          is_one_of(source.path.filename().string(),
+                    {"base.yml", "sft.yml", "rl.yml", "dpo.yml"}) &&
+          real_path(source.path).string().starts_with(release.folder().string()));
 }
 
 void read_chain(const ConfigRequest& request, Sources& sources) {
-  std::vector<Layer>& files = sources.files;
+  std::vector<SettingsSource>& files = sources.files;
   files = {first_file(request, sources.release)};
   const auto has_base = [&](const Json& values) {
     return request.is_lenient ? is_truthy(member(values, "base_config"))
                               : values.contains("base_config");
   };
   while (has_base(files.back().values)) {
-    Layer base = base_of(files.back(), request.is_lenient, sources.release);
+    SettingsSource base = base_of(files.back(), request.is_lenient, sources.release);
     Strings ring;
-    for (const Layer& earlier : files) {
+    for (const SettingsSource& earlier : files) {
       const bool is_same = !base.path.empty() && !earlier.path.empty() &&
                            real_path(base.path) == real_path(earlier.path);
       if (is_same || !ring.empty()) ring.push_back(earlier.name);
@@ -87,7 +89,8 @@ void read_chain(const ConfigRequest& request, Sources& sources) {
     files.push_back(std::move(base));
   }
   std::reverse(files.begin(), files.end());
-  for (Layer& layer : files) layer.is_maxtexts = is_maxtexts_file(layer, sources.release);
+  for (SettingsSource& source : files)
+    source.is_maxtexts = is_maxtexts_file(source, sources.release);
 }
 
 Trainer trainer_of(const Sources& sources) {
@@ -97,7 +100,7 @@ Trainer trainer_of(const Sources& sources) {
   return is_truthy(member(sources.merged, "use_sft")) ? Trainer::kSft : Trainer::kPretrain;
 }
 
-std::optional<Layer> find_model_file(const Sources& sources, const std::string& model) {
+std::optional<SettingsSource> find_model_file(const Sources& sources, const std::string& model) {
   if (model == "default") return std::nullopt;
   const Path& config = sources.files.back().path;
   const Path& own = sources.release.folder();
@@ -109,9 +112,9 @@ std::optional<Layer> find_model_file(const Sources& sources, const std::string& 
   for (const std::string& place : {name, replace_all(name, "models/", "models/deprecated/")}) {
     for (const Path& folder : folders) {
       if (!is_file(folder / place)) continue;
-      Layer layer = read_layer(folder / place);
-      layer.is_maxtexts = !own.empty() && real_path(folder / ".") == real_path(own);
-      return layer;
+      SettingsSource source = read_settings_file(folder / place);
+      source.is_maxtexts = !own.empty() && real_path(folder / ".") == real_path(own);
+      return source;
     }
   }
   return sources.release.file(name);
@@ -133,7 +136,7 @@ void choose_model(Json& name, bool is_lenient, Sources& sources, Notes& notes) {
   sources.model = find_model_file(sources, spelled);
 }
 
-void refuse_conflicts(const Layer& model, const Layer& arguments) {
+void refuse_conflicts(const SettingsSource& model, const SettingsSource& arguments) {
   Strings conflicts;
   for (const auto& item : arguments.values.items()) {
     const Json* theirs = find_value(model.values, item.key());
@@ -148,36 +151,37 @@ void refuse_conflicts(const Layer& model, const Layer& arguments) {
        model.name, join(conflicts, ", "));
 }
 
-void warn_of_beaten(const Sources& sources, const Layer& model, Notes& notes) {
+void warn_of_overridden(const Sources& sources, const SettingsSource& model, Notes& notes) {
   for (const auto& [key, value] : flatten(model.values)) {
-    const auto file = std::find_if(
-        sources.files.rbegin(), sources.files.rend(),
-        [&key = key](const Layer& layer) { return find_value(layer.values, key) != nullptr; });
+    const auto file = std::find_if(sources.files.rbegin(), sources.files.rend(),
+                                   [&key = key](const SettingsSource& source) {
+                                     return find_value(source.values, key) != nullptr;
+                                   });
     if (key == kAxisRulesKey || file == sources.files.rend() || file->is_maxtexts ||
         find_value(sources.arguments.values, key) != nullptr)
       continue;
-    const Json& beaten = *find_value(file->values, key);
+    const Json& overridden = *find_value(file->values, key);
     // An edited copy of base.yml repeats every default, and means none of them.
     const bool is_copy = !file->values.contains("base_config") && file->values.size() > 100;
-    if (same_value(beaten, value) ||
+    if (same_value(overridden, value) ||
         (is_copy && find_declaration(key) != nullptr &&
-         same_value(beaten, parse_value(Settings().spelling(key), key))))
+         same_value(overridden, parse_value(Settings().spelling(key), key))))
       continue;
     notes.warn(fmt::format(
         "{0} sets {1} to {2}, but {3} beats it with {4}. To keep it, pass the arguments "
         "override_model_config=true {1}={2}.",
-        file->name, key, shown(key, beaten), model.name, shown(key, value)));
+        file->name, key, shown(key, overridden), model.name, shown(key, value)));
   }
 }
 
 // New rules replace the earlier ones of the same name, and go last.
-void lay_rules_over(Json& rules, const Layer& layer, bool replaces) {
-  const Json& added = member(layer.values, kAxisRulesKey);
+void lay_rules_over(Json& rules, const SettingsSource& source, bool replaces) {
+  const Json& added = member(source.values, kAxisRulesKey);
   if (replaces) rules = Json::array();
   if (!is_truthy(added)) return;
   const auto is_rule = [](const Json& rule) { return rule.is_array() && rule.size() == 2; };
   if (!added.is_array() || !std::all_of(added.begin(), added.end(), is_rule)) {
-    fail("{}: {} must be a list of pairs, such as [[embed,[fsdp]],[mlp,tensor]].", layer.name,
+    fail("{}: {} must be a list of pairs, such as [[embed,[fsdp]],[mlp,tensor]].", source.name,
          kAxisRulesKey);
   }
   for (const Json& rule : added) {
@@ -189,11 +193,13 @@ void lay_rules_over(Json& rules, const Layer& layer, bool replaces) {
 
 Json merged_rules(const Sources& sources) {
   Json rules = Json::array();
-  for (const Layer& file : sources.files)
+  for (const SettingsSource& file : sources.files)
     lay_rules_over(rules, file, file.values.contains(kAxisRulesKey));
-  for (const Layer* layer : {sources.model ? &*sources.model : nullptr, &sources.arguments}) {
-    if (layer == nullptr) continue;
-    lay_rules_over(rules, *layer, is_truthy(member(layer->values, "override_logical_axis_rules")));
+  for (const SettingsSource* source :
+       {sources.model ? &*sources.model : nullptr, &sources.arguments}) {
+    if (source == nullptr) continue;
+    lay_rules_over(rules, *source,
+                   is_truthy(member(source->values, "override_logical_axis_rules")));
   }
   return rules;
 }
@@ -256,12 +262,12 @@ std::string variable_of(const std::string& key) {
   return name;
 }
 
-const Layer* Sources::source_of(const std::string& key) const {
-  std::vector<const Layer*> order = {&variables, &arguments};
+const SettingsSource* Sources::source_of(const std::string& key) const {
+  std::vector<const SettingsSource*> order = {&variables, &arguments};
   if (model) order.push_back(&*model);
   for (auto file = files.rbegin(); file != files.rend(); ++file) order.push_back(&*file);
-  for (const Layer* layer : order) {
-    if (find_value(layer->values, key) != nullptr) return layer;
+  for (const SettingsSource* source : order) {
+    if (find_value(source->values, key) != nullptr) return source;
   }
   return nullptr;
 }
@@ -270,9 +276,9 @@ Sources gather(const ConfigRequest& request, Notes& notes) {
   Sources sources{.merged = Json::object()};
   if (!request.file.empty()) sources.release = Release::around(as_given(request.file));
   read_chain(request, sources);
-  sources.arguments = argument_layer(request.words);
+  sources.arguments = read_arguments(request.words);
   Json& merged = sources.merged;
-  for (const Layer& file : sources.files) merge(merged, file.values);
+  for (const SettingsSource& file : sources.files) merge(merged, file.values);
   sources.trainer = request.trainer.value_or(trainer_of(sources));
 
   const auto stated = [&](const char* key) {
@@ -289,7 +295,7 @@ Sources gather(const ConfigRequest& request, Notes& notes) {
   choose_model(name, request.is_lenient, sources, notes);
   if (sources.model) {
     if (!may_override) refuse_conflicts(*sources.model, sources.arguments);
-    warn_of_beaten(sources, *sources.model, notes);
+    warn_of_overridden(sources, *sources.model, notes);
     for (const auto& item : sources.arguments.values.items()) {
       if (may_override) sources.model->values.erase(item.key());
     }

@@ -22,14 +22,14 @@ Environment process_environment();
 struct Sources {
   Release release;
   Trainer trainer = Trainer::kPretrain;
-  std::vector<Layer> files;  // The config file last, after its base_configs.
-  std::optional<Layer> model;
-  Layer arguments;
-  Layer variables;  // The M_ variables that count.
+  std::vector<SettingsSource> files;  // The config file last, after its base_configs.
+  std::optional<SettingsSource> model;
+  SettingsSource arguments;
+  SettingsSource variables;  // The M_ variables that count.
   Json merged;
 
   // The last source to set the key. Null if none does.
-  const Layer* source_of(const std::string& key) const;
+  const SettingsSource* source_of(const std::string& key) const;
 };
 
 // Refuses what MaxText calls a conflict, and warns of what it silently drops.
