@@ -65,7 +65,8 @@ list(FILTER LIBRARY_SOURCES EXCLUDE REGEX "/src/cli/[^/]*$")
 add_library(tensorferry STATIC ${LIBRARY_SOURCES} ${EMBEDDED_DATA})
 compile_by_folder(tensorferry)
 target_include_directories(tensorferry
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src> PRIVATE ${CURL_INCLUDE_DIRS})
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>
+  PRIVATE ${CURL_INCLUDE_DIRS})
 target_compile_features(tensorferry PUBLIC cxx_std_20)
 target_compile_definitions(tensorferry PUBLIC TENSORFERRY_VERSION="${PROJECT_VERSION}")
 set(PRIVATE_LIBRARIES

@@ -6,9 +6,7 @@ install(TARGETS tensorferry_cli)
 install(TARGETS tensorferry EXPORT tensorferryTargets
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
-install(CODE "
-  include([[${CMAKE_CURRENT_LIST_DIR}/install-headers.cmake]])
-  install_headers([[${PROJECT_SOURCE_DIR}]] [[${PROJECT_BINARY_DIR}]] [[${CMAKE_INSTALL_INCLUDEDIR}]])")
+install(DIRECTORY include/tensorferry TYPE INCLUDE)
 
 set(CONFIG_FOLDER ${CMAKE_INSTALL_LIBDIR}/cmake/tensorferry)
 install(EXPORT tensorferryTargets NAMESPACE tensorferry:: DESTINATION ${CONFIG_FOLDER})
@@ -18,7 +16,8 @@ write_basic_package_version_file(package-config/tensorferryConfigVersion.cmake
   COMPATIBILITY SameMinorVersion)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/package-config/ DESTINATION ${CONFIG_FOLDER})
 
-# Gives clang-tidy the example's flags. tests/include/test_cmake_package.py builds it as a user does.
-add_executable(tensorferry_example EXCLUDE_FROM_ALL examples/cpp/import_model.cc)
-target_include_directories(tensorferry_example PRIVATE include)
+# Gives clang-tidy the flags of these programs. tests/include/test_cmake_package.py builds them as a
+# user does.
+file(GLOB USER_PROGRAMS CONFIGURE_DEPENDS examples/cpp/*.cc tests/include/*/*.cc)
+add_library(tensorferry_example OBJECT EXCLUDE_FROM_ALL ${USER_PROGRAMS})
 target_link_libraries(tensorferry_example PRIVATE tensorferry)

@@ -1,12 +1,11 @@
 #pragma once
 
-// The library's public interface. These headers are installed, with those that they include.
+// The library's whole public interface. The headers of this folder are installed as they are.
 
-#include "base/error.h"          // InputError, DamageError and EnvironmentError
-#include "base/interrupt.h"      // request_interrupt
-#include "convert/conversion.h"  // Conversion
-#include "formats/checkpoint.h"  // open_checkpoint
-#include "formats/read_box.h"    // read_box
-#include "report/render.h"       // A Report as text, JSON, JUnit or HTML
-#include "storage/location.h"    // user_path, for what a user typed
-#include "validate/validate.h"   // validate and diff
+#include <tensorferry/checkpoint.h>  // open_checkpoint and read_box
+#include <tensorferry/convert.h>     // Conversion
+#include <tensorferry/error.h>       // InputError, DamageError and EnvironmentError
+#include <tensorferry/interrupt.h>   // request_interrupt
+#include <tensorferry/path.h>        // user_path, for what a user typed
+#include <tensorferry/report.h>      // A Report as text, JSON, JUnit or HTML
+#include <tensorferry/validate.h>    // validate and diff

@@ -1,49 +1,8 @@
 #pragma once
 
-#include <fmt/core.h>
+// This folder holds what every other one needs: errors, notes, dtypes, shapes, text, JSON, threads
+// and working memory. It knows nothing of files, formats or models, and it starts no process.
 
-#include <stdexcept>
-#include <string>
-#include <utility>
+#include <tensorferry/error.h>
 
 #include "base/text.h"
-
-namespace tensorferry {
-
-// Bad usage or bad input. The message names the file, tensor or setting, and the remedy.
-// Messages quote files and end on terminals, by way of Python too, so they are made printable here.
-class InputError : public std::runtime_error {
- public:
-  explicit InputError(const std::string& message) : std::runtime_error(printable(message)) {}
-};
-
-// Stored bytes are absent or fail their checksum.
-class DamageError : public InputError {
- public:
-  explicit DamageError(const std::string& problem)
-      : InputError(one_line(problem) + ". Copy or download the checkpoint again."),
-        length_(one_line(problem).size()) {}
-  // The message without its remedy.
-  std::string problem() const { return {what(), length_}; }
-
- private:
-  size_t length_;
-};
-
-// The machine failed us: disk, memory, permissions.
-class EnvironmentError : public std::runtime_error {
- public:
-  explicit EnvironmentError(const std::string& message) : std::runtime_error(one_line(message)) {}
-};
-
-template <typename... Args>
-[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw InputError(fmt::format(format, std::forward<Args>(args)...));
-}
-
-template <typename... Args>
-[[noreturn]] void fail_damaged(fmt::format_string<Args...> format, Args&&... args) {
-  throw DamageError(fmt::format(format, std::forward<Args>(args)...));
-}
-
-}  // namespace tensorferry

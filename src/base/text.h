@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tensorferry/types.h>
+
 #include <cstdint>
 #include <set>
 #include <string>
@@ -7,8 +9,6 @@
 #include <vector>
 
 namespace tensorferry {
-
-using Strings = std::vector<std::string>;
 
 std::string lowercase(std::string_view text);
 // Without white space at either end.

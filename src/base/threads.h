@@ -1,12 +1,11 @@
 #pragma once
 
+#include <tensorferry/resources.h>
+
 #include <cstdint>
 #include <functional>
 
 namespace tensorferry {
-
-// The cores this process may use: its affinity mask, capped by a container's CPU quota.
-int available_cores();
 
 // The limit on open files, which everything that is done many times at once must follow.
 int most_open_files();

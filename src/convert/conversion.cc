@@ -4,7 +4,9 @@
 
 #include "base/error.h"
 #include "config/settings/value.h"
+#include "convert/output.h"
 #include "formats/orbax/directory.h"
+#include "plan/estimate.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {
@@ -74,27 +76,11 @@ Output plan_output(const ConvertOptions& options, Notes& notes) {
   return hf_output(std::move(source), options, notes);
 }
 
-}  // namespace
-
-Conversion::Conversion(ConvertOptions options, Notes& notes)
-    : resident_at_start_(resident_bytes()),
-      options_(with_weight_dtype(std::move(options))),
-      output_(plan_output(options_, notes)),
-      transfer_(std::move(output_.plan), notes) {
-  check_destination(output_.destination.path, output_.destination.sources, true);
-  if (is_folder(output_.destination.path)) refuse_unrelated_folder();
-  check_destination(output_.destination.path, {}, replaces());
-  options_.resources.memory -=
-      std::max<int64_t>(0, resident_bytes() - resident_at_start_ - kFreeMetadataBytes);
-  schedule_ = schedule_for(transfer_, output_.destination.path, options_.resources);
-}
-
 // --force replaces an earlier output. It must not take a training run with it.
-void Conversion::refuse_unrelated_folder() const {
-  const Path& folder = output_.destination.path;
-  check_destination(folder, {options_.source}, true);
+void refuse_unrelated_folder(const Path& folder, const ConvertOptions& options) {
+  check_destination(folder, {options.source}, true);
   for (const std::string& name : list_folder(folder)) {
-    if (options_.target == Target::kSafetensors) {
+    if (options.target == Target::kSafetensors) {
       fail("{} is a folder, and --to safetensors writes one file. Name a file.", folder.string());
     }
     if (!is_one_of(name, {"0", "items", "model_params"}) && holds_orbax_tree(folder / name, 4)) {
@@ -104,37 +90,78 @@ void Conversion::refuse_unrelated_folder() const {
   }
 }
 
-bool Conversion::replaces() const {
-  return options_.force || (options_.into_existing_folder && is_folder(output_.destination.path) &&
-                            list_folder(output_.destination.path).empty());
+}  // namespace
+
+struct Conversion::State {
+  State(ConvertOptions given, Notes& notes)
+      : options(with_weight_dtype(std::move(given))),
+        output(plan_output(options, notes)),
+        transfer(std::move(output.plan), notes) {}
+
+  bool replaces() const {
+    const Path& path = output.destination.path;
+    return options.force ||
+           (options.into_existing_folder && is_folder(path) && list_folder(path).empty());
+  }
+
+  Destination destination() const {
+    Destination whole = output.destination;
+    whole.replace = replaces();
+    whole.share = options.share;
+    whole.options = describe_form(options) + output.target_text;
+    whole.is_compressed = options.compress;
+    return whole;
+  }
+
+  ConvertOptions options;
+  Output output;
+  Transfer transfer;
+  Schedule schedule;
+  std::optional<DeliveryRun> delivery;
+};
+
+Conversion::Conversion(ConvertOptions options, Notes& notes) {
+  const int64_t resident_at_start = resident_bytes();
+  state_ = std::make_unique<State>(std::move(options), notes);
+  const Path& path = output().destination.path;
+  check_destination(path, output().destination.sources, true);
+  if (is_folder(path)) refuse_unrelated_folder(path, state_->options);
+  check_destination(path, {}, state_->replaces());
+  Resources& resources = state_->options.resources;
+  resources.memory -=
+      std::max<int64_t>(0, resident_bytes() - resident_at_start - kFreeMetadataBytes);
+  state_->schedule = schedule_for(state_->transfer, path, resources);
 }
 
-Destination Conversion::destination() const {
-  Destination destination = output_.destination;
-  destination.replace = replaces();
-  destination.share = options_.share;
-  destination.options = describe_form(options_) + output_.target_text;
-  destination.is_compressed = options_.compress;
-  return destination;
-}
+Conversion::Conversion(Conversion&& other) noexcept = default;
+Conversion::~Conversion() = default;
+
+const Output& Conversion::output() const { return state_->output; }
+const Plan& Conversion::plan() const { return state_->transfer.plan(); }
+const Schedule& Conversion::schedule() const { return state_->schedule; }
+std::optional<DType> Conversion::dtype() const { return state_->options.dtype; }
+const Delivery& Conversion::delivery() const { return state_->delivery.value(); }
 
 Estimate Conversion::estimate() const {
-  return tensorferry::estimate(transfer_, destination(), options_.resources);
+  return tensorferry::estimate(state_->transfer, state_->destination(), state_->options.resources);
 }
 
-void Conversion::begin(Notes& notes) { delivery_.emplace(transfer_, destination(), notes); }
+void Conversion::begin(Notes& notes) {
+  state_->delivery.emplace(state_->transfer, state_->destination(), notes);
+}
 
 void Conversion::run(Notes& notes) {
-  if (!delivery_) begin(notes);
-  delivery_->run(options_.resources, notes);
+  const ConvertOptions& options = state_->options;
+  if (!state_->delivery) begin(notes);
+  state_->delivery->run(options.resources, notes);
   const bool has_seen_all =
-      delivery_->resumed_bytes() == 0 && options_.share.role != WorkShare::Role::kCommit;
-  if (options_.dtype == DType::kFloat16 && !has_seen_all) {
+      delivery().resumed_bytes() == 0 && options.share.role != WorkShare::Role::kCommit;
+  if (options.dtype == DType::kFloat16 && !has_seen_all) {
     notes.warn(
         "what earlier runs wrote may have values too large for float16. Run `tensorferry validate` "
         "on the result.");
   }
-  warn_of_overflow(transfer_.overflowed(), notes);
+  warn_of_overflow(state_->transfer.overflowed(), notes);
 }
 
 }  // namespace tensorferry

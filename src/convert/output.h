@@ -6,15 +6,6 @@
 
 namespace tensorferry {
 
-// What one direction of conversion wants written.
-struct Output {
-  Plan plan;
-  std::string source_text;  // For people.
-  std::string target_text;
-  std::string maxtext_arguments;  // Empty unless MaxText is to load it.
-  Destination destination;
-};
-
 Output flat_output(const ConvertOptions& options, Notes& notes);
 Output hf_output(ModelSource source, const ConvertOptions& options, Notes& notes);
 Output maxtext_output(ModelSource source, const ConvertOptions& options, Notes& notes);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tensorferry/checkpoint.h>
+
 #include <array>
 #include <cstddef>
 #include <memory>
@@ -57,34 +59,6 @@ struct ChunkTable {
   Box to_stored(const Box& box) const { return {to_stored(box.start), to_stored(box.size)}; }
   Shape from_stored(const Shape& by_stored_axis) const;
   Box from_stored(const Box& box) const { return {from_stored(box.start), from_stored(box.size)}; }
-};
-
-class TensorStorage {
- public:
-  virtual ~TensorStorage() = default;
-  // From metadata and file sizes alone. Throws DamageError for a chunk that is promised but gone.
-  virtual void require_present(Notes& notes) const = 0;
-  virtual ChunkTable chunks() const = 0;
-  // Whether `chunks` has to ask a server.
-  virtual bool has_remote_index() const { return false; }
-  // Where values are computed and then rounded to the tensor's type: the same before that rounding,
-  // as float32.
-  virtual std::shared_ptr<const TensorStorage> unrounded() const { return nullptr; }
-  // Whether the last two axes lie the other way round.
-  virtual bool is_transposed() const { return false; }
-};
-
-struct TensorInfo {
-  std::string name;
-  DType dtype = DType::kFloat32;
-  Shape shape;
-
-  int64_t bytes() const { return element_count(shape) * size_of(dtype); }
-};
-
-// A tensor whose bytes are read only on demand.
-struct Tensor : TensorInfo {
-  std::shared_ptr<const TensorStorage> storage;
 };
 
 // A tensor whose elements lie in `extent`, little-endian and in C order.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tensorferry/plan.h>
+
 #include <cstddef>
 
 #include "base/buffer.h"
@@ -7,15 +9,6 @@
 #include "formats/tensor.h"
 
 namespace tensorferry {
-
-class StagedOutput;
-
-// A tensor to be written, and the tiles it will arrive in.
-struct OutputTensor : TensorInfo {
-  Shape tile;
-
-  int64_t first_byte(const Box& box) const { return first_element(box, shape) * size_of(dtype); }
-};
 
 // Tiles are numbered in C order, tensor after tensor. Each is one piece of a staged output.
 struct Tile {

@@ -45,7 +45,7 @@ Schedule schedule_for(const Workload& workload, const Path& destination, Resourc
   return schedule;
 }
 
-Delivery::Delivery(Transfer& transfer, Destination destination, Notes& notes)
+DeliveryRun::DeliveryRun(Transfer& transfer, Destination destination, Notes& notes)
     : transfer_(transfer), destination_(std::move(destination)), source_(destination_.sources) {
   const WorkShare& share = destination_.share;
   const std::vector<Task>& tasks = transfer.workload().tasks;
@@ -71,7 +71,7 @@ Delivery::Delivery(Transfer& transfer, Destination destination, Notes& notes)
   say_what_is_kept(notes);
 }
 
-void Delivery::say_what_is_kept(Notes& notes) const {
+void DeliveryRun::say_what_is_kept(Notes& notes) const {
   if (destination_.share.role == Role::kWhole && staged_->met_other_plan() &&
       !staged_->keeps_work()) {
     const Strings changed = source_.changed_since(staged_->earlier_sources());
@@ -91,7 +91,7 @@ void Delivery::say_what_is_kept(Notes& notes) const {
   }
 }
 
-void Delivery::require_all_parts() const {
+void DeliveryRun::require_all_parts() const {
   const int64_t parts = staged_->known_parts();
   const std::vector<int64_t> owners =
       split_into_parts(transfer_.workload(), std::max<int64_t>(parts, 1));
@@ -124,7 +124,7 @@ void Delivery::require_all_parts() const {
 }
 
 // Remote files are read at one version, but a local one can change under the run.
-void Delivery::end_writing() {
+void DeliveryRun::end_writing() {
   const SourceState now(destination_.sources);
   if (now.apparent() != source_.apparent()) {
     staged_->discard();
@@ -141,7 +141,7 @@ void Delivery::end_writing() {
                   list_some(now.touched_since({source_.record()}))));
 }
 
-void Delivery::count_confirmed(Notes& notes) {
+void DeliveryRun::count_confirmed(Notes& notes) {
   int64_t changed_bytes = 0;
   for (const auto& [task, before] : doubted_) {
     const bool is_same = staged_->piece(task).value().has_bytes_of(before);
@@ -153,7 +153,7 @@ void Delivery::count_confirmed(Notes& notes) {
                         format_bytes(changed_bytes)));
 }
 
-void Delivery::write(const Resources& resources, Notes& notes) {
+void DeliveryRun::write(const Resources& resources, Notes& notes) {
   const Plan& plan = transfer_.plan();
   schedule_ = schedule_for(transfer_, destination_.path, resources);
   if (destination_.share.role != Role::kCommit) {
@@ -180,7 +180,7 @@ void Delivery::write(const Resources& resources, Notes& notes) {
   if (destination_.write_companions) destination_.write_companions(staged_->path());
 }
 
-void Delivery::run(const Resources& resources, Notes& notes) {
+void DeliveryRun::run(const Resources& resources, Notes& notes) {
   try {
     if (!staged_->was_committed()) write(resources, notes);
     throw_if_interrupted();

@@ -9,36 +9,14 @@
 
 namespace tensorferry {
 
-// Where a plan's outputs go, and in what form.
-struct Destination {
-  Path path;  // What is replaced as a whole.
-  bool replace = false;
-  WorkShare share;
-  std::vector<Path> sources;
-  // Whatever shapes the output and does not show in the plan.
-  std::string options;
-  bool is_compressed = false;
-
-  std::function<std::unique_ptr<TensorWriter>(StagedOutput&, const std::vector<OutputTensor>&)>
-      open;
-  // Given the staged twin of `path`.
-  std::function<void(const Path&)> write_companions;
-};
-
 Schedule schedule_for(const Transfer& transfer, const Path& destination, Resources resources);
 Schedule schedule_for(const Workload& workload, const Path& destination, Resources resources);
 
 // Carries a transfer, or a part of it, to its destination. Constructing one takes over what
 // earlier runs of the same plan on the same source have written.
-class Delivery {
+class DeliveryRun : public Delivery {
  public:
-  Delivery(Transfer& transfer, Destination destination, Notes& notes);
-
-  // Of this run's share.
-  int64_t bytes() const { return bytes_; }
-  int64_t resumed_bytes() const { return resumed_bytes_; }
-  // What the run has followed.
-  const Schedule& schedule() const { return schedule_; }
+  DeliveryRun(Transfer& transfer, Destination destination, Notes& notes);
 
   void run(const Resources& resources, Notes& notes);
 
@@ -55,9 +33,6 @@ class Delivery {
   std::unique_ptr<StagedOutput> staged_;
   std::vector<size_t> own_digests_;  // The sources that this share answers for.
   std::map<size_t, Piece> doubted_;  // Pieces that are made again, as they were.
-  Schedule schedule_;
-  int64_t bytes_ = 0;
-  int64_t resumed_bytes_ = 0;
 };
 
 }  // namespace tensorferry

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tensorferry/plan.h>
+
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -30,15 +32,6 @@ class Overlay {
   virtual View apply(const View& stored, Buffer& memory) const = 0;
   // What a thread needs for a box of this many elements.
   virtual int64_t working_bytes(int64_t count) const = 0;
-};
-
-// How the boxes asked of one tensor are served, with each chunk decoded once.
-enum class Route : uint8_t {
-  kDirect,   // Whole chunks, or long ranges of uncompressed ones.
-  kStream,   // Compressed, but asked for in the order it decodes in.
-  kMemory,   // Decoded whole, first.
-  kWindow,   // Decoded a few stacked matrices at a time; see window_feed.h.
-  kScratch,  // Decoded in slabs to a file laid out request by request, first.
 };
 
 // A tensor and all that will be asked of it. Boxes are in stored axes.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tensorferry/plan.h>
+
 #include <vector>
 
 #include "base/units.h"
@@ -8,24 +10,6 @@
 #include "steps/placement.h"
 
 namespace tensorferry {
-
-// A block that goes from its place in a source to its place in an output.
-struct Move {
-  size_t source = 0;
-  Shape block;
-  Placement from;
-  Placement to;
-  Arithmetic arithmetic;
-};
-
-// Everything a conversion will do, known from metadata alone. What no move covers is zeros.
-struct Plan {
-  std::vector<Tensor> sources;
-  std::vector<OutputTensor> outputs;
-  std::vector<std::vector<Move>> moves;  // For each output.
-
-  int64_t output_bytes() const;
-};
 
 // The unit of work: large enough for the disk, small enough for the cache.
 constexpr int64_t kTileBytes = 8 * kMiB;

@@ -31,39 +31,6 @@ struct Workload {
   void keep_only(const std::vector<bool>& is_wanted);
 };
 
-// What a job on the window route decodes in turn, and where the runs that read it end.
-struct Window {
-  int64_t number = 0;
-  size_t end_run = 0;
-};
-
-// Tasks that share staged sources, whose memory is held from the first task to the last.
-struct Job {
-  std::vector<size_t> sources;
-  std::vector<std::vector<size_t>> runs;  // A run's tasks go to one thread, in order.
-  int64_t memory = 0;
-  int64_t scratch = 0;
-  int64_t longest_step = 0;  // Bytes that one thread must decode alone.
-  Grid window_grid;
-  std::vector<Window> windows;
-};
-
-// How a workload will run within a memory budget.
-struct Schedule {
-  int workers = 1;
-  int most_spills = 1;  // Jobs in flight that use scratch.
-  int64_t read_ahead_bytes = 0;
-  int64_t write_buffer_bytes = 0;
-  int64_t workspace_bytes = 0;  // For each worker.
-  int64_t staging_budget = 0;   // Shared by the jobs in flight.
-  std::vector<Route> routes;    // For each source.
-  std::vector<int64_t> slab_bytes;
-  std::vector<Job> jobs;
-
-  int64_t peak_memory() const;
-  int64_t peak_scratch() const;
-};
-
 // Windows work on many outputs at once, which does not suit a caller that holds each until it is
 // whole.
 Schedule make_schedule(const Workload& workload, const Resources& resources,

@@ -1,5 +1,7 @@
 #include "rollout/rollout_file.h"
 
+#include <tensorferry/convert.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -40,13 +42,13 @@ void write_rollout(Plan plan, const Checkpoint& source, const std::string& setti
     return is_one_file ? write_safetensors_file(staged, outputs)
                        : write_safetensors_folder(staged, outputs, kShardBytes);
   };
-  Delivery(transfer,
-           {.path = destination,
-            .replace = force,
-            .sources = source_paths,
-            .options = settings,
-            .open = open},
-           notes)
+  DeliveryRun(transfer,
+              {.path = destination,
+               .replace = force,
+               .sources = source_paths,
+               .options = settings,
+               .open = open},
+              notes)
       .run(resources, notes);
   warn_of_overflow(transfer.overflowed(), notes);
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tensorferry/path.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -11,8 +13,6 @@
 #include "storage/remote.h"
 
 namespace tensorferry {
-
-using Path = std::filesystem::path;
 
 // An open file, read and written by position from any thread. A remote one can only be read.
 class File {
@@ -48,7 +48,7 @@ class File {
   // has returned. The destructor reports nothing.
   void close();
   void drop_cache(int64_t offset, int64_t bytes) const;
-  // PresentWeights until the file is closed, however the process ends.
+  // The lock is held until the file is closed, however the process ends.
   Lock try_lock(bool is_shared) const;
 
  private:
@@ -65,7 +65,6 @@ std::string read_file(const Path& path, int64_t most_bytes = kMaxMetadataBytes);
 // Creates the file and its folders, and flushes and closes it.
 void write_file(const Path& path, std::string_view content);
 
-inline bool is_remote(const Path& path) { return store_of(path.native()) != nullptr; }
 // Null for a local path, and for a file that is absent.
 std::shared_ptr<const RemoteFile> find_remote(const Path& path);
 // Says that most of what lies below a folder will be asked for.
@@ -78,10 +77,6 @@ std::string file_version(const Path& path);
 // The same, but a chmod or a new link leaves it alone, and so does an edit that keeps the size and
 // puts the modification time back.
 std::string apparent_version(const Path& path);
-bool is_file(const Path& path);
-bool is_folder(const Path& path);
-// Also true for a link whose target is gone.
-bool is_present(const Path& path);
 // Names in sorted order.
 Strings list_folder(const Path& folder);
 // Relative to `path`, in sorted order. For a file, one empty name.

@@ -57,6 +57,8 @@ RemoteStore* store_of(const std::string& path) {
   return path.starts_with(kHubScheme) ? &hub_store() : nullptr;
 }
 
+bool is_remote(const Path& path) { return store_of(path.native()) != nullptr; }
+
 Path user_path(const std::string& text) {
   if (text.empty()) fail("a path is empty. Check the variables in your command.");
   if (const size_t end = text.find("://"); end != std::string::npos)

@@ -1,24 +1,5 @@
 #pragma once
 
-#include <string>
+#include <tensorferry/path.h>
 
 #include "storage/file.h"
-
-// From what users type to paths. A path is local, or a gs:// or hf:// URL.
-namespace tensorferry {
-
-// Absolute, with no trailing slash. What was remembered of a URL is asked anew.
-Path user_path(const std::string& text);
-// The same, but org/name stands for that model on the Hub unless a local path has the name.
-Path model_path(const std::string& text);
-
-// Refuses the Hub, and a whole bucket.
-void require_writable_kind(const Path& destination);
-
-// Resolves `.` and `..` in a URL, and links too in a local path.
-Path real_path(const Path& path);
-
-// Whether `inner` is `outer` or lies below it, by their names alone.
-bool is_within(const Path& inner, const Path& outer);
-
-}  // namespace tensorferry

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tensorferry/resources.h>
+
 #include <functional>
 #include <memory>
 #include <optional>
@@ -10,18 +12,6 @@
 #include "storage/piece.h"
 
 namespace tensorferry {
-
-// How one process takes part in making an output.
-struct WorkShare {
-  enum class Role : uint8_t {
-    kWhole,   // Writes every piece, and commits.
-    kPart,    // Writes its share of the pieces, beside other processes.
-    kCommit,  // Commits what the parts wrote.
-  };
-  Role role = Role::kWhole;
-  int64_t part = 0;  // Counts from 0.
-  int64_t parts = 1;
-};
 
 struct Staging {
   Path destination;
@@ -124,12 +114,6 @@ int64_t free_space(const Path& path);
 
 // Refuses a `scratch_folder()` that has less free.
 void require_scratch_room(int64_t bytes);
-
-// What staging takes besides the output itself. Both are 0 on a disk.
-struct StagingCost {
-  int64_t requests = 0;         // To a bucket, roughly.
-  int64_t temporary_bytes = 0;  // Stored beside the destination until the commit.
-};
 
 // `declared_files` are those that are not appended to. Refuses a bucket that cannot stage.
 StagingCost staging_cost(const Path& destination, WorkShare::Role role, int64_t pieces,

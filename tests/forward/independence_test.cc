@@ -33,7 +33,7 @@ Subject converted(const Subject& source, Side side, const Path& file) {
   const auto open = [](StagedOutput& staged, const std::vector<OutputTensor>& tensors) {
     return write_safetensors_file(staged, tensors);
   };
-  Delivery(transfer, {.path = file, .open = open}, notes).run({}, notes);
+  DeliveryRun(transfer, {.path = file, .open = open}, notes).run({}, notes);
   return {{open_weights(file, notes), source.known.model}};
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tensorferry/model_request.h>
+
 #include <cstdint>
 #include <map>
 #include <string>
@@ -10,13 +12,6 @@ namespace tensorferry {
 
 inline constexpr const char* kAxisRulesKey = "logical_axis_rules";
 
-// MaxText settings as they are written on a command line: each value is YAML text.
-using Overrides = std::map<std::string, std::string>;
-
-// Reads `key=value` words. A key that no MaxText release has is an error.
-Overrides parse_overrides(const Strings& words);
-// The inverse, quoted for a shell.
-std::string format_overrides(const Overrides& overrides);
 bool is_known_key(const std::string& key);
 void require_known_key(const std::string& key);
 

@@ -8,8 +8,6 @@
 // Each tile must be one run of its tensor in C order.
 namespace tensorferry {
 
-constexpr int64_t kShardBytes = 5'000'000'000;
-
 std::unique_ptr<TensorWriter> write_safetensors_file(StagedOutput& staged,
                                                      const std::vector<OutputTensor>& tensors,
                                                      const std::string& file = "");
