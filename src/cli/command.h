@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder is the command line. It parses the words, calls the library, prints the result and
+// chooses the exit status. Commands are declared as data, so that the help and shell completion
+// follow from them and only one file has to compile the parser.
+
 #include <functional>
 #include <map>
 #include <string>
@@ -9,7 +13,6 @@
 #include "base/resources.h"
 #include "weight_tree/model_request.h"
 
-// Commands are declared as data, so that only one file has to compile the parser.
 namespace tensorferry {
 
 // The value name of a positional argument that may be left out.

@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder reads the settings of both frameworks, and knows no model. This header is for Hugging
+// Face's config.json. MaxText's settings are held by settings/, and loader/ gathers them from
+// files, arguments and variables.
+
 #include <memory>
 #include <string>
 

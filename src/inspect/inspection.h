@@ -1,5 +1,8 @@
 #pragma once
 
+// This folder describes a checkpoint from its metadata alone: its layout, its steps, the model that
+// it seems to be, and its tensors. It reads no weights.
+
 #include <optional>
 #include <string>
 

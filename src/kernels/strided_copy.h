@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder holds the loops that touch every element: copies, transposes, casts, dequantization,
+// checksums, statistics, activations and matmul. They work on plain memory and know no file or
+// model. Those written with Highway choose their instruction set at run time.
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>

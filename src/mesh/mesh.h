@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder models MaxText's device mesh without any devices. It sizes the axes from the
+// *_parallelism settings, and places logical axes on them by logical_axis_rules. Where a model does
+// not fit, it searches for the nearest sizes that do.
+
 #include <map>
 #include <optional>
 

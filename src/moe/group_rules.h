@@ -1,12 +1,15 @@
 #pragma once
 
+// This folder serves the grouped GEMMs of mixture-of-experts layers. It checks group sizes by
+// TransformerEngine's rules, which this header declares, and it quantizes, dequantizes and swizzles
+// MXFP8 on the CPU.
+
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
-// What a grouped GEMM asks of its group sizes. The rules are TransformerEngine's.
 namespace tensorferry::moe {
 
 // kMxfp8 is V1 or V2, as the static shape decides. The other two name the kernel outright.

@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder carries out a plan, which says from metadata alone how each output is made from the
+// sources. It cuts the outputs into tiles, schedules the reads so that each chunk is decoded once
+// within the memory budget, and delivers the tiles so that a run can resume or be shared.
+
 #include <tensorferry/plan.h>
 
 #include <vector>

@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder holds what the checks found, and runs no check itself. A `Report` has a result for
+// each check, and each result has findings with a code, a message and a fix. The renderers show it
+// as text, JSON, JUnit or HTML.
+
 #include <tensorferry/report.h>
 
 #include <map>

@@ -1,12 +1,15 @@
 #pragma once
 
+// This folder is `config check`. It finds what would go wrong in a training run before any device
+// is taken. The mesh and the model are built once from the settings, and then each file checks one
+// thing: the mesh, remat, memory or the checkpoint to be loaded.
+
 #include "config/loader/constraints.h"
 #include "forward/backends/tagging_backend.h"
 #include "identify/version_evidence.h"
 #include "model/model.h"
 #include "report/finding.h"
 
-// `config check`: what would go wrong in a training run, from its settings alone.
 namespace tensorferry {
 
 // Tensors of the blueprint that are alike in shape and axes.

@@ -1,13 +1,14 @@
 #pragma once
 
+// MaxText saves every setting of a run beside its checkpoints, in TensorBoard's event files and
+// sometimes in config.yml. This folder finds and reads the settings under which a step was saved.
+
 #include <optional>
 
 #include "base/notes.h"
 #include "config/settings/settings.h"
 #include "storage/file.h"
 
-// MaxText saves every setting of a run beside its checkpoints: in TensorBoard's event files, and
-// sometimes in config.yml. This folder finds and reads those under which a step was saved.
 namespace tensorferry {
 
 struct RunSettings {

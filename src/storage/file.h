@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder knows where bytes live, and nothing of what they mean. A local file, an object in a
+// bucket and a file on the Hub are all read through the functions here. Output is staged beside its
+// destination, so that it appears whole or not at all, and an interrupted run can resume.
+
 #include <tensorferry/path.h>
 
 #include <cstdint>

@@ -1,10 +1,13 @@
 #pragma once
 
+// This folder starts other processes. Most are Python, for the few jobs that only its libraries do
+// well, such as tokenizing text, reading MaxText's source and running `guard`. Conversion and the
+// checks of weights need none of them.
+
 #include <string>
 
 #include "base/text.h"
 
-// The few jobs that are done in Python: `guard`, and Hugging Face's `tokenizers`.
 namespace tensorferry {
 
 // The package names its own interpreter. The bare program takes $TENSORFERRY_PYTHON, or else the

@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder does what MaxText's own loader does. It merges config files, the model's file,
+// arguments and M_ variables in MaxText's order, checks them against the schema, and computes the
+// derived values. It remembers where each value came from.
+
 #include <set>
 
 #include "config/loader/sources.h"

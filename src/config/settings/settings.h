@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder is the one store of MaxText's settings. Each setting keeps the spelling that it was
+// given in, for records and printed arguments, beside its typed value. MaxText's schema, defaults
+// and preset files are compiled in.
+
 #include <tensorferry/model_request.h>
 
 #include <cstdint>

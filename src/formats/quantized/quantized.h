@@ -1,5 +1,8 @@
 #pragma once
 
+// This folder presents FP8 and MXFP4 codes, together with their scales, as one lazy bfloat16
+// tensor. The rest of the library can then read a quantized weight like any other.
+
 #include <optional>
 
 #include "formats/tensor.h"

@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder reads and writes safetensors, as one file or as shards with an index. A header is
+// checked in full before any tensor is handed out. Files that we write also carry a CRC-32C of each
+// tensor in their metadata.
+
 #include "formats/checkpoint.h"
 
 namespace tensorferry {

@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder reads and writes Google Cloud Storage through its JSON API. It finds credentials as
+// Google's libraries do, uploads output as many objects at once, and composes files from them.
+// Objects and folders are named by their gs:// URL.
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -7,7 +11,6 @@
 #include "base/error.h"
 #include "storage/http/http.h"
 
-// Cloud Storage's JSON API. Objects and folders are named by their gs:// URL.
 namespace tensorferry {
 
 constexpr std::string_view kBucketScheme = "gs://";

@@ -1,5 +1,8 @@
 #pragma once
 
+// This folder is the HTTP client that buckets and the Hub share. It loads libcurl on first use,
+// tries failed requests again, and slows down for a server that throttles.
+
 #include <cstdint>
 #include <map>
 #include <string>

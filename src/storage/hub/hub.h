@@ -1,9 +1,12 @@
 #pragma once
 
+// This folder reads models on the Hugging Face Hub, named as hf://org/name[@revision][/file]. It
+// takes its token, endpoint and cache from where huggingface_hub keeps them. It never writes to the
+// Hub.
+
 #include <string>
 #include <string_view>
 
-// Models on the Hugging Face Hub, as hf://org/name[@revision][/file].
 namespace tensorferry {
 
 constexpr std::string_view kHubScheme = "hf://";

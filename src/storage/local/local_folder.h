@@ -1,5 +1,9 @@
 #pragma once
 
+// This folder writes output to a file system. On a disk it keeps a journal of what is written, and
+// commits by renaming a folder. On a mount that cannot rename a folder or share locks, it writes
+// files from front to back and keeps other runs away with a lease.
+
 #include <vector>
 
 #include "storage/file.h"
