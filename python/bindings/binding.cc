@@ -21,7 +21,7 @@ bool is_ready(const std::future<void>& outcome) {
 void pass_on(Notes& notes) {
   for (const Note& note : notes.take()) {
     nb::module_::import_("tensorferry.errors")
-        .attr("_pass_on")(to_python(hide_tokens(note.text)), note.is_warning);
+        .attr("_pass_on")(to_python(hide_tokens(note.message())), note.is_warning);
   }
 }
 

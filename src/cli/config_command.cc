@@ -74,7 +74,7 @@ int run_config(const Arguments& arguments, Notes& notes) {
     show(config, arguments.has("--json"), arguments.has("--origins"));
     return 0;
   }
-  const Report report = check_run(request, devices, arguments.has("--open-remote"));
+  const Report report = check_run(request, devices, arguments.has("--open-remote"), notes);
   if (arguments.has("--report")) save_report(report, user_path(arguments.text("--report")));
   arguments.has("--json") ? print_result(render_json(report))
                           : print_report(render_config_text(report));

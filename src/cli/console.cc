@@ -86,10 +86,10 @@ void print_notice(const std::string& text) { put_message("note", text); }
 void print_notes(Notes& notes) {
   for (const Note& note : notes.take()) {
     if (Capture* capture = thread_capture()) {
-      note.is_warning ? capture->notes.warn(note.text) : capture->notes.say(note.text);
+      note.is_warning ? capture->notes.warn(note.message()) : capture->notes.say(note.message());
       continue;
     }
-    put_message(note.is_warning ? "warning" : "note", note.text);
+    put_message(note.is_warning ? "warning" : "note", note.message());
   }
 }
 

@@ -215,8 +215,8 @@ CheckResult PlannedRun::start(const std::string& check) const {
   return result;
 }
 
-Report check_run(const ConfigRequest& request, std::optional<int64_t> devices, bool opens_remote) {
-  Notes notes;
+Report check_run(const ConfigRequest& request, std::optional<int64_t> devices, bool opens_remote,
+                 Notes& notes) {
   const PlannedRun run = plan_run(resolve(request, devices, notes), request.file);
   Report report{.title = "config check",
                 .path = request.file.string(),
@@ -225,11 +225,11 @@ Report check_run(const ConfigRequest& request, std::optional<int64_t> devices, b
   if (std::optional<CheckResult> loaded = check_checkpoint(run, opens_remote))
     report.checks.push_back(*std::move(loaded));
   for (const Note& note : notes.take()) {
-    // A warning's last sentence is its remedy.
-    const size_t last = note.text.rfind(". ");
-    const bool has_fix = last != std::string::npos;
-    report.checks[0].warning("setting-ignored", note.text.substr(0, last),
-                             has_fix ? note.text.substr(last + 2) : "Remove it.");
+    if (note.is_warning) {
+      report.checks[0].warning("setting-ignored", note.text, note.remedy);
+    } else {
+      notes.say(note.text, note.remedy);
+    }
   }
   return report;
 }

@@ -57,8 +57,8 @@ CheckResult check_memory(const PlannedRun& run);
 std::optional<CheckResult> check_checkpoint(const PlannedRun& run, bool opens_remote);
 
 // Every check. What `resolve` warned of becomes findings.
-Report check_run(const ConfigRequest& request, std::optional<int64_t> devices,
-                 bool opens_remote = false);
+Report check_run(const ConfigRequest& request, std::optional<int64_t> devices, bool opens_remote,
+                 Notes& notes);
 
 // A count of bytes that fits a report.
 int64_t whole_bytes(double bytes);

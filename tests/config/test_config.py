@@ -129,7 +129,7 @@ def test_text_is_yaml_for_the_same_values():
         assert text[key] == shown[key]
 
 
-def test_model_file_beats_a_yml_with_a_warning(tmp_path):
+def test_model_file_overrides_a_yml_with_a_warning(tmp_path):
     file = write(tmp_path / "run.yml", "base_config: base.yml\nbase_emb_dim: 64\nhead_dim: 128\n")
     done = run("config", "show", file, "model_name=llama3.1-8b", "--json")
     assert json.loads(done.stdout)["emb_dim"] == 4096
@@ -306,7 +306,7 @@ def test_convert_shares_the_resolver(golden, tmp_path):
     assert theta("b", model, "rope_max_timescale=0400")[0] == 256
     file = write(tmp_path / "run.yml", "base_config: base.yml\nrope_max_timescale: 5\n")
     value, messages = theta("c", file, model)
-    assert value == 1e6 and "beats it" in messages
+    assert value == 1e6 and "will use rope_max_timescale=1000000" in messages
     sizes = dict(emb_dim=40, mlp_dim=56, num_decoder_layers=3, num_kv_heads=2, num_query_heads=6)
     own = {f"base_{key}": size for key, size in sizes.items()}
     own |= {"decoder_block": "mistral", "head_dim": 8, "vocab_size": 112, "rope_max_timescale": 700}

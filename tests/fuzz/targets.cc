@@ -97,7 +97,7 @@ void settings(const Files& files) {
     const Strings words = files.contains("words") ? split(files.at("words"), '\n') : Strings{};
     const Path file = files.contains("run.yml") ? lay_out(files) / "run.yml" : Path();
     if (files.contains("check")) {
-      check_run({.file = file, .words = words}, std::nullopt);
+      check_run({.file = file, .words = words}, std::nullopt, false, notes);
     } else {
       StatedSettings stated = read_stated_settings(file, parse_overrides(words), notes);
       stated.overrides.emplace("model_name", "qwen3-0.6b");

@@ -95,8 +95,10 @@ std::map<std::string, Json> stated_values(const Sources& sources, const Schema& 
       } else if (key == "lora") {  // The one section that MaxText is strict about.
         refuse_key(path, sources, schema);
       } else {
-        notes.warn(fmt::format("{}: MaxText ignores {}, which is no setting.{}",
-                               origin_of(sources, path), path, suggestion(path, keys_of(schema))));
+        const std::string hint = trimmed(suggestion(path, keys_of(schema)));
+        notes.warn(fmt::format("{}: MaxText ignores {}, which is no setting",
+                               origin_of(sources, path), path),
+                   hint.empty() ? "Remove it." : hint);
       }
     }
   }
@@ -107,7 +109,7 @@ void take_values(const Sources& sources, Config& config, Notes& notes) {
   const Schema schema = sources.release.schema(sources.trainer);
   const std::map<std::string, Json> stated = stated_values(sources, schema, notes);
   for (const auto& [key, field] : schema) {
-    // Under RL a flat key also sets, and beats, the member of that name in a section.
+    // Under RL a flat key also sets, and overrides, the member of that name in a section.
     const std::string flat = key.substr(key.find('.') + 1);
     const std::string& source =
         config.trainer == Trainer::kRl && stated.contains(flat) ? flat : key;
@@ -208,10 +210,11 @@ Config resolve(const ConfigRequest& request, std::optional<int64_t> devices, Not
   take_values(sources, config, notes);
   if (!sources.files[0].is_maxtexts && !sources.files[0].values.contains("mesh_axes") &&
       config.trainer != Trainer::kRl) {
-    notes.warn(fmt::format(
-        "{} has no base_config, so nothing comes from base.yml, not even the sharding rules. Add "
-        "`base_config: base.yml`.",
-        sources.files[0].name));
+    notes.warn(
+        fmt::format(
+            "{} has no base_config, so nothing comes from base.yml, not even logical_axis_rules",
+            sources.files[0].name),
+        "Add `base_config: base.yml`.");
   }
   infer_paths(request, sources, config);
   config.release = std::move(sources.release);
@@ -222,8 +225,9 @@ Config resolve(const ConfigRequest& request, std::optional<int64_t> devices, Not
   for (const char* key : {"emb_dim", "num_query_heads", "num_kv_heads", "mlp_dim", "moe_mlp_dim",
                           "num_decoder_layers"}) {
     if (!config.chosen.contains(key) || given[key].is_null() || given[key] == config[key]) continue;
-    notes.warn(fmt::format("{0}={1} is overwritten with {2}. Set base_{0} instead.", key,
-                           spell(given[key]), spell(config[key])));
+    notes.warn(fmt::format("{0}={1} is ignored, because MaxText computes {0}={2} from base_{0}",
+                           key, spell(given[key]), spell(config[key])),
+               fmt::format("Set base_{} instead.", key));
   }
   return config;
 }

@@ -127,9 +127,9 @@ void choose_model(Json& name, bool is_lenient, Sources& sources, Notes& notes) {
   const std::string spelled = spelled_model_name(name);
   if (sources.model || name == spelled) return;
   if (!is_lenient) {
-    notes.warn(fmt::format(
-        "model_name={0} is read as {1}, but MaxText itself refuses that spelling. Write {1}.",
-        value_text(name), spelled));
+    notes.warn(fmt::format("model_name={} is read as {}, but MaxText itself refuses that spelling",
+                           value_text(name), spelled),
+               fmt::format("Write {}.", spelled));
   }
   Json& arguments = sources.arguments.values;
   name = (arguments.contains("model_name") ? arguments : sources.merged)["model_name"] = spelled;
@@ -141,10 +141,11 @@ void refuse_conflicts(const SettingsSource& model, const SettingsSource& argumen
   for (const auto& item : arguments.values.items()) {
     const Json* theirs = find_value(model.values, item.key());
     if (theirs == nullptr || same_value(*theirs, item.value())) continue;
-    conflicts.push_back(item.key() == kAxisRulesKey ? item.key()
-                                                    : fmt::format("{}={} (there {})", item.key(),
-                                                                  shown(item.key(), item.value()),
-                                                                  shown(item.key(), *theirs)));
+    conflicts.push_back(item.key() == kAxisRulesKey
+                            ? item.key()
+                            : fmt::format("{}={} (the file has {})", item.key(),
+                                          shown(item.key(), item.value()),
+                                          shown(item.key(), *theirs)));
   }
   if (conflicts.empty()) return;
   fail("the arguments contradict {}: {}. Add override_model_config=true, or leave them out.",
@@ -167,10 +168,11 @@ void warn_of_overridden(const Sources& sources, const SettingsSource& model, Not
         (is_copy && find_declaration(key) != nullptr &&
          same_value(overridden, parse_value(Settings().spelling(key), key))))
       continue;
-    notes.warn(fmt::format(
-        "{0} sets {1} to {2}, but {3} beats it with {4}. To keep it, pass the arguments "
-        "override_model_config=true {1}={2}.",
-        file->name, key, shown(key, overridden), model.name, shown(key, value)));
+    const std::string wanted = key + "=" + shown(key, overridden);
+    notes.warn(fmt::format("{} sets {}, but MaxText will use {}={}, because {} overrides it",
+                           file->name, wanted, key, shown(key, value), model.name),
+               fmt::format("To keep your value, pass the arguments override_model_config=true {}.",
+                           wanted));
   }
 }
 
@@ -230,8 +232,10 @@ void read_variables(const ConfigRequest& request, bool may_override, Sources& so
       Strings names;
       for (const auto& item : sources.merged.items()) names.push_back(variable_of(item.key()));
       const std::string hint = is_known_key(key) ? "" : suggestion(name, names);
-      if (is_known_key(key) || !hint.empty())
-        notes.warn(fmt::format("{} is ignored, since no file sets {}.{}", name, key, hint));
+      if (is_known_key(key) || !hint.empty()) {
+        notes.warn(fmt::format("{} is ignored, since no file sets {}", name, key),
+                   hint.empty() ? "Remove it." : trimmed(hint));
+      }
       continue;
     }
     if (sources.arguments.values.contains(key))
@@ -309,9 +313,9 @@ Sources gather(const ConfigRequest& request, Notes& notes) {
   read_variables(request, may_override, sources, notes);
   if (const Json& renamed = member(sources.variables.values, "model_name");
       renamed.is_string() && renamed != name) {
-    notes.warn(fmt::format(
-        "M_MODEL_NAME changes only the name: the sizes of {0} are not loaded. Pass model_name={0}.",
-        value_text(renamed)));
+    notes.warn(fmt::format("M_MODEL_NAME changes only the name: the sizes of {} are not loaded",
+                           value_text(renamed)),
+               fmt::format("Pass model_name={}.", value_text(renamed)));
   }
   merge(merged, sources.variables.values);
   return sources;
