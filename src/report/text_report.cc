@@ -1,3 +1,5 @@
+#include <span>
+
 #include "base/error.h"
 #include "base/units.h"
 #include "model_files/tokens.h"
@@ -29,6 +31,22 @@ std::string decodes_text(const CheckResult& check) {
   return text;
 }
 
+std::string not_shown_text(std::span<const FindingGroup> groups) {
+  Strings codes;  // In the order of the groups, which has errors first.
+  std::map<std::string, size_t> counts;
+  size_t total = 0;
+  for (const FindingGroup& group : groups) {
+    const std::string& code = group.findings[0]->code;
+    if (!counts.contains(code)) codes.push_back(code);
+    counts[code] += group.findings.size();
+    total += group.findings.size();
+  }
+  Strings kinds;
+  for (const std::string& code : codes) kinds.push_back(fmt::format("{} {}", counts[code], code));
+  return fmt::format("{} {} not shown ({}). --json and --report list every finding.\n",
+                     count_of(total, "more finding"), total == 1 ? "is" : "are", join(kinds, ", "));
+}
+
 }  // namespace
 
 std::string render_text(const Report& report) {
@@ -51,14 +69,7 @@ std::string render_text(const Report& report) {
     if (!details.empty()) text += fmt::format("  {}\n", join(details, ", "));
     text += fmt::format("  fix: {}\n", one_line(first.fix));
   }
-  if (groups.size() > kMaxGroups) {
-    Strings codes;
-    for (size_t i = kMaxGroups; i < groups.size(); ++i) {
-      const std::string& code = groups[i].findings[0]->code;
-      if (!is_one_of(code, codes)) codes.push_back(code);
-    }
-    text += fmt::format("Also {}. --json and --report list every finding.\n", list_some(codes));
-  }
+  if (groups.size() > kMaxGroups) text += not_shown_text(std::span(groups).subspan(kMaxGroups));
   return text + one_line(verdict_of(report)) + "\n";
 }
 

@@ -75,7 +75,8 @@ CheckResult check_memory(const PlannedRun& run) {
   CheckResult result = run.start("memory");
   if (!run.mesh || !run.model) {
     result.skipped = true;
-    result.summary = run.mesh ? "there is no blueprint" : "the mesh cannot be built";
+    result.summary =
+        run.mesh ? "the model cannot be built from these settings" : "the mesh cannot be built";
     return result;
   }
   Estimate estimate;

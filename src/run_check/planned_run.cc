@@ -112,7 +112,7 @@ void build_model(PlannedRun& run) {
     run.model = model;
   } catch (const InputError& error) {
     run.no_model = error.what();
-    run.no_trace = "there is no blueprint";
+    run.no_trace = "the model cannot be built from these settings";
     return;
   }
   run.parameters = parameters_of(weights);

@@ -32,11 +32,12 @@ std::optional<Violation> layers_violation(const Config& config, int64_t stages) 
       fix += fmt::format(", or pipeline_parallel_layers={}", layers / round * round);
     fix += ".";
   }
-  return Violation{"mesh", "pipeline-layers",
-                   fmt::format("{} stages x {} x {} per stage do not make the {} pipelined layers",
-                               stages, count_of(std::max<int64_t>(0, repeats), "repeat"),
-                               count_of(std::max<int64_t>(0, per_stage), "layer"), layers),
-                   fix};
+  return Violation{
+      "mesh", "pipeline-layers",
+      fmt::format("{} stages x num_pipeline_repeats={} x num_layers_per_pipeline_stage={} is not "
+                  "pipeline_parallel_layers={}",
+                  stages, repeats, per_stage, layers),
+      fix};
 }
 
 std::optional<Violation> microbatches_violation(const Config& config, int64_t stages) {
@@ -46,11 +47,14 @@ std::optional<Violation> microbatches_violation(const Config& config, int64_t st
       stages * (is_truthy(config["pipeline_delay_activation_forwarding"]) ? 2 : 1);
   std::string problem;
   if (count < least) {
-    problem = fmt::format("{} stages need at least {} microbatches, not {}", stages, least, count);
+    problem = fmt::format("{} stages need num_pipeline_microbatches of at least {}, not {}", stages,
+                          least, count);
   } else if (count % stages != 0) {
     problem = fmt::format("{} stages do not divide num_pipeline_microbatches={}", stages, count);
   } else if (batch > 0 && batch % count != 0) {
-    problem = fmt::format("{} microbatches do not divide the batch of {}", count, batch);
+    problem =
+        fmt::format("num_pipeline_microbatches={} does not divide micro_batch_size_to_train_on={}",
+                    count, batch);
   } else {
     return std::nullopt;
   }
