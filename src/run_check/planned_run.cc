@@ -160,6 +160,8 @@ CheckResult check_settings(const PlannedRun& run) {
   result.summary = fmt::format(
       "{} for the {} trainer, by {}", count_of(run.config.values.size(), "setting"),
       name_of(run.config.trainer), folder.empty() ? "the built-in data" : folder.string());
+  if (!folder.empty() && !run.config.release.has_own_declarations())
+    result.summary += " and the built-in schema";
   result.facts = {{"trainer", name_of(run.config.trainer)}};
   warn_of_mxfp8_sizes(run, result);
   check_lora_is_saved(run, result);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pytest
 import yaml
@@ -245,6 +246,22 @@ def test_a_maxtext_on_disk_supplies_its_own_files_and_keys(tmp_path):
     assert show(base, "recipe=none")["recipe"] == "none"
     assert "one of" in refusal(base, "colour=green")
     assert ">=1" in refusal(base, "depth=0")
+
+
+@pytest.mark.parametrize(
+    ("types", "python", "why"),
+    [(TYPES, "/nowhere/python", "TENSORFERRY_PYTHON"), ("class (", sys.executable, "SyntaxError")],
+)
+def test_unread_declarations_leave_the_built_in_schema_and_a_note(tmp_path, types, python, why):
+    write(tmp_path / "configs/types.py", types)
+    base = write(tmp_path / "configs/base.yml", "base_emb_dim: 5\nshade: ''\n")
+    variables = os.environ | {"TENSORFERRY_PYTHON": python}
+    done = run("config", "show", base, "--json", env=variables)
+    shown = json.loads(done.stdout)
+    assert (shown["emb_dim"], shown["shade"], "steps" in shown) == (5, "", True)
+    assert "built-in schema" in done.stderr and why in done.stderr
+    assert why in refusal(base, "colour=red", TENSORFERRY_PYTHON=python)
+    assert run("blueprint", base, "model_name=qwen3-4b", env=variables).stderr == ""
 
 
 def test_references_and_merge_keys(tmp_path):

@@ -147,21 +147,6 @@ lora: {lora_rank: *n}
         yield {"words": words, "check": ""}
     yield {"run.yml": run}
     yield {"run.yml": run, "check": ""}
-    yield {
-        "types.py": '''Size = Annotated[int, Field(gt=0)]
-class Kind(str, Enum):
-  A = "a"
-class Part(BaseModel):
-  """Text."""
-  size: Size | None = Field(1_000, description="x")
-class Config(Part):
-  kind: Kind = Kind.A
-  part: Part = Field(default_factory=Part)
-  names: list[Literal["a", 'b']] = []
-  def derive(self):
-    tensors = ["decoder_layer_input", "mlpwo"]
-'''
-    }
 
 
 def runs(work):

@@ -6,7 +6,6 @@
 
 #include "base/environment.h"
 #include "config/loader/config_file.h"
-#include "config/loader/python_source.h"
 #include "files.h"
 #include "formats/checkpoint.h"
 #include "formats/orbax/ocdbt_reader.h"
@@ -88,11 +87,6 @@ void settings(const Files& files) {
   Notes notes;
   if (files.contains(kHfConfigFile)) {
     architecture_from_hf(HfConfig::read(lay_out(files) / kHfConfigFile));
-  } else if (files.contains("types.py")) {
-    PythonSource source;
-    source.add(files.at("types.py"));
-    source.fields("Config");
-    source.remat_list("Config");
   } else {
     const Strings words = files.contains("words") ? split(files.at("words"), '\n') : Strings{};
     const Path file = files.contains("run.yml") ? lay_out(files) / "run.yml" : Path();

@@ -2,14 +2,16 @@
 
 #include <algorithm>
 
+#include "base/embedded.h"
 #include "config/settings/builtin.h"
 #include "config/settings/value.h"
+#include "subprocess/python.h"
 
 namespace tensorferry {
 namespace {
 
-const char* class_of(Trainer trainer) {
-  return trainer == Trainer::kRl ? "RLConfig" : "MaxTextConfig";
+const Json& declared_for(Trainer trainer, const Json& declarations, const char* part) {
+  return member(member(declarations, trainer == Trainer::kRl ? "rl" : "train"), part);
 }
 
 // Users keep a base.yml of their own too, so that alone does not make a folder MaxText's.
@@ -48,10 +50,6 @@ Release Release::around(const Path& file) {
       if (release.folder_.empty() && is_configs_folder(folder)) release.folder_ = folder;
     }
   }
-  if (release.folder_.empty()) return release;
-  for (const char* module : {"../common/common_types.py", "../common_types.py", "types.py"}) {
-    if (is_file(release.folder_ / module)) release.source_.add(read_file(release.folder_ / module));
-  }
   return release;
 }
 
@@ -68,22 +66,45 @@ std::optional<SettingsSource> Release::file(const std::string& name) const {
   return source;
 }
 
+void Release::read_declarations(Notes& notes) {
+  const Path types = folder_ / "types.py";
+  if (folder_.empty() || !is_file(types)) return;
+  const PythonOutcome outcome =
+      run_python(std::string(embedded_file("maxtext_declarations.py")), folder_);
+  if (outcome.succeeded) {
+    declarations_ = parse_json_object(outcome.output, "what Python read from " + types.string());
+    return;
+  }
+  notes.say(
+      fmt::format("{} cannot be read ({}), so settings are checked against the built-in schema",
+                  types.string(), outcome.last_error_line),
+      "Reading it needs Python 3.11 or later, and no older than the one that MaxText runs on.");
+}
+
 Schema Release::schema(Trainer trainer) const {
   Schema known = builtin_schema(trainer);
   if (folder_.empty()) return known;
-  Schema own = source_.fields(class_of(trainer));
-  if (!own.contains("model_name")) {
+  const Json& fields = declared_for(trainer, declarations_, "fields");
+  if (!fields.contains("model_name")) {
     declare_from_files(*this, trainer, known);
     return known;
   }
-  for (auto& [key, field] : own) {
-    const Field otherwise = known.contains(key) ? known.at(key) : Field{"any", "null"};
-    if (field.type.empty()) field.type = otherwise.type;
-    if (field.fallback.empty()) field.fallback = otherwise.fallback;
+  Schema own;
+  for (const auto& item : fields.items()) {
+    const Json& read = item.value();
+    Field field = known.contains(item.key()) ? known.at(item.key()) : Field{"any", "null"};
+    if (read.contains("type")) field.type = value_text(read["type"]);
+    if (read.contains("default")) field.fallback = spell(read["default"]);
+    own.emplace(item.key(), std::move(field));
   }
   return own;
 }
 
-Strings Release::remat_list(Trainer trainer) const { return source_.remat_list(class_of(trainer)); }
+Strings Release::remat_list(Trainer trainer) const {
+  Strings names;
+  for (const Json& name : declared_for(trainer, declarations_, "remat_tensors"))
+    names.push_back(value_text(name));
+  return names;
+}
 
 }  // namespace tensorferry

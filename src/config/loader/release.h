@@ -1,7 +1,8 @@
 #pragma once
 
-#include "config/loader/python_source.h"
+#include "base/notes.h"
 #include "config/loader/source_values.h"
+#include "config/settings/schema.h"
 
 namespace tensorferry {
 
@@ -19,13 +20,18 @@ class Release {
   const Path& folder() const { return folder_; }
   // A file of that folder, such as "models/qwen3-8b.yml".
   std::optional<SettingsSource> file(const std::string& name) const;
+
+  // Has Python read its types.py. That takes a moment, so only what needs its schema asks for it.
+  // Without Python, or without that file, the built-in declarations stand in.
+  void read_declarations(Notes& notes);
+  bool has_own_declarations() const { return !declarations_.is_null(); }
   Schema schema(Trainer trainer) const;
   // The remat tensors that this version's code lists for a trainer. Empty if that is not known.
   Strings remat_list(Trainer trainer) const;
 
  private:
   Path folder_;
-  PythonSource source_;
+  Json declarations_;  // What scripts/maxtext_declarations.py printed.
 };
 
 }  // namespace tensorferry

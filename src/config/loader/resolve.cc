@@ -206,6 +206,7 @@ void Config::derive(const std::string& key, Json value) {
 
 Config resolve(const ConfigRequest& request, std::optional<int64_t> devices, Notes& notes) {
   Sources sources = gather(request, notes);
+  sources.release.read_declarations(notes);
   Config config{.trainer = sources.trainer};
   take_values(sources, config, notes);
   if (!sources.files[0].is_maxtexts && !sources.files[0].values.contains("mesh_axes") &&
