@@ -41,9 +41,8 @@ void refuse_violations(const Config& config) {
 void show(const Config& config, bool as_json, bool with_origins) {
   Json object = Json::object();
   std::string text;
-  for (const auto& item : config.values.items()) {
-    const std::string& key = item.key();
-    const Json value = is_secret(key) && is_truthy(item.value()) ? Json("(hidden)") : item.value();
+  for (const std::string& key : config.values.own_keys()) {
+    const Json value = is_secret(key) && is_truthy(config[key]) ? Json("(hidden)") : config[key];
     const std::string& origin = config.origins.at(key);
     if (as_json) {
       object[key] = with_origins ? Json{{"value", value}, {"origin", origin}} : value;

@@ -156,9 +156,10 @@ class MeshCheck {
   bool is_loadable(const Overrides& sizes) const {
     Config changed{
         .trainer = config_.trainer, .values = config_.values, .devices = config_.devices};
-    for (const auto& [key, size] : sizes) changed.values[key] = plain_value(size);
-    if (!stated_slices()) changed.values["num_slices"] = -1;
-    changed.values["custom_mesh_and_rule"] = changed.values["custom_mesh_and_rule_for_eval"] = "";
+    for (const auto& [key, size] : sizes) changed.values.set(key, plain_value(size));
+    if (!stated_slices()) changed.values.set("num_slices", -1);
+    for (const char* key : {"custom_mesh_and_rule", "custom_mesh_and_rule_for_eval"})
+      changed.values.set(key, "");
     derive_values(changed);
     return broken_constraints(changed).size() <= run_.violations.size();
   }

@@ -158,7 +158,7 @@ CheckResult check_settings(const PlannedRun& run) {
   CheckResult result = run.start("settings");
   const Path& folder = run.config.release.folder();
   result.summary = fmt::format(
-      "{} for the {} trainer, by {}", count_of(run.config.values.size(), "setting"),
+      "{} for the {} trainer, by {}", count_of(run.config.values.own_keys().size(), "setting"),
       name_of(run.config.trainer), folder.empty() ? "the built-in data" : folder.string());
   if (!folder.empty() && !run.config.release.has_own_declarations())
     result.summary += " and the built-in schema";

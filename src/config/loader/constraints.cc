@@ -42,7 +42,8 @@ std::vector<Alternatives> parse_terms(std::string_view text) {
 Json worked_out(const Config& config) {
   const auto size_of = [&](const std::string& axis) {
     const auto at = [&](const char* level) {
-      return config.values.value(parallelism_key(level, axis), 1.0);
+      const std::string key = parallelism_key(level, axis);
+      return config.values.contains(key) ? config.number(key) : 1;
     };
     return at("ici") == -1 || at("dcn") == -1 ? -1 : at("ici") * at("dcn");
   };
@@ -50,9 +51,8 @@ Json worked_out(const Config& config) {
   for (const std::string& axis : first_rule(config, "exp")) experts *= size_of(axis);
   double dcn_size = 1;
   Strings other_axes;
-  for (const auto& item : config.values.items()) {
-    const std::string& key = item.key();
-    if (!key.ends_with("_parallelism") || !item.value().is_number() || item.value() == 1) continue;
+  for (const std::string& key : config.values.own_keys()) {
+    if (!key.ends_with("_parallelism") || !config[key].is_number() || config[key] == 1) continue;
     if (key.starts_with("dcn_") && !contains(key, "diloco"))
       dcn_size *= std::abs(config.number(key));
     if (key.starts_with("ici_") && key != "ici_expert_parallelism" && key != "ici_fsdp_parallelism")

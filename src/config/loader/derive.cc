@@ -52,7 +52,7 @@ void take_custom_mesh(Config& config) {
   const SettingsSource mesh = file_of("custom_mesh_and_rule");
   for (const char* key : {"mesh_axes", "logical_axis_rules", "data_sharding"}) {
     if (!mesh.values.contains(key)) continue;
-    config.values[key] = mesh.values[key];
+    config.values.set(key, mesh.values[key]);
     config.origins[key] = mesh.name;
   }
   const SettingsSource eval = file_of("custom_mesh_and_rule_for_eval");
@@ -209,14 +209,10 @@ void derive_fallbacks(Config& config) {
   for (const char* key : {"attn_logits_soft_cap", "final_logits_soft_cap"}) {
     if (config[key] == 0) config.derive(key, nullptr);
   }
-  for (auto local = config.values.get_ref<Json::object_t&>().lower_bound("local_");
-       local != config.values.get_ref<Json::object_t&>().end() &&
-       local->first.starts_with("local_");
-       ++local) {
-    const bool is_splash =
-        local->first.starts_with("local_sa_") || contains(local->first, "splash");
-    if (is_splash && local->second.is_null())
-      config.derive(local->first, config[local->first.substr(6)]);
+  for (const std::string& key : config.values.own_keys()) {
+    if (!key.starts_with("local_") || !config[key].is_null()) continue;
+    if (key.starts_with("local_sa_") || contains(key, "splash"))
+      config.derive(key, config[key.substr(6)]);
   }
   if (is_truthy(config["use_dpo"]) && config["dpo.max_prompt_length"].is_null())
     config.derive("dpo.max_prompt_length", config.integer("max_target_length") / 2);
@@ -234,7 +230,7 @@ void derive_rl(Config& config) {
       whole(config.number("dataset.num_batches") * config.number("rl.num_iterations") *
                 config.number("dataset.train_fraction") * config.number("num_epoch"),
             "train_steps");
-  config.values["train_steps"] = nullptr;
+  config.values.set("train_steps", nullptr);
   for (const char* key : {"train_steps", "steps"}) config.derive(key, steps);
   if (config["learning_rate_schedule_steps"] == -1)
     config.derive("learning_rate_schedule_steps", steps);

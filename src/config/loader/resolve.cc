@@ -115,7 +115,7 @@ void take_values(const Sources& sources, Config& config, Notes& notes) {
         config.trainer == Trainer::kRl && stated.contains(flat) ? flat : key;
     if (!stated.contains(source)) {
       if (field.type == "section") continue;
-      config.values[key] = parse_value(field.fallback, key);
+      config.values.set(key, parse_value(field.fallback, key));
       config.origins[key] = "default";
       continue;
     }
@@ -131,7 +131,7 @@ void take_values(const Sources& sources, Config& config, Notes& notes) {
         value = "none";
     }
     if (!value) refuse_value(key, stated.at(source), field.type, origin);
-    config.values[key] = *value;
+    config.values.set(key, *std::move(value));
     if (!is_maxtexts) config.chosen.insert(key);
   }
 }
@@ -188,19 +188,12 @@ std::string Config::show(const std::string& key) const {
 }
 
 Settings Config::settings() const {
-  Overrides all;
-  for (const auto& item : values.items()) {
-    all.emplace_hint(all.end(), item.key(), value_text(item.value()));
-  }
-  // The rules here are final.
-  all["override_logical_axis_rules"] = "true";
-  all["custom_mesh_and_rule"] = "";
-  return Settings().with(all);
+  return values.with({{"override_logical_axis_rules", "true"}, {"custom_mesh_and_rule", ""}});
 }
 
 void Config::derive(const std::string& key, Json value) {
   if (!values.contains(key) || values[key] == value) return;
-  values[key] = std::move(value);
+  values.set(key, std::move(value));
   origins[key] = "derived";
 }
 
@@ -221,7 +214,7 @@ Config resolve(const ConfigRequest& request, std::optional<int64_t> devices, Not
   config.release = std::move(sources.release);
   config.devices = devices ? devices : compiled_devices(config);
 
-  const Json given = config.values;
+  const Settings given = config.values;
   derive_values(config);
   for (const char* key : {"emb_dim", "num_query_heads", "num_kv_heads", "mlp_dim", "moe_mlp_dim",
                           "num_decoder_layers"}) {

@@ -11,25 +11,25 @@
 
 namespace tensorferry {
 
-// Every setting of a run, as the trainer will see it.
+// Every setting of a run, as the trainer will see it, and where each came from.
 class Config {
  public:
   Trainer trainer = Trainer::kPretrain;
   Release release;
-  Json values = Json::object();  // Flat: a member of a section is named like lora.lora_rank.
+  Settings values;  // A member of a section is named like lora.lora_rank.
   std::map<std::string, std::string> origins;  // A file, "argument", "M_STEPS" and so on.
   std::set<std::string> chosen;                // What the user set, rather than MaxText's files.
   // Null where nothing states them, and the mesh's axes are all there is to go by.
   std::optional<int64_t> devices;
 
   // Null for a key that this version lacks.
-  const Json& operator[](const std::string& key) const { return member(values, key); }
-  // A null is 0.
+  const Json& operator[](const std::string& key) const { return values[key]; }
+  // Anything but a number is 0, and so is a key that this version lacks.
   double number(const std::string& key) const;
   int64_t integer(const std::string& key) const;
   // `key=value`, fit to print.
   std::string show(const std::string& key) const;
-  // The same values, for the code that builds models and meshes.
+  // The values for building models and meshes. Their sharding rules are final.
   Settings settings() const;
 
   // Sets a key that MaxText computes, if this version has it.

@@ -181,8 +181,7 @@ void lay_rules_over(Json& rules, const SettingsSource& source, bool replaces) {
   const Json& added = member(source.values, kAxisRulesKey);
   if (replaces) rules = Json::array();
   if (!is_truthy(added)) return;
-  const auto is_rule = [](const Json& rule) { return rule.is_array() && rule.size() == 2; };
-  if (!added.is_array() || !std::all_of(added.begin(), added.end(), is_rule)) {
+  if (!is_list_of_pairs(added)) {
     fail("{}: {} must be a list of pairs, such as [[embed,[fsdp]],[mlp,tensor]].", source.name,
          kAxisRulesKey);
   }

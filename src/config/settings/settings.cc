@@ -8,8 +8,8 @@
 #include "base/json.h"
 #include "config/settings/builtin.h"
 #include "config/settings/schema.h"
+#include "config/settings/setting.h"
 #include "config/settings/value.h"
-#include "config/settings/yaml.h"
 
 namespace tensorferry {
 namespace {
@@ -18,12 +18,12 @@ namespace {
 constexpr double kLargestInteger = 0x1p31;
 
 // What a training run starts from: base.yml, and the declared default of a key that it lacks.
-const Overrides& defaults() {
-  static const Overrides values = [] {
+const Settings& defaults() {
+  static const Settings values = [] {
     Overrides all = builtin_file("base.yml").value_or(Overrides{});
     for (const Declaration& entry : declarations())
       all.try_emplace(std::string(entry.key), entry.fallback);
-    return all;
+    return Settings().with(all);
   }();
   return values;
 }
@@ -40,30 +40,28 @@ const Strings& known_keys() {
   return keys;
 }
 
-std::string unquote(const std::string& text) {
-  const bool quoted =
-      text.size() > 1 && (text[0] == '"' || text[0] == '\'') && text.back() == text[0];
-  return quoted ? text.substr(1, text.size() - 2) : text;
+bool is_before(const std::shared_ptr<const Setting>& setting, const std::string& key) {
+  return setting->key() < key;
 }
-
-std::optional<bool> to_flag(const std::string& text) {
-  const std::optional<Json> flag = coerce(trimmed(text), "bool");
-  return flag ? std::optional(flag->get<bool>()) : std::nullopt;
-}
-
-bool is_null(const std::string& text) { return is_one_of(lowercase(text), {"none", "null", "~"}); }
 
 bool may_be_null(const std::string& key) {
   const Declaration* declared = find_declaration(key);
-  return declared == nullptr || coerce(nullptr, declared->type) || is_null(defaults().at(key));
+  return declared == nullptr || coerce(nullptr, declared->type) || defaults()[key].is_null();
 }
 
-std::optional<double> to_number(const std::string& text) {
-  if (is_null(text)) return 0;
-  // In YAML, 010 is 8 and 0x10 is 16.
-  if (const Json typed = plain_value(text); typed.is_number_integer()) return typed.get<double>();
-  const std::optional<double> value = python_number(text);
-  return value && std::isfinite(*value) ? value : std::nullopt;
+// Like pydantic, this takes a number in quotes too.
+std::optional<double> to_number(const Json& value) {
+  if (value.is_null()) return 0;
+  std::optional<double> number;
+  if (value.is_number()) number = value.get<double>();
+  if (value.is_string()) number = python_number(value);
+  return number && std::isfinite(*number) ? number : std::nullopt;
+}
+
+Strings texts_of(const Json& list) {
+  Strings texts;
+  for (const Json& item : list) texts.push_back(value_text(item));
+  return texts;
 }
 
 }  // namespace
@@ -113,8 +111,16 @@ const Strings& Settings::keys() {
 }
 
 Settings Settings::with(const Overrides& overrides) const {
-  Settings result = *this;
-  for (const auto& [key, value] : overrides) result.values_[key] = value;
+  Settings result;
+  result.own_.reserve(own_.size() + overrides.size());
+  // Both are sorted by key, so one pass merges them.
+  auto old = own_.begin();
+  for (const auto& [key, spelling] : overrides) {
+    while (old != own_.end() && is_before(*old, key)) result.own_.push_back(*old++);
+    if (old != own_.end() && (*old)->key() == key) ++old;
+    result.own_.push_back(Setting::spelled(key, spelling));
+  }
+  result.own_.insert(result.own_.end(), old, own_.end());
   return result;
 }
 
@@ -122,26 +128,60 @@ bool Settings::is_read(const std::string& key) {
   return std::binary_search(keys().begin(), keys().end(), key);
 }
 
-const std::string& Settings::spelling(const std::string& key) const {
-  for (const Overrides* values : {&values_, &defaults()}) {
-    if (const auto found = values->find(key); found != values->end()) return found->second;
+const Setting* Settings::find(const std::string& key) const {
+  const auto found = std::lower_bound(own_.begin(), own_.end(), key, is_before);
+  return found != own_.end() && (*found)->key() == key ? found->get() : nullptr;
+}
+
+const Setting& Settings::or_default(const std::string& key) const {
+  for (const Settings* settings : {this, &defaults()}) {
+    if (const Setting* found = settings->find(key)) return *found;
   }
   throw std::logic_error("MaxText has no setting " + key);
 }
 
-std::string Settings::text(const std::string& key) const { return unquote(spelling(key)); }
+void Settings::set(const std::string& key, Json value) {
+  std::shared_ptr<const Setting> setting = Setting::valued(key, std::move(value));
+  const auto place = std::lower_bound(own_.begin(), own_.end(), key, is_before);
+  if (place != own_.end() && (*place)->key() == key) {
+    *place = std::move(setting);
+  } else {
+    own_.insert(place, std::move(setting));
+  }
+}
+
+Strings Settings::own_keys() const {
+  Strings all;
+  for (const auto& setting : own_) all.push_back(setting->key());
+  return all;
+}
+
+const Json& Settings::operator[](const std::string& key) const {
+  static const Json null;
+  const Setting* found = find(key);
+  return found != nullptr ? found->value() : null;
+}
+
+const std::string& Settings::spelling(const std::string& key) const {
+  return or_default(key).spelling();
+}
+
+std::string Settings::text(const std::string& key) const { return or_default(key).text(); }
 
 bool Settings::flag(const std::string& key) const {
-  const std::optional<bool> value = to_flag(text(key));
-  if (!value) fail("{}={} must be true or false.", key, text(key));
-  return *value;
+  const Json& value = or_default(key).value();
+  if (value.is_boolean()) return value;
+  const std::optional<Json> taken = coerce(trimmed(text(key)), "bool");
+  if (!taken) fail("{}={} must be true or false.", key, text(key));
+  return *taken;
 }
 
 double Settings::number(const std::string& key) const {
-  const std::optional<double> value = to_number(text(key));
-  if (!value || (is_null(text(key)) && !may_be_null(key)))
+  const Json& value = or_default(key).value();
+  const std::optional<double> number = to_number(value);
+  if (!number || (value.is_null() && !may_be_null(key)))
     fail("{}={} must be a number.", key, text(key));
-  return *value;
+  return *number;
 }
 
 int64_t Settings::integer(const std::string& key) const {
@@ -159,43 +199,34 @@ int64_t Settings::positive(const std::string& key) const {
 }
 
 Strings Settings::list(const std::string& key) const {
-  const YAML::Node node = parse_yaml(spelling(key), key);
-  if (!node.IsSequence()) fail("{}={} must be a list, such as [a,b].", key, text(key));
-  Strings items;
-  for (const auto& item : node) items.push_back(yaml_text(item));
-  return items;
+  const Json& value = or_default(key).value();
+  if (!value.is_array()) fail("{}={} must be a list, such as [a,b].", key, text(key));
+  return texts_of(value);
 }
 
 std::vector<std::pair<std::string, Strings>> Settings::rules(const std::string& key) const {
-  const YAML::Node list = parse_yaml(spelling(key), key);
+  const Json& list = or_default(key).value();
+  if (!is_list_of_pairs(list))
+    fail("{} must be a list of pairs, such as [[embed,[fsdp]],[mlp,tensor]].", key);
   std::vector<std::pair<std::string, Strings>> rules;
-  for (size_t i = 0; !list.IsSequence() || i < list.size(); ++i) {
-    if (!list.IsSequence() || !list[i].IsSequence() || list[i].size() != 2) {
-      fail("{} must be a list of pairs, such as [[embed,[fsdp]],[mlp,tensor]].", key);
-    }
-    const YAML::Node axes = list[i][1];
-    rules.push_back({yaml_text(list[i][0]), {}});
-    if (axes.IsScalar()) rules.back().second.push_back(axes.Scalar());
-    for (size_t k = 0; axes.IsSequence() && k < axes.size(); ++k)
-      rules.back().second.push_back(yaml_text(axes[k]));
-  }
+  for (const Json& rule : list) rules.emplace_back(value_text(rule[0]), texts_of(rule[1]));
   return rules;
 }
 
 bool Settings::equals(const std::string& key, const std::string& value) const {
   if (value == spelling(key)) return true;
   const Settings other = Settings().with({{key, value}});
-  const std::string& kind = defaults().at(key);
-  if (kind == "true" || kind == "false") return flag(key) == other.flag(key);
-  const bool is_list = spelling(key).starts_with('[') || value.starts_with('[');
+  const Json& usual = defaults()[key];
+  if (usual.is_boolean()) return flag(key) == other.flag(key);
+  if (usual.is_array()) return list(key) == other.list(key);
   const Declaration* declared = find_declaration(key);
-  const std::string_view type = declared != nullptr ? declared->type : "";
-  if (is_list && contains(type, "list") && !kind.starts_with('[')) {
+  const auto may_be = [&](std::string_view type) {
+    return declared != nullptr && tensorferry::contains(declared->type, type);
+  };
+  if (may_be("list") && (spelling(key).starts_with('[') || value.starts_with('[')))
     return replace_all(text(key), " ", "") == replace_all(value, " ", "");
-  }
-  if (to_number(kind) && (contains(type, "int") || contains(type, "float")))
+  if (to_number(usual) && (may_be("int") || may_be("float")))
     return number(key) == other.number(key);
-  if (kind.starts_with('[')) return list(key) == other.list(key);
   return text(key) == other.text(key);
 }
 

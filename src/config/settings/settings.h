@@ -7,9 +7,10 @@
 #include <tensorferry/model_request.h>
 
 #include <cstdint>
-#include <map>
+#include <memory>
 #include <string>
 
+#include "base/json_fwd.h"
 #include "base/text.h"
 
 namespace tensorferry {
@@ -19,7 +20,9 @@ inline constexpr const char* kAxisRulesKey = "logical_axis_rules";
 bool is_known_key(const std::string& key);
 void require_known_key(const std::string& key);
 
-// Overrides laid over MaxText's defaults, read by type.
+class Setting;
+
+// Settings laid over MaxText's defaults, read by type. Copies are cheap.
 class Settings {
  public:
   Settings with(const Overrides& overrides) const;
@@ -42,8 +45,19 @@ class Settings {
   // By meaning, so that 1e4 equals 10_000.
   bool equals(const std::string& key, const std::string& value) const;
 
+  // These see only what was laid over the defaults, as the loader must: another version of MaxText
+  // may lack a key.
+  void set(const std::string& key, Json value);
+  bool contains(const std::string& key) const { return find(key) != nullptr; }
+  Strings own_keys() const;
+  // Null for a key that is not here.
+  const Json& operator[](const std::string& key) const;
+
  private:
-  Overrides values_;  // Only what was laid over the defaults.
+  const Setting* find(const std::string& key) const;
+  const Setting& or_default(const std::string& key) const;
+
+  std::vector<std::shared_ptr<const Setting>> own_;  // Sorted by key.
 };
 
 std::string format_setting(bool value);

@@ -157,6 +157,11 @@ bool same_value(const Json& a, const Json& b) {
   return b.is_boolean() && a.is_number() ? same_value(b, a) : a == b;
 }
 
+bool is_list_of_pairs(const Json& value) {
+  const auto is_pair = [](const Json& item) { return item.is_array() && item.size() == 2; };
+  return value.is_array() && std::all_of(value.begin(), value.end(), is_pair);
+}
+
 bool is_secret(const std::string& key) {
   return key.ends_with("_token") && !key.ends_with("start_token") && !key.ends_with("end_token");
 }

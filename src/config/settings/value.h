@@ -23,6 +23,9 @@ std::string value_text(const Json& value);
 bool is_truthy(const Json& value);
 bool same_value(const Json& a, const Json& b);
 
+// The form of logical_axis_rules.
+bool is_list_of_pairs(const Json& value);
+
 // Whether a setting's value must never be printed.
 bool is_secret(const std::string& key);
 
