@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tensorferry._command import Path, run
+from tensorferry._arguments import Path, run
 from tensorferry.commands import validate
 from tensorferry.errors import InputError
 from tensorferry.results import Report

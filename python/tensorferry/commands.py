@@ -23,7 +23,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from tensorferry._command import Overrides, Path, Progress, run, run_json
+from tensorferry._arguments import Overrides, Path, Progress, run, run_json
 from tensorferry.results import Conversion, Generation, Inspection, Model, Report
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from tensorferry import _core, _shares, commands
-from tensorferry._command import Path
+from tensorferry._arguments import Path
 from tensorferry.errors import Error, InputError, MachineError, TensorferryWarning, _pass_on
 from tensorferry.results import Conversion, Report
 

@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "cli/console.h"
-#include "cli/mistyped_path.h"
+#include "commands/mistyped_path.h"
 #include "convert/conversion.h"
 #include "inspect/tensor_table.h"
 #include "storage/local/mount.h"

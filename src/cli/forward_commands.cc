@@ -1,7 +1,7 @@
 #include "base/json.h"
 #include "cli/command.h"
 #include "cli/console.h"
-#include "cli/mistyped_path.h"
+#include "commands/mistyped_path.h"
 #include "config/loader/config_file.h"
 #include "forward/generate.h"
 #include "identify/identify.h"

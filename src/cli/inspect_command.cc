@@ -1,6 +1,6 @@
 #include "cli/command.h"
 #include "cli/console.h"
-#include "cli/mistyped_path.h"
+#include "commands/mistyped_path.h"
 #include "inspect/inspection.h"
 
 namespace tensorferry {

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "cli/console.h"
-#include "cli/mistyped_path.h"
+#include "commands/mistyped_path.h"
 #include "formats/orbax/steps.h"
 #include "inspect/tensor_table.h"
 #include "report/render.h"

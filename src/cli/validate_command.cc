@@ -5,7 +5,7 @@
 #include "cli/command.h"
 #include "cli/console.h"
 #include "cli/convert_command.h"
-#include "cli/mistyped_path.h"
+#include "commands/mistyped_path.h"
 #include "config/loader/config_file.h"
 #include "forward/evaluation.h"
 #include "model_files/companion_files.h"

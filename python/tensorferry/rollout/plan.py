@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorferry import _core
-from tensorferry._command import as_settings, setting_words
+from tensorferry._arguments import as_settings, setting_words
 from tensorferry._integers import integer
 from tensorferry.arrays import empty, to_numpy
 from tensorferry.checkpoint import Checkpoint

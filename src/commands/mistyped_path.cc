@@ -1,4 +1,4 @@
-#include "cli/mistyped_path.h"
+#include "commands/mistyped_path.h"
 
 #include "base/error.h"
 #include "storage/hub/hub.h"
