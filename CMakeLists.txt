@@ -75,16 +75,16 @@ target_link_libraries(tensorferry
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE "$<BUILD_INTERFACE:${PRIVATE_LIBRARIES}>")
 
-file(GLOB COMMAND_SOURCES CONFIGURE_DEPENDS src/cli/*.cc)
-list(FILTER COMMAND_SOURCES EXCLUDE REGEX "/main\\.cc$")
-add_library(tensorferry_commands STATIC ${COMMAND_SOURCES})
-compile_by_folder(tensorferry_commands)
-target_link_libraries(tensorferry_commands PUBLIC tensorferry PRIVATE CLI11::CLI11)
+file(GLOB PROGRAM_SOURCES CONFIGURE_DEPENDS src/cli/*.cc)
+list(FILTER PROGRAM_SOURCES EXCLUDE REGEX "/main\\.cc$")
+add_library(tensorferry_program STATIC ${PROGRAM_SOURCES})
+compile_by_folder(tensorferry_program)
+target_link_libraries(tensorferry_program PUBLIC tensorferry PRIVATE CLI11::CLI11)
 
 if(NOT SKBUILD)
   add_executable(tensorferry_cli src/cli/main.cc)
   set_target_properties(tensorferry_cli PROPERTIES OUTPUT_NAME tensorferry)
-  target_link_libraries(tensorferry_cli PRIVATE tensorferry_commands)
+  target_link_libraries(tensorferry_cli PRIVATE tensorferry_program)
   # A third of planning a large model is malloc and free. An extension cannot replace them.
   find_library(MIMALLOC mimalloc)
   if(MIMALLOC AND NOT TENSORFERRY_SANITIZE)

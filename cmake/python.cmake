@@ -22,7 +22,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${BINDING_SOURCES})
 compile_by_folder(_core)
 target_include_directories(_core PRIVATE python)
 # The program loads libcurl on first use. Here it is named, so that auditwheel takes it along.
-target_link_libraries(_core PRIVATE tensorferry_commands
+target_link_libraries(_core PRIVATE tensorferry_program
   -Wl,--push-state,--no-as-needed ${CURL_LINK_LIBRARIES} -Wl,--pop-state)
 # Frameworks in the same process carry their own copies of fmt, Highway and oneDNN.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/text.h"
-#include "cli/command.h"
+#include "commands/arguments.h"
 
 namespace tensorferry::python {
 namespace {
@@ -18,8 +18,8 @@ bool is_ready(const std::future<void>& outcome) {
   return outcome.wait_for(kSignalInterval) == std::future_status::ready;
 }
 
-void pass_on(Notes& notes) {
-  for (const Note& note : notes.take()) {
+void pass_on(const std::vector<Note>& notes) {
+  for (const Note& note : notes) {
     nb::module_::import_("tensorferry.errors")
         .attr("_pass_on")(to_python(hide_tokens(note.message())), note.is_warning);
   }
@@ -45,14 +45,18 @@ void run_interruptibly(const std::function<void()>& work) {
 }  // namespace
 
 void run_with_notes(const std::function<void(Notes&)>& work) {
-  Notes notes;
+  // Python hears them only once the work is over, on the caller's own thread.
+  std::vector<Note> heard;
+  Notes notes([&](const Note& note) { heard.push_back(note); });
   try {
     run_interruptibly([&] { work(notes); });
   } catch (const std::runtime_error&) {
-    pass_on(notes);
+    notes.flush();
+    pass_on(heard);
     throw;
   }
-  pass_on(notes);
+  notes.flush();
+  pass_on(heard);
 }
 
 ProgressCallback progress_from(nb::handle callback) {
@@ -75,12 +79,11 @@ std::optional<int64_t> step_from(nb::handle step) {
 }
 
 Resources resources_from(nb::handle memory, nb::handle threads, nb::handle progress) {
-  Arguments arguments;
-  if (!memory.is_none()) arguments.values["--memory"] = nb::str(memory).c_str();
-  if (!threads.is_none()) arguments.values["--threads"] = nb::str(threads).c_str();
-  Resources resources = arguments.resources();
-  resources.progress = progress_from(progress);
-  return resources;
+  WeightsArguments arguments;
+  if (!memory.is_none()) arguments.memory = nb::str(memory).c_str();
+  if (!threads.is_none()) arguments.threads = nb::str(threads).c_str();
+  arguments.progress = progress_from(progress);
+  return resources_of(arguments);
 }
 
 nb::str to_python(std::string_view text) {
@@ -94,6 +97,12 @@ std::string text_from(nb::handle text_or_path) {
   if (PyUnicode_FSConverter(text_or_path.ptr(), &converted) == 0) throw nb::python_error();
   const auto bytes = nb::steal<nb::bytes>(converted);
   return {bytes.c_str(), bytes.size()};
+}
+
+Strings texts_from(nb::handle texts) {
+  Strings all;
+  for (const nb::handle text : texts) all.push_back(text_from(text));
+  return all;
 }
 
 }  // namespace tensorferry::python

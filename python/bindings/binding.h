@@ -36,5 +36,6 @@ std::optional<int64_t> step_from(nb::handle step);
 // Names and paths need not be UTF-8: these follow os.fsdecode and os.fsencode.
 nb::str to_python(std::string_view text);
 std::string text_from(nb::handle text_or_path);
+Strings texts_from(nb::handle texts);
 
 }  // namespace tensorferry::python

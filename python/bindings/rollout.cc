@@ -98,9 +98,7 @@ class Planned {
     if (!dtype.is_none()) {
       options.dtype = parse_weight_dtype(name_of(dtype_from(dtype, "dtype")), "dtype");
     }
-    Strings words;
-    for (const nb::handle word : settings) words.push_back(text_from(word));
-    options.request.overrides = parse_overrides(words);
+    options.request.overrides = parse_overrides(texts_from(settings));
     if (!base.is_none()) options.request.set_base(text_from(base));
     if (!run_config.is_none()) options.request.set_run_config(text_from(run_config));
     if (!like.is_none()) options.like = infos_from(like);

@@ -13,7 +13,7 @@ def main() -> int:
     words = sys.argv[1:]
     if words[:1] == ["guard"]:
         return importlib.import_module("tensorferry.guard").main(words[1:])
-    return _core.commands.main(words)
+    return _core.program.main(words)
 
 
 if __name__ == "__main__":

@@ -1,43 +1,63 @@
-"""Spells a call as a command line, so that both are read and checked by the same code."""
+"""Puts a call's Python values into the library's struct of arguments, which checks them."""
 
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from tensorferry import _core
 from tensorferry.errors import InputError
 
 Path = str | os.PathLike[str]
 Progress = Callable[[int, int], object]
 Overrides = Mapping[str, Any]
+Arguments = TypeVar("Arguments")
+
+# Every function has always taken these, also where they have nothing to do.
+ALWAYS_TAKEN = ("json", "progress")
+# A switch may come as text, from a templated Airflow task for one.
+SWITCH_WORDS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
+}
 
 
-def run(command: str, paths: Iterable[Path], options: Mapping[str, Any]) -> str:
-    """Of the options, `config`, `overrides` and `progress` are no flags."""
-    flags = dict(options)
-    config, overrides, progress = (flags.pop(k, None) for k in ("config", "overrides", "progress"))
-    words = [*command.split(), *map(path_word, paths)]
-    words += [] if config is None else [path_word(config)]
-    words += setting_words(as_settings(overrides))
-    words += [flag_word(k, v) for k, v in flags.items() if v is not None and v is not False]
-    return _core.commands.run(words, progress)
+def fill(arguments: Arguments, options: Mapping[str, Any], **named: Any) -> Arguments:
+    """`options` are those that the function's signature does not name. None and False are unset."""
+    for name, value in (*options.items(), *named.items()):
+        if value is None or value is False:
+            continue
+        if name == "overrides":
+            name, value = "settings", list(setting_words(as_settings(value)))
+        elif name == "settings" or name.startswith("_") or not hasattr(arguments, name):
+            if name in ALWAYS_TAKEN:
+                continue
+            raise InputError(f"{name} is not an option of this function.{hint(name, arguments)}")
+        elif isinstance(getattr(arguments, name), bool):
+            value = as_switch(name, value)
+        elif name != "progress":
+            value = as_text(name, value)
+        setattr(arguments, name, value)
+    return arguments
 
 
-def run_json(command: str, paths: Iterable[Path], options: Mapping[str, Any]) -> Any:
-    return json.loads(run(command, paths, {**options, "json": True}))
+def hint(name: str, arguments: object) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(name, {*dir(arguments), "overrides"} - {"settings"}, n=1)
+    return f" Did you mean {close[0]}?" if close else " A MaxText setting goes in `overrides`."
 
 
-def path_word(path: Path) -> str:
-    """A relative path could pass for a flag or a setting."""
-    text = os.fsdecode(path)
-    return text if not text or "://" in text else os.path.join(".", os.path.expanduser(text))
+def as_path(path: Path | None) -> str | None:
+    return None if path is None else os.path.expanduser(os.fsdecode(path))
 
 
-def flag_word(name: str, value: Any) -> str:
-    flag = "--" + name.replace("_", "-")
-    if value is True:
-        return flag
+def as_switch(name: str, value: Any) -> bool:
+    if str(value).lower() not in SWITCH_WORDS:
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return SWITCH_WORDS[str(value).lower()]
+
+
+def as_text(name: str, value: Any) -> str:
     if isinstance(value, os.PathLike | bytes):
         value = os.fsdecode(value)
     elif hasattr(value, "tolist") and not isinstance(value, type):
@@ -50,7 +70,7 @@ def flag_word(name: str, value: Any) -> str:
         value = ",".join(map(str, value))
     if value == "":
         raise InputError(f"{name} is empty. Give a value, or leave it out.")
-    return f"{flag}={value}"
+    return str(value)
 
 
 def as_settings(overrides: Any) -> Overrides:

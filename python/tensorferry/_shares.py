@@ -5,19 +5,22 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tensorferry._arguments import Path, run
+from tensorferry import _core
+from tensorferry._arguments import Path, as_path, fill
 from tensorferry.commands import validate
 from tensorferry.errors import InputError
 from tensorferry.results import Report
 
-CHECKS = ("shapes", "trace", "values", "config", "compare", "forward")
+CHECKS = tuple(_core.commands.check_names().split(","))
 
 
 def measure(path: Path | None, check: str, part: str, options: Mapping[str, Any]) -> str | None:
     """One part of one check, or None for bad input, which `merge` meets again and reports."""
-    flags = {**options, "checks": check, "part": part, "report": None}
     try:
-        return run("validate", [] if path is None else [path], flags)
+        arguments = fill(
+            _core.commands.ValidateArguments(), {**options, "checks": check}, path=as_path(path)
+        )
+        return _core.commands.measure_part(arguments, part)
     except InputError:
         return None
 

@@ -32,7 +32,7 @@ class CheckOperator(BaseOperator):
 
     Args:
         check: shapes, trace, values, config, compare or forward. It is the default `task_id`.
-        options: Those of `tensorferry.validate`, which beat the trigger's fields. Templated.
+        options: Those of `tensorferry.validate`, which override the trigger's fields. Templated.
     """
 
     template_fields = ("options",)

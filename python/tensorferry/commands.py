@@ -19,21 +19,16 @@ A path may be `gs://bucket/path` or, for reading, `hf://org/name[@revision]`.
 Each releases the GIL. Ctrl-C raises KeyboardInterrupt, and a conversion called again resumes.
 """
 
-import os
+import json
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
-from tensorferry._arguments import Overrides, Path, Progress, run, run_json
+from tensorferry import _core
+from tensorferry._arguments import Overrides, Path, Progress, as_path, fill
 from tensorferry.results import Conversion, Generation, Inspection, Model, Report
 
 if TYPE_CHECKING:
     import numpy as np
-
-
-def _options(arguments: dict[str, Any], *paths: str) -> dict[str, Any]:
-    """A function's arguments, less those that are paths."""
-    named = {name: value for name, value in arguments.items() if name not in (*paths, "options")}
-    return named | arguments["options"]
 
 
 def inspect(
@@ -47,12 +42,22 @@ def inspect(
     **options: Any,
 ) -> Inspection:
     """A checkpoint's layout, steps, settings and tensors, from its metadata alone."""
-    return Inspection(run_json("inspect", [path], _options(locals(), "path")))
+    arguments = fill(
+        _core.commands.CheckpointArguments(),
+        options,
+        path=as_path(path),
+        model=model,
+        overrides=overrides,
+        base=base,
+        step=step,
+        run_config=run_config,
+    )
+    return Inspection(json.loads(_core.commands.inspect(arguments)))
 
 
 def models() -> list[Model]:
     """The MaxText models that are supported."""
-    return [Model(model) for model in run_json("models", [], {})["models"]]
+    return [Model(model) for model in json.loads(_core.commands.models())["models"]]
 
 
 def blueprint(
@@ -63,7 +68,14 @@ def blueprint(
     **options: Any,
 ) -> dict[str, tuple[int, ...]]:
     """The shape of each parameter that MaxText builds for a model and its settings, by name."""
-    tensors = run_json("blueprint", [], _options(locals()))["tensors"]
+    arguments = fill(
+        _core.commands.ModelArguments(),
+        options,
+        config=as_path(config),
+        model=model,
+        overrides=overrides,
+    )
+    tensors = json.loads(_core.commands.blueprint(arguments))["tensors"]
     return {name: tuple(shape) for name, shape in tensors.items()}
 
 
@@ -77,7 +89,16 @@ def show_config(
     **options: Any,
 ) -> dict[str, Any]:
     """A MaxText run's settings by name, the derived ones included."""
-    return run_json("config show", [], _options(locals()))
+    arguments = fill(
+        _core.commands.ConfigArguments(),
+        options,
+        config=as_path(config),
+        model=model,
+        trainer=trainer,
+        devices=devices,
+        overrides=overrides,
+    )
+    return json.loads(_core.commands.show_config(arguments))
 
 
 def check_config(
@@ -92,7 +113,18 @@ def check_config(
     **options: Any,
 ) -> Report:
     """Checks a MaxText run's settings, mesh, remat, memory and checkpoint, without raising."""
-    return Report(run_json("config check", [], _options(locals())))
+    arguments = fill(
+        _core.commands.ConfigArguments(),
+        options,
+        config=as_path(config),
+        model=model,
+        trainer=trainer,
+        devices=devices,
+        open_remote=open_remote,
+        report=report,
+        overrides=overrides,
+    )
+    return Report(json.loads(_core.commands.check_config(arguments)))
 
 
 def convert(
@@ -126,7 +158,7 @@ def convert(
     Args:
         src: The checkpoint to read.
         dst: The folder to create; a file for `to="safetensors"`. It appears whole or not at all.
-        to: By default, the other side. "peft" exports LoRA factors alone.
+        to: By default, the format that `src` is not in. "peft" exports LoRA factors alone.
         dtype: Casts floats to float32, bfloat16 or float16. By default each keeps its type.
         tokenizer: A folder or Hub name to take tokenizer and generation files from.
         shard_size: The largest Hugging Face file. By default, "5GB".
@@ -138,7 +170,33 @@ def convert(
         part: As "3/8", stages only that share of the work. Any machine can run any part.
         commit: Makes `dst` from the staged parts. Give the other options as the parts had them.
     """
-    return Conversion(run_json("convert", [src, dst], _options(locals(), "src", "dst")))
+    arguments = fill(
+        _core.commands.ConvertArguments(),
+        options,
+        path=as_path(src),
+        destination=as_path(dst),
+        config=as_path(config),
+        to=to,
+        dtype=dtype,
+        tokenizer=tokenizer,
+        shard_size=shard_size,
+        compress=compress,
+        tree=tree,
+        maxtext_version=maxtext_version,
+        dry_run=dry_run,
+        force=force,
+        part=part,
+        commit=commit,
+        model=model,
+        overrides=overrides,
+        base=base,
+        step=step,
+        run_config=run_config,
+        memory=memory,
+        threads=threads,
+        progress=progress,
+    )
+    return Conversion(json.loads(_core.commands.convert(arguments)))
 
 
 def validate(
@@ -182,7 +240,31 @@ def validate(
         decode: Adds both sides' greedy continuations, of `max_tokens` tokens.
         report: A `.json`, JUnit `.xml` or `.html` file to write as well.
     """
-    return Report(run_json("validate", [] if path is None else [path], _options(locals(), "path")))
+    arguments = fill(
+        _core.commands.ValidateArguments(),
+        options,
+        path=as_path(path),
+        config=as_path(config),
+        reference=reference,
+        checks=checks,
+        trigger=trigger,
+        devices=devices,
+        tokens=tokens,
+        max_kl_div=max_kl_div,
+        golden_logits=golden_logits,
+        decode=decode,
+        max_tokens=max_tokens,
+        report=report,
+        model=model,
+        overrides=overrides,
+        base=base,
+        step=step,
+        run_config=run_config,
+        memory=memory,
+        threads=threads,
+        progress=progress,
+    )
+    return Report(json.loads(_core.commands.validate(arguments)))
 
 
 def diff(
@@ -202,7 +284,23 @@ def diff(
     **options: Any,
 ) -> Report:
     """Compares every element of `a` with `b`, across formats and layouts, and names the faults."""
-    return Report(run_json("diff", [a, b], _options(locals(), "a", "b")))
+    arguments = fill(
+        _core.commands.DiffArguments(),
+        options,
+        path=as_path(a),
+        reference=as_path(b),
+        config=as_path(config),
+        report=report,
+        model=model,
+        overrides=overrides,
+        base=base,
+        step=step,
+        run_config=run_config,
+        memory=memory,
+        threads=threads,
+        progress=progress,
+    )
+    return Report(json.loads(_core.commands.diff(arguments)))
 
 
 def logits(
@@ -221,15 +319,26 @@ def logits(
     **options: Any,
 ) -> "np.ndarray":
     """Runs the model in float32 on the CPU. The result has the shape [1, tokens, vocabulary]."""
-    flags = _options(locals(), "path")
-    import tempfile
-
+    arguments = fill(
+        _core.commands.LogitsArguments(),
+        options,
+        path=as_path(path),
+        config=as_path(config),
+        tokens=tokens,
+        model=model,
+        overrides=overrides,
+        base=base,
+        step=step,
+        run_config=run_config,
+        memory=memory,
+        threads=threads,
+        progress=progress,
+    )
+    if not options.get("output"):
+        return cast("np.ndarray", _core.commands.logits(arguments))
     from tensorferry.checkpoint import Checkpoint
 
-    with tempfile.TemporaryDirectory(prefix="tensorferry-") as folder:
-        flags.setdefault("output", os.path.join(folder, "logits.safetensors"))
-        run("logits", [path], flags)
-        return Checkpoint(flags["output"], threads)["logits"].numpy()
+    return Checkpoint(_core.commands.save_logits(arguments), threads)["logits"].numpy()
 
 
 def generate(
@@ -260,5 +369,24 @@ def generate(
         max_tokens: The most new tokens. By default, 16.
         no_stop: Goes on past the model's stop ids.
     """
-    result = run_json("generate", [path], _options(locals(), "path"))
+    arguments = fill(
+        _core.commands.GenerateArguments(),
+        options,
+        path=as_path(path),
+        config=as_path(config),
+        tokens=tokens,
+        prompt=prompt,
+        tokenizer=tokenizer,
+        max_tokens=max_tokens,
+        no_stop=no_stop,
+        model=model,
+        overrides=overrides,
+        base=base,
+        step=step,
+        run_config=run_config,
+        memory=memory,
+        threads=threads,
+        progress=progress,
+    )
+    result = json.loads(_core.commands.generate(arguments))
     return Generation(result["prompt"], result["tokens"], result.get("text"))

@@ -1,76 +1,30 @@
 #include "cli/command.h"
 
-#include <algorithm>
-#include <cmath>
-
-#include "base/error.h"
 #include "cli/console.h"
 #include "config/loader/config_file.h"
-#include "config/settings/schema.h"
-#include "storage/read_ahead.h"
 
 namespace tensorferry {
 
-int64_t Arguments::count(const std::string& name, int64_t otherwise) const {
-  if (!has(name)) return otherwise;
-  const double number = python_number(text(name)).value_or(0);
-  if (!(number >= 1 && number < 1e9) || number != std::floor(number))
-    fail("{} must be a whole number above 0, not '{}'.", name, text(name));
-  return static_cast<int64_t>(number);
+void Arguments::read_into(ModelArguments& into) const {
+  const bool has_file = !words.empty() && names_config_file(words[0]);
+  into.model = value("--model");
+  if (has_file) into.config = words[0];
+  into.settings.assign(words.begin() + (has_file ? 1 : 0), words.end());
 }
 
-void Arguments::take_word(const std::string& key, const std::string& option) {
-  std::erase_if(words, [&](const std::string& word) {
-    if (word.starts_with(key + "=")) values[option] = word.substr(key.size() + 1);
-    return word.starts_with(key + "=");
-  });
+void Arguments::read_into(CheckpointArguments& into, const std::string& path) const {
+  read_into(into);
+  into.path = value(path);
+  into.base = value("--base");
+  into.step = value("--step");
+  into.run_config = value("--run-config");
 }
 
-Resources Arguments::resources() const {
-  Resources resources;
-  if (has("--memory")) resources.memory = parse_bytes(text("--memory"), "--memory");
-  if (resources.memory < kKiB) {
-    fail("--memory {} is that many bytes. Give a unit, as in 512MiB.", text("--memory"));
-  }
-  set_read_ahead_budget(resources.memory);
-  constexpr int64_t kMaxThreads = 1024;
-  resources.threads =
-      static_cast<int>(std::min(count("--threads", resources.threads), kMaxThreads));
-  resources.progress = terminal_progress();
-  return resources;
-}
-
-ModelRequest Arguments::request() const {
-  ModelRequest request;
-  Strings settings = words;
-  Path file;
-  if (!words.empty() && names_config_file(words[0])) {
-    file = words[0];
-    settings.erase(settings.begin());
-  }
-  request.overrides = parse_overrides(settings);
-  if (has("--model")) {
-    const std::string& name =
-        request.overrides.emplace("model_name", text("--model")).first->second;
-    if (lowercase(name) != lowercase(text("--model"))) {
-      fail("--model {} contradicts model_name={}. Give one.", text("--model"), name);
-    }
-  }
-  Notes notes;
-  StatedSettings stated = read_stated_settings(file, request.overrides, notes);
-  print_notes(notes);
-  request.file = std::move(stated.file);
-  request.overrides = std::move(stated.overrides);
-  request.config_file = file;
-  if (has("--base")) request.set_base(text("--base"));
-  if (has("--run-config")) request.set_run_config(text("--run-config"));
-  if (has("--step")) {
-    const std::string step = text("--step");
-    if (!is_digits(step) || step.size() > 18)
-      fail("--step must be a step's number, not '{}'.", step);
-    request.step = std::stoll(step);
-  }
-  return request;
+void Arguments::read_into(WeightsArguments& into, const std::string& path) const {
+  read_into(static_cast<CheckpointArguments&>(into), path);
+  into.memory = value("--memory");
+  into.threads = value("--threads");
+  into.progress = terminal_progress();
 }
 
 Option memory_option() { return {"--memory", "SIZE", "Working memory (default 1GiB)"}; }

@@ -9,9 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "base/notes.h"
-#include "base/resources.h"
-#include "weight_tree/model_request.h"
+#include "commands/arguments.h"
 
 namespace tensorferry {
 
@@ -32,14 +30,16 @@ class Arguments {
   Strings words;  // What follows the positional arguments: key=value settings.
 
   bool has(const std::string& name) const { return values.contains(name); }
-  std::string text(const std::string& name) const { return has(name) ? values.at(name) : ""; }
-  int64_t count(const std::string& name, int64_t otherwise) const;
-  // Takes `key=value` out of the words, as the value of `option`.
-  void take_word(const std::string& key, const std::string& option);
-  // --memory and --threads.
-  Resources resources() const;
-  // --model, the options of `with_run_options`, a leading .yml file and the key=value words.
-  ModelRequest request() const;
+  std::string text(const std::string& name) const { return value(name).value_or(""); }
+  Given value(const std::string& name) const {
+    return has(name) ? Given(values.at(name)) : Given();
+  }
+
+  // Each fills in the arguments that commands share: --model, a leading .yml file and the settings;
+  // then the positional `path` and the options of `with_run_options`; then --memory and --threads.
+  void read_into(ModelArguments& into) const;
+  void read_into(CheckpointArguments& into, const std::string& path) const;
+  void read_into(WeightsArguments& into, const std::string& path) const;
 };
 
 struct Command {

@@ -62,39 +62,19 @@ void draw_bar(int64_t done, int64_t total, double seconds) {
 
 }  // namespace
 
-Capture*& thread_capture() {
-  thread_local Capture* capture = nullptr;
-  return capture;
-}
+void print_result(std::string_view text) { put(printable(text), stdout); }
 
-void print_result(std::string_view text) {
-  if (Capture* capture = thread_capture()) {
-    capture->result += text;
-  } else {
-    put(printable(text), stdout);
-  }
-}
-
-void print_report(std::string_view text) {
-  thread_capture() != nullptr ? print_result(text) : put_in_colour(text, stdout);
-}
+void print_report(std::string_view text) { put_in_colour(text, stdout); }
 
 void print_error(std::string_view message) { put_message("error", message); }
 
 void print_notice(const std::string& text) { put_message("note", text); }
 
-void print_notes(Notes& notes) {
-  for (const Note& note : notes.take()) {
-    if (Capture* capture = thread_capture()) {
-      note.is_warning ? capture->notes.warn(note.message()) : capture->notes.say(note.message());
-      continue;
-    }
-    put_message(note.is_warning ? "warning" : "note", note.message());
-  }
+void print_note(const Note& note) {
+  put_message(note.is_warning ? "warning" : "note", note.message());
 }
 
 ProgressCallback terminal_progress() {
-  if (const Capture* capture = thread_capture()) return capture->progress;
   if (isatty(STDERR_FILENO) == 0) return {};
   return [start = Clock::now(), drawn = Clock::time_point()](int64_t done, int64_t total) mutable {
     const Clock::time_point now = Clock::now();

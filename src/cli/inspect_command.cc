@@ -1,15 +1,15 @@
 #include "cli/command.h"
 #include "cli/console.h"
-#include "commands/mistyped_path.h"
-#include "inspect/inspection.h"
+#include "commands/inspect.h"
 
 namespace tensorferry {
 
 Command inspect_command() {
   const auto run = [](const Arguments& arguments, Notes& notes) {
-    const Inspection found =
-        inspect(source_path(arguments.text("PATH")), arguments.request(), notes);
-    print_notes(notes);
+    CheckpointArguments given;
+    arguments.read_into(given, "PATH");
+    const Inspection found = run_inspection(given, notes);
+    notes.flush();
     print_result(arguments.has("--json") ? format_inspection_json(found)
                                          : format_inspection(found));
     return 0;

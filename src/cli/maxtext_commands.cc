@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "cli/convert_command.h"
 #include "config/loader/config_file.h"
+#include "model/presets.h"
 #include "storage/http/http.h"
 #include "storage/hub/hub.h"
 #include "storage/location.h"
@@ -34,7 +35,10 @@ const std::vector<Option>& to_huggingface_flags() {
 
 // MaxText also takes its flags as key=value.
 Arguments with_bare_flags(Arguments arguments, const std::vector<Option>& flags) {
-  for (const Option& flag : flags) arguments.take_word(flag.name.substr(2), flag.name);
+  for (const Option& flag : flags) {
+    if (const Given value = take_setting(arguments.words, flag.name.substr(2)))
+      arguments.values[flag.name] = *value;
+  }
   return arguments;
 }
 
@@ -42,10 +46,10 @@ std::string setting(const ModelRequest& request, const std::string& key) {
   return stated_text(request.file, request.overrides, key);
 }
 
-ConvertOptions shared_options(const Arguments& arguments, Target target) {
+ConvertOptions shared_options(const Arguments& arguments, Target target, Notes& notes) {
   ConvertOptions options;
   options.target = target;
-  options.request = arguments.request();
+  options.request = checkpoint_request(convert_arguments(arguments), notes);
   options.into_existing_folder = true;
   std::string folder = setting(options.request, "base_output_directory");
   if (const std::string run = setting(options.request, "run_name");
@@ -63,9 +67,15 @@ ConvertOptions shared_options(const Arguments& arguments, Target target) {
   return options;
 }
 
+int convert_as_maxtext(const ConvertOptions& options, const Arguments& arguments, Notes& notes) {
+  const ConvertArguments given = convert_arguments(arguments);
+  return convert_and_print(with_output_options(options, given, notes), given,
+                           arguments.has("--json"), notes);
+}
+
 int to_huggingface(const Arguments& given, Notes& notes) {
   const Arguments arguments = with_bare_flags(given, to_huggingface_flags());
-  ConvertOptions options = shared_options(arguments, Target::kHf);
+  ConvertOptions options = shared_options(arguments, Target::kHf, notes);
   std::string source = setting(options.request, "load_parameters_path");
   if (source.empty()) source = setting(options.request, "load_full_state_path");
   if (source.empty()) {
@@ -85,7 +95,7 @@ int to_huggingface(const Arguments& given, Notes& notes) {
         "--hf_model_path {} is neither a folder nor a Hub name, so no tokenizer is taken from it.",
         tokenizer));
   }
-  return run_conversion(options, arguments, notes);
+  return convert_as_maxtext(options, arguments, notes);
 }
 
 Path import_source(const Arguments& arguments, const ModelRequest& request, Notes& notes) {
@@ -113,13 +123,13 @@ Path import_source(const Arguments& arguments, const ModelRequest& request, Note
 
 int to_maxtext(const Arguments& given, Notes& notes) {
   const Arguments arguments = with_bare_flags(given, to_maxtext_flags());
-  ConvertOptions options = shared_options(arguments, Target::kMaxText);
+  ConvertOptions options = shared_options(arguments, Target::kMaxText, notes);
   options.source = import_source(arguments, options.request, notes);
   if (arguments.has("--save_dtype")) {
     options.dtype = parse_weight_dtype(arguments.text("--save_dtype"), "--save_dtype");
     options.request.overrides.erase("weight_dtype");
   }
-  return run_conversion(options, arguments, notes);
+  return convert_as_maxtext(options, arguments, notes);
 }
 
 }  // namespace

@@ -1,34 +1,18 @@
-#include "base/json.h"
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/console.h"
-#include "model/family.h"
-#include "model/presets.h"
+#include "commands/listings.h"
 
 namespace tensorferry {
 namespace {
 
-int list_models(const Arguments& arguments, Notes& /*notes*/) {
+int print_models(const Arguments& arguments, Notes& /*notes*/) {
+  const std::vector<ListedModel> models = list_models();
   std::vector<Strings> rows = {{"model", "family", "parameters", "supports"}};
-  Json list = Json::array();
-  for (const Preset& preset : presets()) {
-    const Model model = model_from_settings(preset.settings());
-    int64_t parameters = 0;
-    for (const auto& [name, shape] : blueprint_of(weights_of(model), Side::kMaxText)) {
-      parameters += element_count(shape);
-    }
-    const std::string& family = model.architecture.family->names().title;
-    Strings supports = {"blueprint", "validate", "diff"};
-    if (model.architecture.family->converts())
-      supports.insert(supports.end(), {"convert", "trace", "forward"});
-    rows.push_back({preset.name, family, format_count(parameters), join(supports, ", ")});
-    list.push_back({{"name", preset.name},
-                    {"family", family},
-                    {"parameters", parameters},
-                    {"supports", supports}});
-  }
-  print_result(arguments.has("--json") ? format_json({{"schema", 1}, {"models", list}})
-                                       : format_table(rows));
+  for (const ListedModel& model : models)
+    rows.push_back(
+        {model.name, model.family, format_count(model.parameters), join(model.supports, ", ")});
+  print_result(arguments.has("--json") ? format_models_json(models) : format_table(rows));
   return 0;
 }
 
@@ -40,7 +24,7 @@ Command models_command() {
           "tensorferry models",
           {json_option()},
           false,
-          list_models};
+          print_models};
 }
 
 }  // namespace tensorferry

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "commands/secrets.h"
 #include "config/loader/config_file.h"
-#include "config/settings/value.h"
 #include "storage/hub/hub.h"
 
 namespace tensorferry {
@@ -18,28 +18,18 @@ constexpr const char* kExamples =
     "tensorferry convert run/checkpoints hf                     # export\n"
     "tensorferry config check run.yml --devices 256             # before a run";
 
-// MaxText's hf_access_token is first put where only the Hub's client sees it.
+// A token may also be the word after its flag.
 void hide_secrets(Strings& words) {
   given_hub_token().clear();
   bool follows_token_flag = false;
   bool follows_prompt_flag = false;
   for (std::string& word : words) {
     if (std::exchange(follows_prompt_flag, word == "--prompt")) continue;
-    const size_t equals = word.find('=');
-    const std::string key = word.substr(0, equals);
-    const bool names_token =
-        !contains(key, "/") &&
-        (is_secret(lowercase(key)) || key.ends_with("-token") || contains(key, "access_tok"));
-    if (follows_token_flag) {
-      word = "(hidden)";
-    } else if (names_token && equals != std::string::npos) {
-      const std::string value = word.substr(equals + 1);
-      if (key == "hf_access_token" && !is_one_of(lowercase(value), {"none", "null", "''", "\"\""}))
-        given_hub_token() = value;
-      word = key + "=(hidden)";
-    }
-    follows_token_flag = names_token && (word.starts_with('-') || contains(word, "hf_")) &&
-                         equals == std::string::npos;
+    const bool is_token_flag = !contains(word, "=") && names_token(word) &&
+                               (word.starts_with('-') || contains(word, "hf_"));
+    if (follows_token_flag) word = "(hidden)";
+    withhold_token(word);
+    follows_token_flag = is_token_flag;
   }
 }
 

@@ -74,12 +74,10 @@ Strings with_help_flag(Strings words) {
 }
 
 int report(Notes& notes, const std::exception& error, int status) {
-  print_notes(notes);
+  notes.flush();
   print_error(error.what());
   return status;
 }
-
-}  // namespace
 
 int run_command(const Strings& words, Notes& notes) {
   const std::vector<Command> commands = all_commands();
@@ -88,6 +86,8 @@ int run_command(const Strings& words, Notes& notes) {
   if (!invocation->command->run) fail("the command must come first. See `tensorferry --help`.");
   return invocation->command->run(invocation->arguments, notes);
 }
+
+}  // namespace
 
 int run_program(const Strings& words) {
   const Strings spelled = with_help_flag(words);
@@ -98,11 +98,11 @@ int run_program(const Strings& words) {
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then a failed write like any other.
   raise_open_file_limit();
   set_notice_handler(print_notice);
-  Notes notes;
+  Notes notes(print_note);
   try {
     if (!spelled.empty() && spelled[0] == "guard") hand_over_to_package(spelled);
     const int status = run_command(spelled, notes);
-    print_notes(notes);
+    notes.flush();
     return status;
   } catch (const InputError& error) {
     return report(notes, error, kBadInput);

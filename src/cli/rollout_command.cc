@@ -15,17 +15,21 @@
 namespace tensorferry {
 namespace {
 
-RolloutOptions options_from(const Arguments& arguments, Notes& notes) {
+RolloutOptions options_from(const Arguments& arguments, const CheckpointArguments& source,
+                            Notes& notes) {
   if (!arguments.has("--target")) fail("say what the sampler runs: --target direct, native or hf.");
   RolloutOptions options{parse_sampler(arguments.text("--target"))};
   if (!arguments.has("--shards") && options.sampler != Sampler::kHf) {
     fail("this layout depends on the sampler's tensor parallelism. Give it with --shards.");
   }
-  options.shards = arguments.count("--shards", 1);
-  options.lanes = arguments.text("--lanes") == "0" ? 0 : arguments.count("--lanes", 0);
-  options.expert_shards = arguments.count("--expert-shards", 0);
+  const auto count = [&](const char* option) {
+    return parse_count(arguments.value(option), option);
+  };
+  options.shards = count("--shards").value_or(1);
+  options.lanes = arguments.text("--lanes") == "0" ? 0 : count("--lanes").value_or(0);
+  options.expert_shards = count("--expert-shards").value_or(0);
   options.pads_down = arguments.has("--pad-down");
-  options.request = arguments.request();
+  options.request = checkpoint_request(source, notes);
   if (arguments.has("--dtype")) {
     options.dtype = parse_weight_dtype(arguments.text("--dtype"), "--dtype");
   }
@@ -36,11 +40,12 @@ RolloutOptions options_from(const Arguments& arguments, Notes& notes) {
   return options;
 }
 
-int verify(const Arguments& arguments, const RolloutPlan& rollout, Notes& notes) {
+int verify(const Arguments& arguments, const RolloutPlan& rollout, const Resources& resources,
+           Notes& notes) {
   const Checkpoint sampler = open_rollout_source(user_path(arguments.text("DST")), notes);
   const Report report{"rollout", arguments.text("DST"), arguments.text("SRC"), rollout.source_text,
-                      check_rollout(rollout, sampler, arguments.resources(), notes)};
-  print_notes(notes);
+                      check_rollout(rollout, sampler, resources, notes)};
+  notes.flush();
   arguments.has("--json") ? print_result(render_json(report)) : print_report(render_text(report));
   return report.failed() ? 1 : 0;
 }
@@ -50,13 +55,15 @@ int rollout(const Arguments& arguments, Notes& notes) {
   if (arguments.has("--json") && !arguments.has("--verify")) {
     fail("--json is for the report of --verify. Leave it out.");
   }
-  const Resources resources = arguments.resources();
-  const RolloutOptions options = options_from(arguments, notes);
+  WeightsArguments given;
+  arguments.read_into(given, "SRC");
+  const Resources resources = resources_of(given);
+  const RolloutOptions options = options_from(arguments, given, notes);
   const Checkpoint source = open_rollout_source(
       path_of_step(source_path(arguments.text("SRC")), options.request.step), notes);
   RolloutPlan planned = plan_rollout(source, options, notes);
-  print_notes(notes);
-  if (arguments.has("--verify")) return verify(arguments, planned, notes);
+  notes.flush();
+  if (arguments.has("--verify")) return verify(arguments, planned, resources, notes);
 
   const std::vector<OutputTensor>& outputs = planned.plan.outputs;
   const std::string summary = fmt::format(

@@ -202,6 +202,47 @@ def test_errors_warnings_and_notes(fixtures, out, caplog, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_options_beyond_the_signatures_and_as_text(tmp_path, out):
+    logits = tensorferry.logits(EXAMPLE, "1,2,3", output=out, threads="1", json=False)
+    assert np.array_equal(logits, safetensors.numpy.load_file(out)["logits"])
+    shown = tensorferry.show_config(devices=np.int64(8), origins=True, progress=print)
+    assert shown["num_target_devices"] == {"value": 8, "origin": "derived"}
+    (tmp_path / "run.yml").write_text("model_name: qwen3-0.6b\n")
+    assert tensorferry.inspect(EXAMPLE, config=tmp_path / "run.yml").format == "safetensors"
+    with pytest.raises(tensorferry.InputError, match="exists"):
+        tensorferry.convert(EXAMPLE, out, to="safetensors", force="false")
+    for options, naming in [
+        ({"force": "maybe"}, "force must be True or False"),
+        ({"model": ""}, "model is empty"),
+        ({"scan_layers": True}, "overrides"),
+        ({"step": -1}, "--step"),
+    ]:
+        with pytest.raises(tensorferry.InputError, match=naming):
+            tensorferry.convert(EXAMPLE, tmp_path / "new", **options)
+
+
+def test_logits_need_no_file(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    logits = tensorferry.logits(EXAMPLE, [1, 2])
+    assert (logits.shape[:2], logits.dtype, logits.flags.writeable) == ((1, 2), np.float32, True)
+
+
+def test_a_token_among_the_overrides_serves_that_call_alone(tiny, hub, out):
+    hub.publish("me/gated", tiny)
+    hub.token = "s3cret"
+    tensorferry.convert("hf://me/gated", out, overrides={"hf_access_token": hub.token})
+    assert not any(b"s3cret" in file.read_bytes() for file in out.rglob("*") if file.is_file())
+    with pytest.raises(tensorferry.MachineError, match="HF_TOKEN"):
+        tensorferry.inspect("hf://me/gated")
+
+
+def test_a_warning_about_the_settings_outlives_a_diff_by_name(monkeypatch, out):
+    safetensors.numpy.save_file({"w": np.ones(3, np.float32)}, out)
+    monkeypatch.setenv("M_STEPZ", "4")
+    with pytest.warns(tensorferry.TensorferryWarning, match="Did you mean M_STEPS"):
+        assert tensorferry.diff(out, out)
+
+
 def test_error_in_progress_stops_the_work_and_the_next_call_resumes(tmp_path, out):
     with pytest.raises(ZeroDivisionError):
         tensorferry.convert(EXAMPLE, out, progress=lambda *_: 1 / 0)

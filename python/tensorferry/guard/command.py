@@ -99,7 +99,7 @@ def download_urls(given: argparse.Namespace, folder: str) -> dict[str, str]:
 def show(text: str, stream: TextIO) -> None:
     # Names come from files, and must not drive the terminal.
     text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    print(_core.commands.coloured(text) if stream.isatty() else text, file=stream)
+    print(_core.program.coloured(text) if stream.isatty() else text, file=stream)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

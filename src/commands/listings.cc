@@ -1,0 +1,61 @@
+#include "commands/listings.h"
+
+#include "base/json.h"
+#include "model/family.h"
+#include "model/presets.h"
+#include "validate/subject.h"
+
+namespace tensorferry {
+
+std::vector<ListedModel> list_models() {
+  std::vector<ListedModel> models;
+  for (const Preset& preset : presets()) {
+    const Model model = model_from_settings(preset.settings());
+    int64_t parameters = 0;
+    for (const auto& [name, shape] : blueprint_of(weights_of(model), Side::kMaxText)) {
+      parameters += element_count(shape);
+    }
+    const std::string& family = model.architecture.family->names().title;
+    Strings supports = {"blueprint", "validate", "diff"};
+    if (model.architecture.family->converts())
+      supports.insert(supports.end(), {"convert", "trace", "forward"});
+    models.push_back({preset.name, family, parameters, supports});
+  }
+  return models;
+}
+
+std::string format_models_json(const std::vector<ListedModel>& models) {
+  Json list = Json::array();
+  for (const ListedModel& model : models) {
+    list.push_back({{"name", model.name},
+                    {"family", model.family},
+                    {"parameters", model.parameters},
+                    {"supports", model.supports}});
+  }
+  return format_json({{"schema", 1}, {"models", list}});
+}
+
+BlueprintListing list_blueprint(const ModelArguments& arguments, Notes& notes) {
+  const Settings settings = requested_settings(model_request(arguments, notes));
+  const DType dtype = parse_weight_dtype(settings.text("weight_dtype"), "weight_dtype");
+  const Model model = model_from_settings(settings);
+  require_scannable(model);
+  BlueprintListing blueprint{settings.text("model_name")};
+  for (const auto& [name, shape] : blueprint_of(weights_of(model), Side::kMaxText)) {
+    blueprint.tensors.push_back({"params." + name, dtype, shape});
+    blueprint.parameters += element_count(shape);
+  }
+  return blueprint;
+}
+
+std::string format_blueprint_json(const BlueprintListing& blueprint) {
+  Json shapes = Json::object();
+  for (const TensorInfo& tensor : blueprint.tensors)
+    shapes[replace_all(tensor.name, ".", "-")] = tensor.shape;
+  return format_json({{"schema", 1},
+                      {"model", blueprint.model},
+                      {"parameters", blueprint.parameters},
+                      {"tensors", shapes}});
+}
+
+}  // namespace tensorferry
