@@ -15,26 +15,46 @@ def execute(*words, status=0):
     return done
 
 
-def test_the_example_builds_against_a_moved_install(tmp_path, out):
-    execute("cmake", "--install", ROOT / "build", "--prefix", tmp_path / "installed")
-    prefix = (tmp_path / "installed").rename(tmp_path / "moved here")
+def files_below(folder):
+    return {file.relative_to(folder): file.read_text() for file in folder.rglob("*.h")}
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("package")
+    execute("cmake", "--install", ROOT / "build", "--prefix", folder / "installed")
+    return (folder / "installed").rename(folder / "moved here")
+
+
+def built(project, prefix, folder):
+    # The user's own base/, config/ and so on come first on the include path.
+    own = folder / "own"
+    for header in files_below(prefix / "include/tensorferry"):
+        (own / header).parent.mkdir(parents=True, exist_ok=True)
+        (own / header).write_text("#error the user's header was taken for ours\n")
+    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_FLAGS=-I{own}"]
+    execute("cmake", "-S", ROOT / project, "-B", folder / "build", "-G", "Ninja", *settings)
+    execute("cmake", "--build", folder / "build")
+    return folder / "build"
+
+
+def test_the_public_headers_are_installed_as_they_are(prefix):
     assert execute(prefix / "bin/tensorferry", "--version").stdout == run("--version").stdout
-    assert [path.name for path in (prefix / "include").iterdir()] == ["tensorferry"]
-    assert not (prefix / "include/tensorferry/cli").exists()
+    headers = files_below(prefix / "include")
+    assert headers == files_below(ROOT / "include")
+    assert not any('#include "' in text for text in headers.values())
     package = [file.read_text() for file in prefix.rglob("*.cmake")]
     assert package and not any(str(ROOT) in text or "/usr/" in text for text in package)
 
-    # The user's own base/, config/ and so on come first on the include path.
-    own, ours = tmp_path / "own", prefix / "include/tensorferry"
-    for header in ours.rglob("*.h"):
-        twin = own / header.relative_to(ours)
-        twin.parent.mkdir(parents=True, exist_ok=True)
-        twin.write_text("#error the user's header was taken for ours\n")
-    build = tmp_path / "build"
-    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_FLAGS=-I{own}"]
-    execute("cmake", "-S", ROOT / "examples/cpp", "-B", build, "-G", "Ninja", *settings)
-    execute("cmake", "--build", build)
 
+def test_the_eight_headers_of_the_first_release_still_work(prefix, tmp_path, out):
+    execute(built("tests/include/old_headers", prefix, tmp_path) / "old_headers", MODEL, out)
+
+
+# The second is the example as release 0.1.0 had it, and is never edited.
+@pytest.mark.parametrize("project", ["examples/cpp", "tests/include/release_0_1_0"])
+def test_the_example_builds_against_a_moved_install(project, prefix, tmp_path, out):
+    build = built(project, prefix, tmp_path)
     first, *checks = execute(build / "import_model", MODEL, out).stdout.splitlines()
     norm = load_hf(MODEL)["model.norm.weight"].astype(np.float64)
     described, total = first.split(" and sums to ")
