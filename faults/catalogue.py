@@ -48,15 +48,15 @@ def through(values: Array, dtype: Any) -> Array:
     return values.astype(dtype).astype(np.float32)
 
 
-@fault("F1", "Rotary order left unchanged", "rotary-order", ["llama"])
-def rotary_unchanged(victim: Victim) -> None:
+@fault("F1", "RoPE order left unchanged", "rotary-order", ["llama"])
+def rope_unchanged(victim: Victim) -> None:
     layers = victim.some_layers()
     for role in ("query", "key"):
         victim.change(role, layers, lambda kernel: regroup(kernel, HEAD // 2))
 
 
-@fault("F1", "Rotary order changed once too often", "rotary-order")
-def rotary_extra(victim: Victim) -> None:
+@fault("F1", "RoPE order changed once too often", "rotary-order")
+def rope_extra(victim: Victim) -> None:
     layers = victim.some_layers()
     for role in ("query", "key"):
         victim.change(role, layers, lambda kernel: regroup(kernel, 2))
@@ -208,8 +208,8 @@ def non_finite(victim: Victim) -> None:
     kernel.flat[victim.chance.randrange(kernel.size)] = victim.chance.choice([np.inf, np.nan])
 
 
-@fault("F19", "Rotary base of a sibling", "config-mismatch")
-def rotary_base(victim: Victim) -> None:
+@fault("F19", "RoPE base of a sibling", "config-mismatch")
+def rope_base(victim: Victim) -> None:
     victim.settings.append(f"rope_max_timescale={FAMILIES[victim.family]['rope_theta'] * 5}")
 
 
@@ -223,7 +223,7 @@ def head_count(victim: Victim) -> None:
     victim.export().update(sizes)
 
 
-@fault("F21", "Rotary keys lost, so defaults are used", "config-mismatch", [*UNTIED, "qwen3"])
+@fault("F21", "RoPE keys lost, so defaults are used", "config-mismatch", [*UNTIED, "qwen3"])
 def renamed_keys(victim: Victim) -> None:
     config = victim.export()
     config["rotary"] = [

@@ -30,7 +30,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "gemma2": {"model_type": "gemma2", "rope_theta": 1e4, **GEMMA},
     "gemma3": {"model_type": "gemma3_text", "rope_theta": 1e6, **GEMMA},
 }
-# One with a fold and a rotary reorder, one with neither, and one with a cycle of layers.
+# One with a fold and a RoPE reorder, one with neither, and one with a cycle of layers.
 DENSE = ("llama", "qwen3", "gemma2")
 
 # More than ten experts. GPT-OSS's are square, as published.

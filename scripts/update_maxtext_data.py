@@ -1,8 +1,9 @@
 """Regenerates data/maxtext_*.txt from a MaxText checkout or installation.
 
-Usage: python scripts/update_maxtext_data.py PATH/TO/maxtext
+Usage: python scripts/update_maxtext_data.py PATH/TO/maxtext [MODEL...]
 
 PATH/TO/maxtext is the package's folder, which holds configs/. Its source is read, never imported.
+With names of models, it adds only their presets, as for a model that a later MaxText brings.
 """
 
 import ast
@@ -98,10 +99,30 @@ def write(name: str, legend: str, lines: list[str]) -> None:
     (DATA / name).write_text("\n".join([HEADER + legend, *lines, ""]))
 
 
+def add_presets(configs: Path, names: list[str]) -> None:
+    schema, files = read("maxtext_schema.txt"), read("maxtext_files.txt")
+    for name in names:
+        heading = f"[models/{name}.yml]"
+        if heading in files:
+            sys.exit(f"The data has {name} already.")
+        values = yaml.load((configs / f"models/{name}.yml").read_bytes(), Loader)
+        end = files.index("[tokenizers]")
+        files[end:end] = [heading, *(f"{key} {spell(value)}" for key, value in flatten(values))]
+        schema = [re.sub(r"^(model_name [^}]*)", rf"\1,{name}", line) for line in schema]
+    write_schema_and_files(schema, files)
+
+
+def write_schema_and_files(schema: list[str], files: list[str]) -> None:
+    write("maxtext_schema.txt", "Name, schema, type, default.", schema)
+    write("maxtext_files.txt", "The values in MaxText's configs/ folder.", files)
+
+
 def main() -> None:
-    if len(sys.argv) != 2 or not Path(sys.argv[1], "configs/types.py").is_file():
+    if len(sys.argv) < 2 or not Path(sys.argv[1], "configs/types.py").is_file():
         sys.exit(__doc__)
     package = Path(sys.argv[1])
+    if names := sys.argv[2:]:
+        return add_presets(package / "configs", names)
     source = Source([*(package / name for name in TABLES), *modules_of(package / "configs")])
     schema = list(schema_lines(source))
     files = list(file_lines(package / "configs", source))
@@ -109,8 +130,7 @@ def main() -> None:
     seen = names_in(read("maxtext_schema.txt")) | set(" ".join(read("maxtext_keys.txt")).split())
     others = textwrap.wrap(" ".join(sorted(seen - names_in(schema))), width=100)
     write("maxtext_keys.txt", "Settings that only other releases have.", others)
-    write("maxtext_schema.txt", "Name, schema, type, default.", schema)
-    write("maxtext_files.txt", "The values in MaxText's configs/ folder.", files)
+    write_schema_and_files(schema, files)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,12 @@ class DamageError : public InputError {
   size_t length_;
 };
 
+// The damage is that they are absent.
+class AbsenceError : public DamageError {
+ public:
+  using DamageError::DamageError;
+};
+
 // The machine failed us: disk, memory, permissions.
 class EnvironmentError : public std::runtime_error {
  public:
@@ -41,6 +47,11 @@ template <typename... Args>
 template <typename... Args>
 [[noreturn]] void fail_damaged(fmt::format_string<Args...> format, Args&&... args) {
   throw DamageError(fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+[[noreturn]] void fail_absent(fmt::format_string<Args...> format, Args&&... args) {
+  throw AbsenceError(fmt::format(format, std::forward<Args>(args)...));
 }
 
 }  // namespace tensorferry

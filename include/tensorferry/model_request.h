@@ -19,7 +19,7 @@ std::string format_overrides(const Overrides& overrides);
 // What the user said about the model.
 struct ModelRequest {
   Overrides overrides;               // `key=value` arguments, with the model's name as model_name.
-  Overrides file;                    // A MaxText .yml, which the preset beats.
+  Overrides file;                    // A MaxText .yml, which the preset overrides.
   Path config_file;                  // That file.
   Path base;                         // The model that this one was trained from.
   bool takes_base_from_run = false;  // `--base run`: the run's load_parameters_path must be there.

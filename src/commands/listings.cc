@@ -15,7 +15,7 @@ std::vector<ListedModel> list_models() {
     for (const auto& [name, shape] : blueprint_of(weights_of(model), Side::kMaxText)) {
       parameters += element_count(shape);
     }
-    const std::string& family = model.architecture.family->names().title;
+    const std::string& family = model.architecture.family->title;
     Strings supports = {"blueprint", "validate", "diff"};
     if (model.architecture.family->converts())
       supports.insert(supports.end(), {"convert", "trace", "forward"});

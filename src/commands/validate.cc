@@ -23,6 +23,12 @@ void read_options(ValidateArguments arguments, ValidateOptions& options, Notes& 
     arguments.max_kl_div = std::move(limit);
   if (Given file = take_setting(arguments.settings, "golden_logits_path"))
     arguments.golden_logits = std::move(file);
+  // They may stand before the .yml, which is otherwise the first word.
+  if (Strings& words = arguments.settings;
+      !arguments.config && !words.empty() && names_config_file(words[0])) {
+    arguments.config = words[0];
+    words.erase(words.begin());
+  }
   for (const std::string& word : arguments.settings) {
     if (is_setting_word(word) || names_config_file(word) || !is_present(word)) continue;
     fail("{0} is a second path. To compare with it, write --reference {0}.", word);

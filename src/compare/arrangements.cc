@@ -8,7 +8,7 @@ namespace {
 
 Explanation rope_order(const char* how) {
   return {
-      "rotary-order", std::string("has the wrong rotary order: ") + how,
+      "rotary-order", std::string("has the wrong RoPE order: ") + how,
       "MaxText wants pairs only when the model's name or rope_type starts with llama3.1. Convert "
       "again under the name that you train with."};
 }
@@ -50,7 +50,7 @@ void add_axis_orders(const Pair& pair, std::vector<Arrangement>& all) {
   all.push_back({{pair.inputs, outputs}, {1, 0}, square ? transposed() : axis_order()});
   all.push_back({{outputs, pair.inputs}, {1, 0}, axis_order()});
   if (square && pair.head_dim > 0 && pair.inputs_first) {
-    // Transposed before the rotary reorder, or with neither done.
+    // Transposed before the RoPE reorder, or with neither done.
     const int64_t heads = outputs / pair.head_dim;
     const int64_t half = pair.head_dim / 2;
     all.push_back({{heads, 2, half, heads, half, 2}, {3, 5, 4, 0, 2, 1}, transposed()});

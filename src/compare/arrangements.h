@@ -15,7 +15,7 @@ struct Arrangement {
   int64_t source_of(int64_t position) const;
 };
 
-// The right order, then the wrong rotary orders, transpositions and axis orders of the pair.
+// The right order, then the wrong RoPE orders, transpositions and axis orders of the pair.
 std::vector<Arrangement> arrangements_of(const Pair& pair);
 
 }  // namespace tensorferry

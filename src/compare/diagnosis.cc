@@ -126,28 +126,20 @@ bool may_be_misplaced(const Pair& pair, const Tally& tally, const Evidence& evid
 }
 
 std::string describe(const Pair& pair) {
-  const std::string name =
-      pair.role.empty() ? pair.reference.tensor->name : replace_all(pair.role, "_", " ");
+  const std::string name = pair.role.is_empty() ? pair.reference.tensor->name : pair.role.label();
   if (pair.expert >= 0)
     return fmt::format("layer {}, expert {}'s {}", pair.layer, pair.expert, name);
   return pair.layer < 0 ? "the " + name : fmt::format("layer {}'s {}", pair.layer, name);
 }
 
-// The role, with `up` read as its gate.
-std::string as_gate(const Pair& pair) {
-  Strings words = split(pair.role, '_');
-  std::replace(words.begin(), words.end(), std::string("up"), std::string("gate"));
-  return join(words, "_");
-}
-
 Explanation explain_source(const Pair& pair, const Pair& source, bool source_is_intact,
                            bool is_exchange) {
   const std::string holds = "holds " + describe(source);
-  if (pair.role == "head" && source.role == "embedding") {
+  if (pair.role == Role::kHead && source.role == Role::kEmbedding) {
     return {"tied-head", "is a copy of the embedding, but the reference has a head of its own",
             "Convert again with the head untied (logits_via_embedding=false)."};
   }
-  if (!source_is_intact && pair.role == source.role && !pair.role.empty()) {
+  if (!source_is_intact && pair.role == source.role && !pair.role.is_empty()) {
     if (pair.layer != source.layer) {
       return {
           "layer-order", holds,
@@ -156,7 +148,7 @@ Explanation explain_source(const Pair& pair, const Pair& source, bool source_is_
     return {"expert-order", holds, "Convert again, ordering experts by number and not as text."};
   }
   if (is_exchange && pair.layer == source.layer && pair.expert == source.expert &&
-      as_gate(pair) == as_gate(source)) {
+      pair.role.as_gate() == source.role.as_gate()) {
     return {"gate-up-swapped", holds, "Exchange them: wi_0 is the gate and wi_1 is up.", false,
             "gate and up are swapped"};
   }
@@ -172,18 +164,19 @@ bool trade_values(const Evidence& first, const Evidence& second) {
 void explain_wrong_splits(const std::vector<Pair>& pairs, const std::vector<Tally>& tallies,
                           const std::vector<Evidence>& evidence,
                           std::map<size_t, Diagnosis>& found) {
-  std::map<std::tuple<int64_t, int64_t, std::string>, size_t> halves;
+  std::map<std::tuple<int64_t, int64_t, Role>, size_t> halves;
   for (auto& [i, diagnosis] : found) {
     const Pair& pair = pairs[i];
     // Any wrong pattern moves a large share of both.
     const int64_t many = std::max(kTellingDifferences, pair.count() / 4);
     if (diagnosis.explanation.code != kUnexplained || tallies[i].differing < many) continue;
-    const auto [other, is_first] = halves.try_emplace({pair.layer, pair.expert, as_gate(pair)}, i);
-    if (is_first || pair.role.empty() || !trade_values(evidence[i], evidence[other->second]))
+    const auto [other, is_first] =
+        halves.try_emplace({pair.layer, pair.expert, pair.role.as_gate()}, i);
+    if (is_first || pair.role.is_empty() || !trade_values(evidence[i], evidence[other->second]))
       continue;
     diagnosis.explanation = found[other->second].explanation = {
         "gate-up-swapped", "mixes gate and up: their fused tensor was split in the wrong pattern",
-        "Convert again. GPT-OSS has gate and up turn by turn, and other families in halves."};
+        "Convert again. GPT-OSS interleaves gate and up, and other families store them in halves."};
   }
 }
 

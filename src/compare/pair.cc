@@ -6,7 +6,7 @@ namespace tensorferry {
 
 namespace {
 
-// Where the subject shares its tensor turn by turn, the tile has gaps on both sides.
+// Where the subject is interleaved with another weight, the tile has gaps on both sides.
 void visit_parts(const Pair& pair, const Placement& placement, const View& subject,
                  const View& reference, PairedRun run,
                  const std::function<void(const PairedRun&)>& visit) {

@@ -8,6 +8,10 @@
 
 namespace tensorferry {
 
+// This folder compares two checkpoints element by element, and names the fault behind a difference.
+// `tally` counts what differs, `evidence` gathers sums and tests hypotheses, and `diagnosis`
+// chooses the explanation that holds on every element.
+
 // One weight as two checkpoints hold it.
 struct Pair {
   // A tensor, and where the block lies in it.
@@ -25,7 +29,7 @@ struct Pair {
   // Between two checkpoints of one side: what a trip through the other side would do.
   Fold round_trip;
 
-  std::string role;  // Empty for a tensor that is compared by its name alone.
+  Role role;  // Empty for a tensor that is compared by its name alone.
   int64_t layer = -1;
   int64_t expert = -1;
 

@@ -64,15 +64,18 @@ void add_other_constant(const Pair& pair, Arithmetic arithmetic, const char* cod
        {{pair.subject.tensor->dtype, arithmetic}}});
 }
 
-void add_query_scales(const Pair& pair, const Architecture& a, Hypotheses& all) {
-  const auto head = static_cast<double>(a.head_dim);
-  add_wrong_powers(pair, a.query_scalar, "query-scale", "the query scalar", all);
-  if (a.query_scalar == head || pair.forth.is_none()) return;
+void add_query_scales(const Pair& pair, const LayerSpec& layer, Hypotheses& all) {
+  const auto head = static_cast<double>(layer.heads().head_dim);
+  const double scalar = layer.query_scalar;
+  // Gemma 4 scales nothing, where a converter may have taken it for a family that does.
+  if (scalar == 1) return add_wrong_powers(pair, head, "query-scale", "the head size", all);
+  add_wrong_powers(pair, scalar, "query-scale", "the query scalar", all);
+  if (scalar == head || pair.forth.is_none()) return;
   const Fold by_head = Fold::over_root_of(head);
   add_other_constant(
       pair, pair.forth.constant < 1 ? by_head.to_maxtext : by_head.to_hf, "query-scale",
       fmt::format("was scaled by the head size ({:g}), not query_pre_attn_scalar ({:g})", head,
-                  a.query_scalar),
+                  scalar),
       all);
   add_wrong_powers(pair, head, "query-scale", "the head size", all);
 }
@@ -100,14 +103,14 @@ std::string how_norm_is_stored(const Pair& pair, const Family& family) {
     return fmt::format(
         "Hugging Face's {} stores this norm less one, and MaxText does not, so that offset is "
         "applied exactly once.",
-        family.names().title);
+        family.title);
   }
   // Linear attention's own norm is a plain one.
-  const bool is_centered = family.centres_norms(Side::kHf) &&
-                           family.centres_norms(Side::kMaxText) && pair.role != "linear_norm";
+  const bool is_centered = family.has_zero_centered_norms(Side::kHf) &&
+                           family.has_zero_centered_norms(Side::kMaxText) &&
+                           pair.role != Role::kLinearNorm && pair.role.tower == Tower::kNone;
   return fmt::format("In {}, this norm {} on both sides, so a conversion adds nothing to it.",
-                     family.names().title,
-                     is_centered ? "is zero-centred" : "is stored as it is used");
+                     family.title, is_centered ? "is zero-centred" : "is stored as it is used");
 }
 
 void add_norm_offsets(const Pair& pair, const Family& family, Hypotheses& all) {
@@ -263,11 +266,16 @@ std::vector<ValueHypothesis> value_hypotheses(const Pair& pair, const Architectu
   for (const Tensor* tensor : {pair.subject.tensor, pair.reference.tensor}) {
     if (!is_plain_float(tensor->dtype)) return all;
   }
-  if (pair.role == "query" || pair.role == "query_bias") add_query_scales(pair, architecture, all);
-  if (pair.role == "embedding" || pair.role == "head")
-    add_embedding_scales(pair, architecture, all);
-  if (pair.role.ends_with("norm")) add_norm_offsets(pair, *architecture.family, all);
-  if (pair.role == "final_norm" && !architecture.family->centres_norms(Side::kHf))
+  const Role& role = pair.role;
+  if (role.kind == Role::kQuery && role.tower == Tower::kNone)
+    add_query_scales(pair, architecture.layer(pair.layer), all);
+  if (role.is_vocabulary()) add_embedding_scales(pair, architecture, all);
+  if (role == Role::kPerLayerEmbedding) {
+    add_wrong_powers(pair, static_cast<double>(architecture.per_layer_input->size),
+                     "embedding-scale", "hidden_size_per_layer_input", all);
+  }
+  if (role.is_norm()) add_norm_offsets(pair, *architecture.family, all);
+  if (role == Role::kFinalNorm && !architecture.family->has_zero_centered_norms(Side::kHf))
     add_logit_scales(pair, architecture, all);
   add_precision_losses(pair, false, all);
   add_precision_losses(pair, true, all);

@@ -65,12 +65,6 @@ HfConfig HfConfig::read(const Path& file) {
   return {std::move(json), file};
 }
 
-HfConfig HfConfig::with_defaults(const std::string& defaults) const {
-  Json merged = Json::parse(defaults);
-  merged.update(*json_);
-  return {std::move(merged), origin_};
-}
-
 HfConfig HfConfig::child(const std::string& key) const {
   if (!has(key)) return {Json::object(), origin_};
   if (!member(*json_, key).is_object()) refuse(key, "an object");

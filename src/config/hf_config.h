@@ -24,8 +24,6 @@ class HfConfig {
   const Json& json() const { return *json_; }
   const std::string& origin() const { return origin_; }
 
-  // Absent keys take these values, given as JSON text. A key that is null stays null.
-  HfConfig with_defaults(const std::string& defaults) const;
   // Empty if there is no such object.
   HfConfig child(const std::string& key) const;
 

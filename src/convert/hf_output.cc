@@ -7,11 +7,11 @@
 #include "formats/safetensors/writer.h"
 #include "identify/original.h"
 #include "identify/padding.h"
-#include "model/blocks/siglip.h"
 #include "model/family.h"
 #include "model/folds.h"
 #include "model/hf_model.h"
 #include "model/presets.h"
+#include "model/vision.h"
 #include "model_files/remote_code.h"
 #include "model_files/tokenizer_size.h"
 #include "plan/model_plan.h"
@@ -90,7 +90,7 @@ void warn_of_other_config(const Identity& known, const ConvertOptions& options, 
       return;
     for (const Difference& difference : differences(known.model.architecture, theirs)) {
       notes.warn(fmt::format("the {} is exported as {}, from MaxText's settings, but is {} in {}.",
-                             difference.property, difference.first, difference.second,
+                             difference.label(), difference.first, difference.second,
                              file.string()));
     }
   } catch (const InputError&) {
@@ -129,20 +129,9 @@ void note_what_differs(const Identity& known, const ConvertOptions& options, Not
                            model.settings.text(key)));
   }
   warn_of_other_config(known, options, notes);
-  const Overrides& published = find_preset(model.name()).hf;
-  if (!known.config && published.contains("n_group") &&
-      model.architecture.experts->routing.groups <= 1) {
-    notes.warn(
-        fmt::format("the published model routes through {} of {} expert groups. MaxText, as set, "
-                    "does not, and nor will this export. {}",
-                    published.at("topk_group"), published.at("n_group"),
-                    model.architecture.family->disagreement(kRoutingProperty)));
-  }
-  if (!known.config && model.name() == "llama3.3-70b" && !model.form.rope_pairs) {
-    notes.warn(
-        "MaxText runs llama3.3-70b without the published model's rotary scaling, and so will "
-        "this export. If it was trained with rope_type=llama3.1, pass that.");
-  }
+  const auto explain = model.architecture.family->preset_disagreement;
+  if (known.config || explain == nullptr) return;
+  if (const std::string text = explain(model); !text.empty()) notes.warn(text);
 }
 
 // The weights are worth having without one, so a tokenizer that is out of reach is a warning.
@@ -179,13 +168,14 @@ void nest_beside_tower(const KnownModel& known, const ConvertOptions& options, P
     original = HfConfig::read(file);
   }
   Json whole = original && original->has("vision_config") ? original->json() : Json::object();
-  write_hf_siglip(*known.model.architecture.vision, config, whole);
+  write_hf_vision(known.model.architecture, config, whole);
   config = whole;
   const bool for_transformers4 =
       original && original->text("transformers_version").starts_with("4.");
+  const Family& family = *known.model.architecture.family;
   for (OutputTensor& output : plan.outputs)
-    output.name = multimodal_name(output.name, for_transformers4);
-  if (!original)
+    output.name = multimodal_name(family, output.name, for_transformers4);
+  if (!original && family.vision->multimodal_name != nullptr)
     notes.say(
         "the vision tower has the names of transformers 5. For those of 4, give the published "
         "model's folder as --tokenizer.");
@@ -207,7 +197,7 @@ Output hf_output(ModelSource source, const ConvertOptions& given, Notes& notes) 
   output.destination.path = options.destination;
   const Architecture& architecture = known.model.architecture;
   Model target = known.model;
-  target.variant = architecture.family->published_variant();
+  target.variant = architecture.family->hf.published;
   target.variant.mtp_final_norms = known.model.variant.mtp_final_norms;
   output.plan = plan_model(known.tree, known.model, target, Side::kHf, options.dtype);
   choose_tiles(output.plan, Tiling::kOutputOrder);

@@ -16,9 +16,10 @@ namespace {
 
 constexpr const char* kStep = "0";
 
-// Scanned on axis 1 unless the request says otherwise. Fused projections stay as they are.
+// Scanned on axis 1 where MaxText can, unless the request says otherwise. Fused projections stay as
+// they are.
 Model in_requested_layout(Model model, const ModelRequest& request) {
-  Overrides layout = {{"scan_layers", "true"}, {"param_scan_axis", "1"}};
+  Overrides layout = {{"scan_layers", format_setting(can_scan(model))}, {"param_scan_axis", "1"}};
   for (const std::string& key : layout_keys()) {
     for (const Overrides* said : {&request.file, &request.overrides}) {
       if (said->contains(key)) layout[key] = said->at(key);
@@ -32,11 +33,16 @@ Model in_requested_layout(Model model, const ModelRequest& request) {
 void choose_version(Model& target, const Identity& source, const ConvertOptions& options,
                     Notes& notes) {
   std::optional<VersionEvidence> evidence = stated_version(options.maxtext_version);
+  const Family& family = *target.architecture.family;
+  if (family.maxtext.is_new_in_0_2_7) {
+    if (options.maxtext_version == MaxTextVersion::kE591f30)
+      fail("MaxText e591f30 has no {}. Leave --maxtext-version out.", family.title);
+    return lay_out_for(MaxTextVersion::k0_2_7, target);
+  }
   if (!depends_on_version(target)) return;
   if (!evidence) evidence = version_of_source(source);
   if (!evidence) evidence = version_in_use(options.request.config_file);
-  const MaxTextVersion version =
-      evidence ? evidence->version : default_version(*target.architecture.family);
+  const MaxTextVersion version = evidence ? evidence->version : family.maxtext.default_version;
   lay_out_for(version, target);
   if (evidence && !options.maxtext_version) {
     notes.say(fmt::format(

@@ -12,16 +12,31 @@
 namespace tensorferry {
 namespace {
 
-// Parts beside the decoder are converted with it, or left out on request, and never by default.
-void leave_out_unwanted(WeightTree& tree, const ModelRequest& request, Notes& notes) {
-  if (request.turns_off("use_multimodal") && !tree.vision.empty()) {
-    notes.warn(fmt::format("leaving out the vision tower's {}.",
-                           count_of(std::exchange(tree.vision, {}).size(), "tensor")));
+void leave_out(const Strings& names, const char* part, Notes& notes) {
+  if (names.empty()) return;
+  notes.warn(
+      fmt::format("leaving out {}, which MaxText does not have for this model ({}, such as {}).",
+                  part, count_of(names.size(), "tensor"), names[0]));
+}
+
+// A published model must import with no flags, so these are left out and not refused.
+void leave_out_what_maxtext_lacks(KnownModel& known, const ModelRequest& request, Notes& notes) {
+  WeightTree& tree = known.tree;
+  const Architecture& a = known.model.architecture;
+  leave_out(tree.hf_only_names(HfOnly::kMtpModule), "the MTP layers", notes);
+  leave_out(tree.hf_only_names(HfOnly::kAudio), "the audio tower", notes);
+  const bool is_published_with_tower =
+      tree.side == Side::kHf && !a.family->hf.multimodal_model_type.empty();
+  if (is_published_with_tower && !a.vision && !request.overrides.contains("use_multimodal")) {
+    Strings names;
+    for (const auto& [name, tensor] : std::exchange(tree.vision, {})) names.push_back(tensor.name);
+    leave_out(names, "the vision tower", notes);
   }
-  if (!request.turns_off("mtp_num_layers")) return;
-  if (const size_t count = remove_mtp_layers(tree); count > 0) {
-    notes.warn(fmt::format("leaving out {} of multi-token prediction.", count_of(count, "tensor")));
-  }
+  if (tree.unused.empty()) return;
+  notes.say(
+      fmt::format("leaving out {} that the model never uses, since their layers share the keys and "
+                  "values of earlier ones.",
+                  count_of(tree.unused.size(), "tensor")));
 }
 
 void require_parts_convertible(const KnownModel& known, const ModelRequest& request, Side target,
@@ -39,21 +54,20 @@ void require_parts_convertible(const KnownModel& known, const ModelRequest& requ
     parts.push_back(fmt::format("a vision tower ({})", tree.vision.begin()->second.name));
     settings.emplace_back("use_multimodal=false");
   }
-  if (!a.family->publishes_mtp() &&
-      (!tree.hf_only_mtp.empty() || (a.mtp_layers > 0 && target == Side::kHf))) {
-    parts.push_back(fmt::format(
-        "a prediction module ({})",
-        tree.hf_only_mtp.empty() ? "mtp_block" : tree.hf_only_mtp.begin()->second.name));
+  const Strings copies = tree.hf_only_names(HfOnly::kMtpCopy);
+  if (!a.family->hf.has_mtp_layers &&
+      (!copies.empty() || (a.mtp_layers > 0 && target == Side::kHf))) {
+    parts.push_back(fmt::format("MTP layers ({})", copies.empty() ? "mtp_block" : copies[0]));
     settings.emplace_back("mtp_num_layers=0");
   }
   if (!parts.empty()) {
     fail("{} has {}, which cannot be converted for {}. Pass {} to convert the rest.", path,
-         join(parts, " and "), a.family->names().title, join(settings, " "));
+         join(parts, " and "), a.family->title, join(settings, " "));
   }
-  if (!tree.hf_only_mtp.empty() && target == Side::kMaxText) {
+  if (!copies.empty() && target == Side::kMaxText) {
     notes.say(
-        "MaxText shares the embedding and the head with the prediction layers, so their copies are "
-        "not stored.");
+        "MaxText shares the embedding and the head with the MTP layers, so "
+        "their copies are not stored.");
   }
 }
 
@@ -72,13 +86,13 @@ void require_convertible(const Model& model, Side target) {
     fail(
         "converting {} is unsupported; its checkpoints can be validated and compared. `tensorferry "
         "models` lists what can be converted.",
-        family.names().title);
+        family.title);
   }
   for (const Weight& weight : weights_of(model)) {
-    const bool is_mtp = weight.maxtext.name.starts_with("mtp_block.");
+    const bool is_mtp = weight.maxtext.name.starts_with(kMtpBlock);
     if (weight.hf.name.empty() && target == Side::kHf && !is_mtp) {
       fail("{} has no counterpart in Hugging Face's {}, so this model cannot be converted.",
-           weight.maxtext.name, family.names().title);
+           weight.maxtext.name, family.title);
     }
   }
 }
@@ -88,16 +102,17 @@ void require_convertible(const Model& model, Side target) {
 Identity checked_source(ModelSource source, const ConvertOptions& options, Side target,
                         Notes& notes) {
   const Adapter adapter = take_adapter_to_merge(source, notes);
-  leave_out_unwanted(source.tree, options.request, notes);
+  leave_out_unwanted_parts(source.tree, options.request, notes);
   Identity known =
       identify(std::move(source), target == Side::kHf ? Purpose::kExport : Purpose::kRescan, notes);
   require_convertible(known.model, target);
   settle_version(known, options.maxtext_version);
+  leave_out_what_maxtext_lacks(known, options.request, notes);
   require_parts_convertible(known, options.request, target, notes);
   if (known.tree.side == Side::kHf && !known.model.architecture.unsupported.empty()) {
     fail("{} has {}, which MaxText's {} lacks. This model cannot be converted.",
          known.config->origin(), join(known.model.architecture.unsupported, " and "),
-         known.model.architecture.family->names().title);
+         known.model.architecture.family->title);
   }
   require_exact_tensors(known);
   merge_adapter(known, adapter, notes);
@@ -122,7 +137,7 @@ Identity checked_source(ModelSource source, const ConvertOptions& options, Side 
   if (!left_out.empty()) {
     notes.say(
         fmt::format("leaving out {} of {}.", count_of(left_out.size(), "tensor"),
-                    known.tree.side == Side::kHf ? "rotary buffers" : "optimizer and RNG state"));
+                    known.tree.side == Side::kHf ? "RoPE buffers" : "optimizer and RNG state"));
   }
   return known;
 }
@@ -150,7 +165,7 @@ FileSet files_to_carry(const KnownModel& known, const ConvertOptions& options) {
 
 void describe_source(const KnownModel& known, const ConvertOptions& options, Output& output) {
   const WeightTree& tree = known.tree;
-  const std::string& family = known.model.architecture.family->names().title;
+  const std::string& family = known.model.architecture.family->title;
   if (tree.side == Side::kHf) {
     output.source_text = fmt::format("Hugging Face, {}", family);
   } else {

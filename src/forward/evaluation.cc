@@ -34,7 +34,7 @@ void Evaluation::for_each_logits(const Value& hidden, int64_t count,
 
 std::string why_not_runnable(const KnownModel& known) {
   if (const Family& family = *known.model.architecture.family; !family.converts()) {
-    return fmt::format("the forward pass is unsupported for {}", family.names().title);
+    return fmt::format("the forward pass is unsupported for {}", family.title);
   }
   Strings features = RealBackend::lacks(known.model.architecture);
   if (known.model.pipeline && known.model.architecture.cycle > 1)
@@ -52,14 +52,29 @@ ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
   // Part of the 64 MiB that a run may use above its budget.
   constexpr int64_t kAllowance = 24 * kMiB;
   constexpr int64_t kFloat = sizeof(float);
-  const int64_t heads = a.query_heads * a.head_dim;
-  const int64_t linear = a.linear ? a.linear->keys() + a.linear->values() : 0;
-  const int64_t routed = a.experts ? a.experts->per_token * (a.embed + 4 * a.experts->mlp) : 0;
-  const int64_t widest_step =
-      std::max({3 * a.mlp, (a.latent ? 7 : 5) * heads, 9 * linear, routed,
-                (streams + 1) * std::min(a.vocab, ParamStore::kVocabularyRange)});
-  const int64_t activations = kFloat * tokens * (widest_step + 4 * streams * a.embed) + extra_bytes;
-  const int64_t inputs = std::max({a.embed, a.mlp, heads, linear});
+  int64_t widest_step = (streams + 1) * std::min(a.vocab, ParamStore::kVocabularyRange);
+  int64_t inputs = a.embed;
+  int64_t shared_kv = 0;
+  for (const LayerSpec& layer : a.layers) {
+    const Heads sizes = layer.heads();
+    const int64_t heads = sizes.query_heads * sizes.head_dim;
+    const LinearAttention* delta = layer.linear();
+    const int64_t linear = delta != nullptr ? delta->keys() + delta->values() : 0;
+    const std::optional<Experts>& experts = layer.experts;
+    const int64_t routed = experts ? experts->per_token * (a.embed + 4 * experts->mlp) : 0;
+    const int64_t mlp = std::max(layer.mlp, experts ? experts->mlp : 0);
+    widest_step = std::max(
+        {widest_step, 3 * mlp, (layer.latent() != nullptr ? 7 : 5) * heads, 9 * linear, routed});
+    inputs = std::max({inputs, mlp, heads, linear});
+    // One layer of each of the two types leaves its keys and values.
+    if (layer.grouped() != nullptr && layer.grouped()->kv_shared_layer)
+      shared_kv = std::max(shared_kv, 4 * sizes.kv_heads * sizes.head_dim);
+  }
+  const int64_t per_layer = a.per_layer_input ? a.depth() * a.per_layer_input->size : 0;
+  widest_step = std::max(widest_step, 3 * per_layer);
+  inputs = std::max(inputs, per_layer);
+  const int64_t kept = streams * (4 * a.embed + per_layer + shared_kv);
+  const int64_t activations = kFloat * tokens * (widest_step + kept) + extra_bytes;
   const int64_t per_thread =
       ParamStore::workspace_bytes(inputs, std::max(a.embed, a.vocab)) + 128 * kFloat * tokens;
   const int64_t left = resources.memory + kAllowance - activations;
@@ -73,10 +88,11 @@ ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
 
 int64_t cache_bytes(const Architecture& a, int64_t tokens) {
   int64_t floats = 0;
-  for (int64_t layer = 0; layer < a.layers; ++layer) {
+  for (const LayerSpec& layer : a.layers) {
+    const LinearAttention* linear = layer.linear();
     // A growing vector may hold twice what it needs.
-    floats += a.is_linear(layer) ? a.linear->key_dim * a.linear->values()
-                                 : 4 * a.kv_heads * a.head_dim * tokens;
+    floats += linear != nullptr ? linear->key_dim * linear->values()
+                                : 4 * layer.heads().kv_heads * layer.heads().head_dim * tokens;
   }
   return floats * int64_t{sizeof(float)};
 }
@@ -99,8 +115,7 @@ Strings parts_not_run(const KnownModel& known) {
   Strings parts;
   if (!known.tree.vision.empty())
     parts.emplace_back("the forward pass covers text only, not the vision tower");
-  if (known.model.architecture.mtp_layers > 0)
-    parts.emplace_back("the prediction layers are not run");
+  if (known.model.architecture.mtp_layers > 0) parts.emplace_back("the MTP layers are not run");
   return parts;
 }
 

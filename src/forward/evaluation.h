@@ -7,6 +7,10 @@
 
 namespace tensorferry {
 
+// This folder runs a model on the CPU, as the proof of a conversion. model/ has the model code,
+// conventions/ finds each weight as its own framework would, and backends/ computes with numbers or
+// with shapes alone.
+
 // A checkpoint, ready to run. It keeps references to the model and the store.
 class Evaluation {
  public:

@@ -6,8 +6,10 @@
 
 #include "base/error.h"
 #include "model/family.h"
-#include "model/hf_rope.h"
+#include "model/folds.h"
+#include "model/maxtext_rope.h"
 #include "model/presets.h"
+#include "model/unknown_rope_keys.h"
 
 namespace tensorferry {
 namespace {
@@ -22,14 +24,24 @@ Model named_preset(const Architecture& architecture, const ModelRequest& request
   const Model plain = model_from_settings(base.with(given));
   if (plain.architecture.family != architecture.family) {
     fail("{} is a {} model, but config.json describes a {} one. Correct the name, or leave it out.",
-         plain.name(), plain.architecture.family->names().title,
-         architecture.family->names().title);
+         plain.name(), plain.architecture.family->title, architecture.family->title);
   }
   Model model = model_like(architecture, base, given);
-  if (architecture.latent || model.form.rope_pairs == plain.form.rope_pairs) return model;
-  // The weights must suit the name alone: in the wrong rotary order they would load without a word.
+  if (architecture.latent() != nullptr || model.form.rope_pairs == plain.form.rope_pairs)
+    return model;
+  // The weights must suit the name alone: in the wrong RoPE order they would load without a word.
   return model_from_settings(
       model.settings.with({{"rope_type", plain.settings.text("rope_type")}}));
+}
+
+std::string first_difference(const Architecture& in_config, const Architecture& other) {
+  if (const std::vector<Difference> found = differences(in_config, other); !found.empty()) {
+    return fmt::format("the {} is {} in config.json, but {}", found[0].label(), found[0].first,
+                       found[0].second);
+  }
+  if (in_config.mtp_layers == other.mtp_layers) return "config.json's tensors are not those";
+  return fmt::format("the number of MTP layers is {} in config.json, but {}", in_config.mtp_layers,
+                     other.mtp_layers);
 }
 
 void require_same_tensors(const Architecture& architecture, const Model& model,
@@ -48,14 +60,11 @@ void require_same_tensors(const Architecture& architecture, const Model& model,
       blueprint_of(weights_of(as_stored), Side::kMaxText)) {
     return;
   }
-  std::vector<Difference> found = differences(architecture, as_set.architecture);
-  found.push_back({"number of prediction layers", std::to_string(architecture.mtp_layers),
-                   std::to_string(as_set.architecture.mtp_layers)});
-  const Difference& first = found.front();
-  fail(
-      "the {} is {} in config.json, but {} with {}. Leave that setting out: sizes come from "
-      "config.json.",
-      first.property, first.first, first.second, format_overrides(given));
+  const std::string what = first_difference(architecture, as_set.architecture);
+  if (given.empty())
+    fail("{} in MaxText's {}. This model cannot be imported as that one.", what, model.name());
+  fail("{} with {}. Leave that setting out: sizes come from config.json.", what,
+       format_overrides(given));
 }
 
 // The weights should load under the name alone, as those of MaxText's own converter do.
@@ -102,10 +111,45 @@ void warn_of_unknown_rope_keys(const Architecture& architecture, Notes& notes) {
     if (is_mrope_key(key)) continue;
     notes.warn(fmt::format(
         "config.json's RoPE settings have {}: {}. {} It is kept for the export.", key, value,
-        cancels_yarn_gain(architecture.rope, key, value)
+        cancels_yarn_gain(architecture.global_layer().rope, key, value)
             ? "That cancels YaRN's gain in the engines that read it, as "
               "rope_attention_scaling=false does in MaxText; transformers ignores it."
             : "MaxText does not use it, so an engine that does will compute otherwise."));
+  }
+}
+
+// What the user's own name or settings change is their choice. The rest is refused.
+void answer_for_lost_behaviour(const Architecture& wanted, const Model& model, bool is_named,
+                               Notes& notes) {
+  const Model nearest = is_named ? model : nearest_maxtext_model(wanted, {});
+  const std::vector<Difference> unavoidable = lost_behaviour(wanted, nearest);
+  const auto refuse_or_warn = [&](const std::string& text, bool is_unavoidable,
+                                  const char* effect) {
+    if (is_unavoidable && !is_named) {
+      fail("{}, so it would compute other results. To convert anyway, pass --model {}.", text,
+           model.name());
+    }
+    notes.warn(fmt::format("{}. {}", text, effect));
+  };
+  const bool needs_llama_rope =
+      wanted.global_layer().rope.type == "llama3" && !model.form.rope_pairs;
+  for (const Difference& lost : lost_behaviour(wanted, model)) {
+    const std::string text =
+        fmt::format("the {} is {} in config.json, but MaxText's {} will use {}", lost.label(),
+                    lost.first, model.name(), lost.second);
+    if (const std::string known = wanted.family->disagreement(lost.property); !known.empty()) {
+      notes.warn(fmt::format("{}. {}", text, known));
+      continue;
+    }
+    refuse_or_warn(text, has_property(unavoidable, lost.property),
+                   needs_llama_rope && lost.property == Property::kRopeScaling
+                       ? "To keep it, convert and train with rope_type=llama3.1."
+                       : "Results will differ.");
+  }
+  for (const std::string& feature : model.architecture.unsupported) {
+    refuse_or_warn(fmt::format("MaxText's {} will use {}, which config.json does not describe",
+                               model.name(), feature),
+                   !nearest.architecture.unsupported.empty(), "Results will differ.");
   }
 }
 
@@ -115,23 +159,12 @@ std::vector<Difference> lost_behaviour(const Architecture& wanted, const Model& 
   Architecture got = model.architecture;
   got.vocab = wanted.vocab;
   // A scale that is folded into the queries can be any.
-  if (folds_query_scale(model)) got.query_scalar = wanted.query_scalar;
-  std::vector<Difference> lost = differences(wanted, got);
-  for (const std::string& feature : got.unsupported)
-    lost.push_back({"model", "described otherwise", feature});
-  return lost;
+  if (folds_query_scale(model)) take_query_scalar(wanted, got);
+  return differences(wanted, got);
 }
 
-std::string version_disagreement(const Model& model) {
-  const std::optional<Experts>& experts = model.architecture.experts;
-  if (!model.name().starts_with("kimi") || model.variant.router_bias_is_state || !experts ||
-      experts->routing.bias != RouterBias::kChoice) {
-    return "";
-  }
-  return fmt::format(
-      "under model_name={}, MaxText as of commit e591f30 lets the router's bias weigh the experts, "
-      "and transformers does not",
-      model.name());
+void take_query_scalar(const Architecture& from, Architecture& to) {
+  for (LayerSpec& layer : to.layers) layer.query_scalar = from.global_layer().query_scalar;
 }
 
 Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest& request) {
@@ -142,11 +175,12 @@ Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest
     if (&family_of(base) != architecture.family) continue;
     // A preset that brings a mesh of its own is for those who name it.
     if (base.flag("override_logical_axis_rules")) continue;
-    // Only a model that needs Llama 3.1's scaling gets the rotary order that comes with it.
-    if (preset.name.starts_with("llama3.1") && architecture.rope.type != "llama3") continue;
+    // Only a model that needs Llama 3.1's scaling gets the RoPE order that comes with it.
+    if (uses_llama_rope(base) && architecture.global_layer().rope.type != "llama3") continue;
     Model model = model_like(architecture, base, request.model_settings());
-    const std::pair cost(lost_behaviour(architecture, model).size(),
-                         differences_from_preset(model.settings).size());
+    const std::pair cost(
+        lost_behaviour(architecture, model).size() + model.architecture.unsupported.size(),
+        differences_from_preset(model.settings).size());
     if (!best || cost < best_cost) {
       best = std::move(model);
       best_cost = cost;
@@ -157,11 +191,12 @@ Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest
 
 Model choose_maxtext_model(Architecture architecture, const ModelRequest& request, Notes& notes) {
   const Family& family = *architecture.family;
-  if (architecture.layers % family.layers_per_block() != 0) {
+  if (const int64_t per_block = family.maxtext.scan.layers_per_block;
+      architecture.depth() % per_block != 0) {
     fail(
         "config.json has num_hidden_layers {}, but MaxText builds {} in groups of {} layers. This "
         "model cannot be imported.",
-        architecture.layers, family.names().title, family.layers_per_block());
+        architecture.depth(), family.title, per_block);
   }
   const bool named = !request.name().empty();
   const Overrides given = request.model_settings();
@@ -170,37 +205,15 @@ Model choose_maxtext_model(Architecture architecture, const ModelRequest& reques
       named ? named_preset(architecture, request) : nearest_maxtext_model(architecture, request);
   require_same_tensors(architecture, model, given);
   if (named) check_named_size(architecture, model, given, notes);
-  if (!named && model.form.rope_pairs && !architecture.latent) {
+  if (!named && model.form.rope_pairs && architecture.latent() == nullptr) {
     notes.say(
-        "the weights are in Llama 3.1's rotary order. Under another model_name, llama3.3-70b too, "
+        "the weights are in Llama 3.1's RoPE order. Under another model_name, llama3.3-70b too, "
         "add rope_type=llama3.1.");
   }
 
   warn_of_unknown_rope_keys(architecture, notes);
 
-  // What the user's own settings change is their choice.
-  const std::vector<Difference> unavoidable =
-      named ? std::vector<Difference>{}
-            : lost_behaviour(architecture, nearest_maxtext_model(architecture, {}));
-  for (const Difference& lost : lost_behaviour(architecture, model)) {
-    const std::string text =
-        fmt::format("the {} is {} in config.json, but MaxText's {} will use {}", lost.property,
-                    lost.first, model.name(), lost.second);
-    const bool is_unavoidable =
-        std::any_of(unavoidable.begin(), unavoidable.end(),
-                    [&](const Difference& d) { return d.property == lost.property; });
-    if (const std::string known = family.disagreement(lost.property); !known.empty()) {
-      notes.warn(fmt::format("{}. {}", text, known));
-    } else if (is_unavoidable) {
-      fail("{}, so it would compute other results. To convert anyway, pass --model {}.", text,
-           model.name());
-    } else if (architecture.rope.type == "llama3" && !model.form.rope_pairs &&
-               contains(lost.property, "scaling")) {
-      notes.warn(text + ". To keep it, convert and train with rope_type=llama3.1.");
-    } else {
-      notes.warn(text + ". Results will differ.");
-    }
-  }
+  answer_for_lost_behaviour(architecture, model, named, notes);
   model.architecture = architecture;
   return model;
 }

@@ -15,7 +15,7 @@ Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest
 // Where what MaxText computes differs from `wanted`. Padding and a folded scale do not count.
 std::vector<Difference> lost_behaviour(const Architecture& wanted, const Model& model);
 
-// What the MaxText version that this layout is for computes differently, if anything.
-std::string version_disagreement(const Model& model);
+// For a model whose queries carry the scale, which can then be any.
+void take_query_scalar(const Architecture& from, Architecture& to);
 
 }  // namespace tensorferry

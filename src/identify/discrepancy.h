@@ -10,7 +10,7 @@ struct Discrepancy {
     kWrongModel,
     kWrongSetting,
     kUnstatedSetting,    // MaxText must be given a setting that the user left out.
-    kOverriddenSetting,  // An argument beat the run's own value.
+    kOverriddenSetting,  // An argument overrides the run's own value.
   };
 
   Kind kind = Kind::kWrongSetting;

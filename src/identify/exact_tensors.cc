@@ -1,9 +1,10 @@
+#include "identify/exact_tensors.h"
+
 #include "base/error.h"
 #include "identify/observe.h"
-#include "model/blocks/blocks.h"
+#include "model/blocks/embedding.h"
 #include "model/family.h"
 #include "weight_tree/heads.h"
-#include "weight_tree/known_model.h"
 #include "weight_tree/quantization.h"
 
 namespace tensorferry {
@@ -68,7 +69,7 @@ void require_exact_tensors(const KnownModel& known) {
     if (tree.side == Side::kMaxText) {
       model = known.is_identified ? known.model.name()
                                   : "any supported family; the closest is " +
-                                        known.model.architecture.family->names().title;
+                                        known.model.architecture.family->title;
     }
     fail("{} does not match {}.{}\n{}", tree.checkpoint.path.string(), model, lines,
          remedy(known, found));

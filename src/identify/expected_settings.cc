@@ -2,11 +2,13 @@
 
 #include "base/error.h"
 #include "identify/choose_settings.h"
+#include "identify/exact_tensors.h"
 #include "identify/fit_settings.h"
 #include "identify/observe.h"
 #include "identify/original.h"
-#include "model/blocks/blocks.h"
+#include "model/blocks/embedding.h"
 #include "model/family.h"
+#include "model/maxtext_rope.h"
 
 namespace tensorferry {
 namespace {
@@ -21,9 +23,9 @@ Strings behaviour_differences(const Settings& first, const Settings& second) {
   const Model b = model_from_settings(second);
   Strings properties;
   if (a.architecture.family != b.architecture.family) properties.emplace_back("family");
-  if (a.form.rope_pairs != b.form.rope_pairs) properties.emplace_back("rotary order");
+  if (a.form.rope_pairs != b.form.rope_pairs) properties.emplace_back("RoPE order");
   for (const Difference& difference : differences(a.architecture, b.architecture)) {
-    properties.push_back(difference.property);
+    properties.emplace_back(difference.label());
   }
   return properties;
 }
@@ -205,7 +207,7 @@ void expect_saved(const ModelSource& source, Purpose purpose, ExpectedSettings& 
   if (purpose != Purpose::kCheck &&
       rotates_pairs(saved.with(request.model_settings())) != rotates_pairs(saved)) {
     fail(
-        "{} was imported as {}, and rope_type would now change its rotary order. Leave that "
+        "{} was imported as {}, and rope_type would now change its RoPE order. Leave that "
         "setting out.",
         path, saved.text("model_name"));
   }

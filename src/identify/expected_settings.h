@@ -28,8 +28,8 @@ struct ExpectedSettings {
   std::vector<Discrepancy> discrepancies;
 };
 
-// What a MaxText source is said to be, before its layout and sizes are looked at. An argument beats
-// the run's settings, which beat the record, then the base, and then a preset.
+// What a MaxText source is said to be, before its layout and sizes are looked at. An argument comes
+// first, then the run's settings, the record, the base, and last a preset.
 ExpectedSettings expected_settings(const ModelSource& source, Purpose purpose, Notes& notes,
                                    const KnownModel* reference = nullptr);
 

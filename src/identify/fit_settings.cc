@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "identify/observe.h"
 #include "lora/adapter.h"
-#include "model/blocks/blocks.h"
+#include "model/blocks/embedding.h"
 #include "model/family.h"
 
 namespace tensorferry {
@@ -45,6 +45,8 @@ Overrides fit_switches(const WeightTree& tree, const Settings& settings) {
        {"attention_bias", "use_qk_norm", "use_post_attn_norm", "use_post_ffw_norm", "mlp_bias"}) {
     if (amiss > 1) trials.push_back({{key, format_setting(!settings.flag(key))}});
   }
+  for (const ModelKey key : family_of(settings).maxtext.switch_keys)
+    trials.push_back({{key.name(), format_setting(!settings.flag(key.name()))}});
   if (model_from_settings(settings).pipeline) {
     Overrides plain = {{"ici_pipeline_parallelism", "1"}, {"dcn_pipeline_parallelism", "1"}};
     trials.push_back(plain);
@@ -56,7 +58,7 @@ Overrides fit_switches(const WeightTree& tree, const Settings& settings) {
     const int64_t stages = tensor.shape[tensor.shape.size() - 2];
     const int64_t layers = element_count(tensor.shape) / std::max<int64_t>(tensor.shape.back(), 1);
     const Architecture a = model_from_settings(settings).architecture;
-    if (stages > 1 && layers == a.layers - (a.experts ? a.experts->dense_layers : 0)) {
+    if (stages > 1 && layers == blocks_for_pipeline(a)) {
       trials.push_back({{"ici_pipeline_parallelism", format_setting(stages)}});
     }
     break;
@@ -102,9 +104,9 @@ void fit_named_model(const Architecture& actual, const Settings& named,
   const Model expected = model_from_settings(named);
   const std::string name = expected.name();
   if (expected.architecture.family != actual.family) {
-    return found.push_back(wrong_model(
-        name, fmt::format("config.json describes a {} model", actual.family->names().title),
-        "Correct the model's name."));
+    return found.push_back(
+        wrong_model(name, fmt::format("config.json describes a {} model", actual.family->title),
+                    "Correct the model's name."));
   }
   Overrides sizes = settings_for(actual, named);
   std::erase_if(sizes, [&](const auto& entry) {
@@ -131,6 +133,7 @@ Settings fit_settings(const WeightTree& tree, const Settings& expected,
 
   Overrides changes = observe_sizes(tree, laid_out);
   changes["logits_via_embedding"] = format_setting(tree.find(kMaxTextHead) == nullptr);
+  if (model_from_settings(laid_out).architecture.vision) changes.merge(observe_tower(tree));
   std::erase_if(changes,
                 [&](const auto& entry) { return laid_out.equals(entry.first, entry.second); });
   const std::string name = expected.text("model_name");
@@ -151,7 +154,7 @@ Settings fit_settings(const WeightTree& tree, const Settings& expected,
   if (const size_t left = count_of_mismatches(tree, laid_out.with(changes)); left > 1) {
     Settings closest = closest_settings(tree);
     if (closest.text("decoder_block") != expected.text("decoder_block") && fits(tree, closest)) {
-      const std::string& family = family_of(closest).names().title;
+      const std::string& family = family_of(closest).title;
       found.push_back(
           wrong_model(name, fmt::format("it has the tensors of a {} model", family),
                       "Correct model_name; `tensorferry inspect` describes the checkpoint."));
@@ -222,7 +225,7 @@ std::string contradiction(const WeightTree& tree, const Settings& settings,
   }
   return fits(plain, closest)
              ? fmt::format("the checkpoint has other tensors, those of a plain {} model",
-                           family_of(closest).names().title)
+                           family_of(closest).title)
              : "";
 }
 

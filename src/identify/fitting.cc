@@ -4,19 +4,20 @@
 
 #include "base/error.h"
 #include "identify/observe.h"
-#include "model/blocks/blocks.h"
-#include "model/blocks/mtp.h"
+#include "model/blocks/embedding.h"
 #include "model/family.h"
 #include "weight_tree/evidence.h"
+#include "weight_tree/mtp_tensors.h"
 
 namespace tensorferry {
 namespace {
 
 // Only the product of the key heads and their size shows, so this is just one split that fits.
 Overrides fitting_key_heads(const WeightTree& tree, const Architecture& a) {
-  if (!a.linear) return {};
-  const int64_t keys = (last_extent(tree, ".conv1d.kernel") - a.linear->values()) / 2;
-  if (keys <= 0 || keys == a.linear->keys()) return {};
+  const LinearAttention* linear = a.linear();
+  if (linear == nullptr) return {};
+  const int64_t keys = (last_extent(tree, ".conv1d.kernel") - linear->values()) / 2;
+  if (keys <= 0 || keys == linear->keys()) return {};
   return {{"gdn_num_key_heads", "1"}, {"gdn_key_head_dim", format_setting(keys)}};
 }
 
@@ -80,7 +81,7 @@ Settings closest_settings(const WeightTree& tree) {
   size_t fewest = SIZE_MAX;
   for (const Preset& preset : presets()) {
     const Settings plain = preset.settings().with(seen);
-    // Gemma 4 alone has presets with and without experts.
+    // A family may have presets with and without experts.
     if (!tried.emplace(&family_of(plain), plain.integer("num_experts") > 1).second) continue;
     try {
       Settings settings = at_own_sizes(tree, plain);

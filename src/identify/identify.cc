@@ -5,9 +5,9 @@
 #include "identify/fit_settings.h"
 #include "identify/observe.h"
 #include "identify/original.h"
-#include "model/blocks/blocks.h"
-#include "model/blocks/siglip.h"
+#include "model/blocks/embedding.h"
 #include "model/family.h"
+#include "model/vision.h"
 
 namespace tensorferry {
 namespace {
@@ -24,6 +24,18 @@ void note_unstated_layout(const Overrides& layout, const Overrides& said,
   }
 }
 
+void note_unstated_tower(Overrides sizes, Identity& identity, const ModelRequest& request) {
+  std::erase_if(sizes, [&](const auto& entry) {
+    return is_run_key(entry.first) || request.overrides.contains(entry.first) ||
+           identity.expected.values().equals(entry.first, entry.second);
+  });
+  if (sizes.empty()) return;
+  identity.discrepancies.push_back(
+      {Discrepancy::Kind::kUnstatedSetting,
+       fmt::format("the vision tower does not have the sizes of {}", request.name()),
+       fmt::format("Give MaxText override_model_config=true {}.", format_overrides(sizes))});
+}
+
 // Tensors that we know are missing while others stand in their place: another family, not a fault.
 bool is_foreign(const KnownModel& known) {
   const Mismatches found =
@@ -35,7 +47,7 @@ Overrides layout_of(const WeightTree& tree) {
   return has_only_lora_factors(tree) ? layout_of_factors(tree) : observe_layout(tree);
 }
 
-// The layout and the extras are held to what was said of them, and each misfit is reported.
+// The layout and the extras are held to what was said of them, and each discrepancy is reported.
 Settings fit_for_check(Identity& identity, const ModelRequest& request, bool is_saved) {
   const WeightTree& tree = identity.tree;
   TracedSettings& expected = identity.expected;
@@ -48,8 +60,9 @@ Settings fit_for_check(Identity& identity, const ModelRequest& request, bool is_
       run != nullptr && has_lora_factors(tree))
     expected.lay({{"lora.lora_module_path", run->text("lora.lora_module_path")}}, Origin::kRun);
   if (!tree.vision.empty()) {
-    Overrides tower = observe_siglip(tree);
-    tower["use_multimodal"] = format_setting(family_of(expected.values()).has_vision());
+    Overrides tower = observe_tower(tree);
+    tower["use_multimodal"] = format_setting(family_of(expected.values()).vision != nullptr);
+    if (is_named && !is_saved) note_unstated_tower(tower, identity, request);
     expected.lay(tower, Origin::kShapes);
   }
   Overrides said = request.overrides;

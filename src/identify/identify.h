@@ -1,6 +1,8 @@
 #pragma once
 
+#include "identify/exact_tensors.h"
 #include "identify/expected_settings.h"
+#include "identify/identify_hf.h"
 
 // This folder answers "which model is this?" for every command. `open_source` gathers what is saved
 // about a checkpoint, and `identify` weighs that against the arguments and the shapes. Each setting

@@ -1,14 +1,16 @@
+#include "identify/identify_hf.h"
+
 #include "base/error.h"
 #include "base/units.h"
 #include "formats/chunk_reader.h"
 #include "identify/observe.h"
-#include "model/blocks/blocks.h"
-#include "model/blocks/mtp.h"
-#include "model/blocks/siglip.h"
-#include "model/families/families.h"
+#include "model/blocks/embedding.h"
+#include "model/family.h"
 #include "model/hf_model.h"
 #include "model/hf_rope.h"
-#include "weight_tree/known_model.h"
+#include "model/vision.h"
+#include "weight_tree/mtp_tensors.h"
+#include "weight_tree/quantization.h"
 
 namespace tensorferry {
 namespace {
@@ -36,10 +38,21 @@ bool have_equal_bytes(const Tensor& a, const Tensor& b) {
 void complete_from_tensors(KnownModel& known) {
   Architecture& a = known.model.architecture;
   known.model.variant = observe_variant(known.tree);
-  if (a.family->publishes_mtp()) a.mtp_layers = count_mtp_layers(known.tree);
-  if (a.family == &gemma3() && !known.tree.vision.empty()) {
-    a.vision = read_hf_siglip(*known.config);
-    require_sane(a, known.config->origin());
+  if (a.family->hf.has_mtp_layers) a.mtp_layers = count_mtp_layers(known.tree);
+  if (!known.tree.vision.empty()) a.vision = read_hf_vision(*a.family, *known.config);
+  require_sane(a, known.config->origin());
+}
+
+// Published files may keep them for the layers that share another's, and transformers ignores them.
+void drop_unused_keys_and_values(const Architecture& a, WeightTree& tree) {
+  for (int64_t layer = 0; layer < a.depth(); ++layer) {
+    const GroupedAttention* attention = a.layers[layer].grouped();
+    if (attention == nullptr || !attention->kv_shared_layer) continue;
+    for (const char* module : {"k_proj", "v_proj", "k_norm", "v_norm"}) {
+      const auto unused =
+          tree.tensors.extract(fmt::format("model.layers.{}.self_attn.{}.weight", layer, module));
+      if (unused) tree.unused.push_back(unused.mapped().name);
+    }
   }
 }
 
@@ -50,9 +63,11 @@ KnownModel identify_hf(WeightTree tree) {
   known.files = known.tree.checkpoint.folder();
   known.config = HfConfig::read(known.files / kHfConfigFile);
   known.model.architecture = architecture_from_hf(*known.config);
+  require_known_quantization(*known.config);
   refuse_shadowed_rope(*known.config, known.model.architecture);
   known.model.form.vocab_rows = known.model.architecture.vocab;
   complete_from_tensors(known);
+  drop_unused_keys_and_values(known.model.architecture, known.tree);
   if (!known.model.architecture.tied) return known;
   // Writers that drop shared tensors keep either name.
   if (auto head = known.tree.tensors.extract(kHfHead)) {

@@ -5,6 +5,7 @@
 #include "formats/orbax/directory.h"
 #include "identify/choose_settings.h"
 #include "identify/fit_settings.h"
+#include "model/family.h"
 #include "model/hf_model.h"
 #include "storage/gcs/bucket.h"
 #include "storage/location.h"
@@ -55,7 +56,7 @@ Original original_in(const Path& folder, const std::string& name, const ModelReq
   // config.json cannot say how the import was made, where there is more than one way.
   if (record.settings.contains("normalize_embedding_logits"))
     record.assumed.emplace_back("normalize_embedding_logits");
-  if (name.empty() && model.settings.text("decoder_block") == "llama2")
+  if (name.empty() && architecture.family->maxtext.has_both_rope_orders)
     record.assumed.emplace_back("rope_type");
   return {Origin::kBase, record, config};
 }

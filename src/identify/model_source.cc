@@ -3,7 +3,9 @@
 #include "base/error.h"
 #include "formats/orbax/steps.h"
 #include "identify/identify.h"
+#include "lora/peft.h"
 #include "storage/location.h"
+#include "weight_tree/mtp_tensors.h"
 
 namespace tensorferry {
 namespace {
@@ -83,7 +85,7 @@ Model model_for_hf_base(const ModelSource& source, Notes& notes) {
   as_imported.vocab = trained.architecture.vocab;
   Strings changed;
   for (const Difference& difference : differences(trained.architecture, as_imported))
-    changed.push_back(difference.property);
+    changed.emplace_back(difference.label());
   if (trained.form.scales_logits != imported.form.scales_logits)
     changed.emplace_back("normalize_embedding_logits");
   if (!changed.empty()) {
@@ -132,11 +134,21 @@ ModelSource open_source(const Path& path, const ModelRequest& request, JoinBase 
   return source_of(open_step(path, request.step, notes), request, join, notes);
 }
 
+void leave_out_unwanted_parts(WeightTree& tree, const ModelRequest& request, Notes& notes) {
+  if (request.turns_off("use_multimodal") && !tree.vision.empty()) {
+    notes.warn(fmt::format("leaving out the vision tower's {}.",
+                           count_of(std::exchange(tree.vision, {}).size(), "tensor")));
+  }
+  if (!request.turns_off("mtp_num_layers")) return;
+  if (const size_t count = remove_mtp_layers(tree); count > 0)
+    notes.warn(fmt::format("leaving out the MTP layers ({}).", count_of(count, "tensor")));
+}
+
 Adapter take_adapter(ModelSource& source, Notes& notes) {
   WeightTree& tree = source.tree;
   const Overrides saved = source.lineage.run ? source.lineage.run->values : Overrides{};
   if (!source.adapter && tree.side == Side::kHf) {
-    if (is_file(tree.checkpoint.folder() / "adapter_config.json")) {
+    if (is_file(tree.checkpoint.folder() / kPeftConfigFile)) {
       notes.warn(
           fmt::format("the PEFT adapter in {} is not applied. To keep it, merge it first with "
                       "merge_and_unload.",

@@ -23,6 +23,9 @@ WeightTree open_step(const Path& path, std::optional<int64_t> step, Notes& notes
 ModelSource source_of(WeightTree tree, ModelRequest request, JoinBase join, Notes& notes);
 ModelSource open_source(const Path& path, const ModelRequest& request, JoinBase join, Notes& notes);
 
+// Removes the tower under use_multimodal=false, and the MTP layers under mtp_num_layers=0.
+void leave_out_unwanted_parts(WeightTree& tree, const ModelRequest& request, Notes& notes);
+
 // Takes the factors out of the source. The adapter is empty if there are none.
 Adapter take_adapter(ModelSource& source, Notes& notes);
 

@@ -4,53 +4,28 @@
 #include <numeric>
 #include <set>
 
-#include "model/blocks/blocks.h"
-#include "model/blocks/mtp.h"
-#include "model/blocks/siglip.h"
+#include "model/blocks/embedding.h"
 #include "model/family.h"
+#include "model/vision.h"
 #include "weight_tree/evidence.h"
+#include "weight_tree/mtp_tensors.h"
 
 namespace tensorferry {
 namespace {
-
-// Where a tensor lies among the decoder's layers.
-struct Position {
-  std::string stack;   // "layers", "layers.layers_3", "dense_layers"; empty outside the layers.
-  int64_t index = -1;  // Of a layer that is not stacked.
-};
-
-Position position_of(const std::string& name) {
-  const Strings parts = split(name, '.');
-  if (parts.size() > 3 &&
-      (parts[1] == "scanned_blocks" || is_one_of(parts[2], {"local_layers", "global_layer"})))
-    return {parts[1] + "." + parts[2]};
-  if (parts.size() < 3 || parts[0] != "decoder" || !contains(parts[1], "layers") ||
-      contains(parts[1], "pipeline"))
-    return {};
-  // Not such modules as layer_up_projection.
-  const bool nested =
-      parts[2].starts_with("layer") && is_digits(parts[2].substr(parts[2].find('_') + 1));
-  if (nested && parts[1] == "layers") return {parts[1] + "." + parts[2]};
-  const std::string& module = nested ? parts[2] : parts[1];
-  const size_t number = module.rfind('_') + 1;
-  const std::string digits = module.substr(number);
-  if (!is_digits(digits) || digits.size() > 4) return {parts[1]};
-  return {nested ? parts[1] : module.substr(0, number - 1), std::stoll(digits)};
-}
 
 std::map<std::string, int64_t> stack_depths(const WeightTree& tree, size_t scan_axis) {
   std::map<std::string, int64_t> depths;
   std::map<std::string, Votes> stacked;
   for (const auto& [name, tensor] : tree.tensors) {
-    const Position position = position_of(name);
-    if (position.index >= 0) {
-      depths[position.stack] = std::max(depths[position.stack], position.index + 1);
-    } else if (!position.stack.empty() && tensor.shape.size() > scan_axis) {
-      const bool is_nested = position.stack.ends_with(".local_layers") &&
-                             !contains(position.stack, "remainder") &&
-                             tensor.shape.size() > scan_axis + 1;
-      ++stacked[position.stack]
-               [tensor.shape[scan_axis] * (is_nested ? tensor.shape[scan_axis + 1] : 1)];
+    const LayerPath path = ScanLayout::parse(name);
+    const Shape& shape = tensor.shape;
+    if (path.index >= 0) {
+      depths[path.stack] = std::max(depths[path.stack], path.index + 1);
+    } else if (path.is_stacked() && shape.size() > scan_axis) {
+      const bool is_nested = path.member == ScanLayout::kLocalLayers &&
+                             path.stack != ScanLayout::kRemainder && shape.size() > scan_axis + 1;
+      const std::string stack = path.member.empty() ? path.stack : path.stack + "." + path.member;
+      ++stacked[stack][shape[scan_axis] * (is_nested ? shape[scan_axis + 1] : 1)];
     }
   }
   for (const auto& [stack, votes] : stacked) depths[stack] = winner(votes, 0);
@@ -91,15 +66,34 @@ std::map<std::string, Votes> size_votes(const WeightTree& tree, const Model& mod
 // DeepSeek's sizes that show only as a sum or a product.
 void propose_latent_sizes(const WeightTree& tree, const Settings& settings, Overrides& sizes) {
   const Architecture a = model_from_settings(settings.with(sizes)).architecture;
-  if (!a.latent || !has_name_with(tree, ".wkv_a.")) return;
-  const int64_t rope = last_extent(tree, ".wkv_a.kernel") - a.latent->kv_rank;
-  propose(settings, "qk_rope_head_dim", rope, sizes);
-  propose(settings, "qk_nope_head_dim", last_extent(tree, ".wkv_b.kernel") - a.latent->value_dim,
+  const LatentAttention* latent = a.latent();
+  if (latent == nullptr || !has_name_with(tree, ".wkv_a.")) return;
+  propose(settings, "qk_rope_head_dim", last_extent(tree, ".wkv_a.kernel") - latent->kv_lora_rank,
+          sizes);
+  propose(settings, "qk_nope_head_dim", last_extent(tree, ".wkv_b.kernel") - latent->v_head_dim,
           sizes);
   const int64_t shared = std::max(last_extent(tree, "shared_experts.wi_0.kernel"),
                                   last_extent(tree, "shared_experts.wi.kernel"));
-  if (shared % a.experts->mlp == 0)
-    propose(settings, "shared_experts", shared / a.experts->mlp, sizes);
+  if (const Experts* experts = a.experts(); experts != nullptr && shared % experts->mlp == 0)
+    propose(settings, "shared_experts", shared / experts->mlp, sizes);
+}
+
+// The last layers that have queries, and nothing for keys.
+void propose_kv_sharing(const WeightTree& tree, const Settings& settings, int64_t depth,
+                        Overrides& sizes) {
+  const std::string key = "num_kv_shared_layers";
+  const std::vector<ModelKey>& own = family_of(settings).maxtext.size_keys;
+  if (depth == 0 ||
+      std::none_of(own.begin(), own.end(), [&](ModelKey one) { return key == one.name(); }))
+    return;
+  const auto has = [&](int64_t layer, const char* tensor) {
+    return tree.find(fmt::format("decoder.layers_{}.self_attention.{}", layer, tensor)) != nullptr;
+  };
+  int64_t first = depth;
+  while (has(first - 1, "query.kernel") && !has(first - 1, "key.kernel") &&
+         !has(first - 1, "key_norm.scale"))
+    --first;
+  if (depth - first != settings.integer(key)) sizes[key] = format_setting(depth - first);
 }
 
 }  // namespace
@@ -114,17 +108,17 @@ Overrides observe_layout(const WeightTree& tree) {
   bool fused_mlp = false;
   bool fused_experts = false;
   for (const auto& [name, tensor] : tree.tensors) {
-    const Position position = position_of(name);
-    if (position.stack.empty()) continue;
-    ++scanned[position.index < 0 || position.stack == "layers_remainder" ? 1 : 0];
+    const LayerPath path = ScanLayout::parse(name);
+    if (path.stack.empty()) continue;
+    ++scanned[path.is_stacked() || path.stack == ScanLayout::kRemainder ? 1 : 0];
     const Shape& shape = tensor.shape;
     // A norm inside the attention has another width.
-    if (position.index < 0 && name.ends_with(".scale") && !contains(name, "attention.") &&
+    if (path.is_stacked() && name.ends_with(".scale") && !contains(name, "attention.") &&
         shape.size() == 2 && shape[0] != shape[1]) {
       if (shape[0] == embed || shape[1] == embed) ++axis[shape[0] == embed ? 1 : 0];
     }
     fused_qkv |= contains(name, ".qkv_proj.");
-    const size_t unfused_rank = position.index < 0 ? 3 : 2;
+    const size_t unfused_rank = path.is_stacked() ? 3 : 2;
     fused_mlp |= name.ends_with(".wi.kernel") && shape.size() > unfused_rank;
     fused_experts |= name.ends_with(".wi");
   }
@@ -136,6 +130,18 @@ Overrides observe_layout(const WeightTree& tree) {
                       {"fused_mlp", format_setting(fused_mlp)},
                       {"prefuse_moe_weights", format_setting(fused_experts)}};
   if (!axis.empty()) layout["param_scan_axis"] = format_setting(winner(axis, 1));
+  return layout;
+}
+
+Overrides layout_of_factors(const WeightTree& tree) {
+  Overrides layout = observe_layout(tree);
+  // In the order of names, an A comes first. On axis 1, A is [inputs, layers, rank] and B is
+  // [rank, layers, outputs].
+  const Shape& a = tree.tensors.begin()->second.shape;
+  const Shape& b = std::next(tree.tensors.begin(), tree.tensors.size() > 1 ? 1 : 0)->second.shape;
+  const bool is_on_axis_0 = a.size() > 2 && b.size() > 2 && (b[0] != a.back() || a[1] != b[1]);
+  layout["param_scan_axis"] = is_on_axis_0 ? "0" : "1";
+  layout["fused_mlp"] = format_setting(has_name_with(tree, ".wi.kernel"));
   return layout;
 }
 
@@ -156,6 +162,7 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
   // A pipeline's stacks are not counted, so its depth stays as it is set.
   if (model_from_settings(settings).pipeline) depth = 0;
   propose(settings, "base_num_decoder_layers", depth, sizes);
+  propose_kv_sharing(tree, settings, depth, sizes);
   if (has_name_with(tree, ".wkv_a.")) {
     const int64_t rank = last_extent(tree, ".wq_a.kernel");
     if (rank != settings.integer("q_lora_rank")) sizes["q_lora_rank"] = format_setting(rank);
@@ -165,14 +172,14 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
     propose(settings, key, winner(votes, settings.integer(key) * scale_of(settings, key)), sizes);
   }
   // MaxText refuses a model of experts alone unless these two agree.
-  if (model.architecture.has_experts(0) && !sizes.contains("base_moe_mlp_dim") &&
+  if (model.architecture.layers[0].mlp == 0 && !sizes.contains("base_moe_mlp_dim") &&
       model.architecture.family->converts() && sizes.contains("base_mlp_dim")) {
     sizes["base_moe_mlp_dim"] = sizes["base_mlp_dim"];
   }
-  if (model.architecture.linear && sizes.contains("gdn_num_value_heads")) {
+  if (const LinearAttention* linear = model.architecture.linear();
+      linear != nullptr && sizes.contains("gdn_num_value_heads")) {
     const int64_t value_heads = std::stoll(sizes["gdn_num_value_heads"]);
-    propose(settings, "gdn_num_key_heads",
-            std::gcd(value_heads, model.architecture.linear->key_heads), sizes);
+    propose(settings, "gdn_num_key_heads", std::gcd(value_heads, linear->key_heads), sizes);
   }
   propose_latent_sizes(tree, settings, sizes);
   return sizes;
@@ -191,8 +198,16 @@ Overrides observe_extras(const WeightTree& tree) {
   return extras;
 }
 
+Overrides observe_tower(const WeightTree& tree) {
+  if (tree.vision.empty()) return {};
+  return observe_vision([&](const std::string& name, size_t axis) -> int64_t {
+    const Tensor* tensor = tree.find(name);
+    return tensor != nullptr && axis < tensor->shape.size() ? tensor->shape[axis] : 0;
+  });
+}
+
 Overrides observe_parts(const WeightTree& tree) {
-  Overrides parts = observe_siglip(tree);
+  Overrides parts = observe_tower(tree);
   parts["mtp_num_layers"] = format_setting(count_mtp_layers(tree));
   if (tree.vision.empty()) parts["use_multimodal"] = "false";
   return parts;

@@ -9,15 +9,21 @@ namespace tensorferry {
 // Scanning, its axis and the fused projections, as far as the tree shows them.
 Overrides observe_layout(const WeightTree& tree);
 
+// The same for a tree of LoRA factors alone.
+Overrides layout_of_factors(const WeightTree& tree);
+
 // The sizes that differ from `settings`, which must have the tree's layout. Where tensors disagree
 // the majority wins, so that one misshapen tensor is blamed itself.
 Overrides observe_sizes(const WeightTree& tree, const Settings& settings);
 
-// The settings that add tensors around the model: prediction layers, LoRA factors, positions.
+// The settings that add tensors around the model: MTP layers, LoRA factors, positions.
 Overrides observe_extras(const WeightTree& tree);
 
-// Of those, the parts that are converted with the model: prediction layers and a vision tower.
+// Of those, the parts that are converted with the model: MTP layers and a vision tower.
 Overrides observe_parts(const WeightTree& tree);
+
+// Of those, the tower's. It is empty without a tower that is known.
+Overrides observe_tower(const WeightTree& tree);
 
 // Of a tree of either side.
 Variant observe_variant(const WeightTree& tree);

@@ -4,8 +4,8 @@
 #include "base/error.h"
 #include "identify/observe.h"
 #include "lora/adapter.h"
-#include "model/blocks/mtp.h"
 #include "weight_tree/evidence.h"
+#include "weight_tree/mtp_tensors.h"
 
 namespace tensorferry {
 namespace {

@@ -3,45 +3,61 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "identify/choose_settings.h"
 #include "model/family.h"
+#include "model/folds.h"
 #include "model/hf_model.h"
 
 namespace tensorferry {
 namespace {
 
-void restore_routing(const Routing& original, const Strings& set, Routing& routing) {
-  if (!is_one_of(kRouterBiasProperty, set)) routing.bias = original.bias;
+void restore_routing(const Routing& original, const std::vector<Difference>& set,
+                     Routing& routing) {
+  if (!has_property(set, Property::kRouterBias)) routing.bias = original.bias;
   routing.norm_topk_prob = original.norm_topk_prob;
-  if (is_one_of(kRoutingProperty, set)) return;
+  if (has_property(set, Property::kExpertGroups)) return;
   routing.groups = original.groups;
   routing.groups_per_token = original.groups_per_token;
   routing.group_score_top_k = original.group_score_top_k;
 }
 
+void restore_layer(const Architecture& original, const std::vector<Difference>& set,
+                   LayerSpec& layer) {
+  const bool is_local = layer.window > 0;
+  const Rope& rope = (is_local ? original.local_layer() : original.global_layer()).rope;
+  // A proportional RoPE that the user has given another share is no scaling to restore.
+  const bool has_same_share = layer.rope.partial_rotary_factor == rope.partial_rotary_factor;
+  if (!has_property(set, Property::kRopeScaling) && (has_same_share || !rope.scaling.empty())) {
+    layer.rope.type = rope.type;
+    layer.rope.scaling = rope.scaling;
+  }
+  if (!has_property(set, Property::kRopeBase) &&
+      !(is_local && has_property(set, Property::kLocalRopeBase)))
+    layer.rope.base = rope.base;
+  if (layer.experts && original.experts() != nullptr)
+    restore_routing(original.experts()->routing, set, layer.experts->routing);
+  if (layer.latent() != nullptr && original.latent() != nullptr)
+    layer.latent()->epsilon = original.latent()->epsilon;
+}
+
 // Such as a window or a scaling. Whatever the user has set, then or now, stays as set.
 void restore_what_maxtext_lacks(const Architecture& original, const Model& recorded, Model& model) {
   Overrides plain = settings_for(original, recorded.settings);
-  if (!recorded.form.rope_pairs && original.rope.type == "llama3") plain.erase("rope_type");
+  if (!recorded.form.rope_pairs && original.global_layer().rope.type == "llama3")
+    plain.erase("rope_type");
   const Architecture nearest = model_from_settings(recorded.settings.with(plain)).architecture;
   Architecture& a = model.architecture;
-  Strings set;
-  for (const Difference& difference : differences(a, nearest)) set.push_back(difference.property);
-  if (!is_one_of("rotary scaling", set)) {
-    a.rope = {a.rope.base, original.rope.type, original.rope.scaling};
-    a.window_rope = {a.window_rope.base, original.window_rope.type, original.window_rope.scaling};
+  const std::vector<Difference> set = differences(a, nearest);
+  const bool restores_windows =
+      !has_property(set, Property::kSlidingWindow) && a.depth() == original.depth();
+  for (int64_t layer = 0; layer < a.depth(); ++layer) {
+    if (restores_windows) a.layers[layer].window = original.layers[layer].window;
+    restore_layer(original, set, a.layers[layer]);
   }
-  if (!is_one_of("rotary base", set)) a.rope.base = original.rope.base;
-  if (!is_one_of("rotary base", set) && !is_one_of("rotary base of sliding layers", set)) {
-    a.window_rope.base = original.window_rope.base;
-  }
-  if (!is_one_of(kWindowProperty, set) && a.layers == original.layers) a.windows = original.windows;
-  if (a.experts && original.experts)
-    restore_routing(original.experts->routing, set, a.experts->routing);
-  if (a.latent && original.latent) a.latent->epsilon = original.latent->epsilon;
-  if (!is_one_of("activation", set)) a.activation = original.activation;
-  if (!is_one_of("logit soft cap", set)) a.logit_cap = original.logit_cap;
+  if (!has_property(set, Property::kActivation)) a.activation = original.activation;
+  if (!has_property(set, Property::kLogitSoftCap)) a.logit_cap = original.logit_cap;
   if (set.empty() && a.unsupported == nearest.unsupported) a.unsupported.clear();
-  a.query_scalar = original.query_scalar;
+  take_query_scalar(original, a);
 }
 
 // MaxText reads this setting only under YaRN, and a run logs its default like any other value.
@@ -54,7 +70,7 @@ std::optional<int64_t> context_length_of(const Identity& identity) {
     if (imported.text("rope_type") == "yarn" && imported.equals(kContextKey, value))
       return std::nullopt;
   }
-  const bool is_set = identity.model.architecture.rope.type == "yarn" ||
+  const bool is_set = identity.model.architecture.global_layer().rope.type == "yarn" ||
                       identity.expected.origin_of(kContextKey) == Origin::kArgument ||
                       !find_preset(identity.model.name()).settings().equals(kContextKey, value);
   return is_set ? std::optional(settings.positive(kContextKey)) : std::nullopt;
@@ -89,7 +105,7 @@ void apply_original(Identity& identity, Purpose purpose) {
       restore_what_maxtext_lacks(
           architecture, model_from_settings(settings_of(original->record.settings)), model);
     } else if (folds_query_scale(model)) {
-      model.architecture.query_scalar = architecture.query_scalar;
+      take_query_scalar(architecture, model.architecture);
     }
   }
   model.architecture.vocab = std::min(architecture.vocab, model.form.vocab_rows);

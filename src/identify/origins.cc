@@ -3,6 +3,7 @@
 #include <array>
 
 #include "model/family.h"
+#include "model/vision.h"
 
 namespace tensorferry {
 
@@ -24,6 +25,8 @@ Origin TracedSettings::origin_of(const std::string& key) const {
 
 Strings behaviour_keys(const Model& model) {
   const Architecture& a = model.architecture;
+  if (!a.family->converts()) return {};
+  const Experts* experts = a.experts();
   const bool is_yarn = model.settings.text("rope_type") == "yarn";
   const bool has_window = a.widest_window() > 0;
   const std::vector<std::pair<bool, Strings>> groups = {
@@ -36,19 +39,19 @@ Strings behaviour_keys(const Model& model) {
       {true, {"normalization_layer_epsilon", "mlp_activations"}},
       {a.tied, {"normalize_embedding_logits"}},
       {a.logit_cap != 0, {"final_logits_soft_cap"}},
-      {a.attention_cap != 0, {"attn_logits_soft_cap"}},
+      {a.global_layer().attention_cap != 0, {"attn_logits_soft_cap"}},
       {has_window, {"sliding_window_size"}},
-      {has_window && a.window_rope.base != a.rope.base, {"local_rope_max_timescale"}},
-      {a.linear.has_value(), {"partial_rotary_factor", "gdn_num_key_heads"}},
-      {a.experts.has_value(), {"num_experts_per_tok"}},
-      {a.experts && a.experts->limit != 0, {"mlp_activations_limit"}},
-      {a.latent.has_value(),
-       {"mscale", "routed_score_func", "routed_scaling_factor", "n_routing_groups",
-        "topk_routing_group"}}};
+      {has_window && a.local_layer().rope.base != a.global_layer().rope.base,
+       {"local_rope_max_timescale"}},
+      {experts != nullptr, {"num_experts_per_tok"}},
+      {experts != nullptr && experts->limit != 0, {"mlp_activations_limit"}}};
   Strings keys;
   for (const auto& [applies, some] : groups) {
-    if (applies && a.family->converts()) keys.insert(keys.end(), some.begin(), some.end());
+    if (applies) keys.insert(keys.end(), some.begin(), some.end());
   }
+  for (const ModelKey key : a.family->maxtext.behaviour_keys) keys.emplace_back(key.name());
+  if (!a.vision) return keys;
+  for (const ModelKey key : a.family->vision->behaviour_keys) keys.emplace_back(key.name());
   return keys;
 }
 

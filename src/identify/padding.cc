@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "formats/chunk_reader.h"
-#include "model/blocks/blocks.h"
+#include "model/blocks/embedding.h"
 #include "model/presets.h"
 
 namespace tensorferry {

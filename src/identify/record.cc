@@ -31,7 +31,7 @@ std::optional<Record> read_record(const Path& tree) {
     record.is_trained = json.value("trained", false);
     for (const std::string& name : json.at("files").get<Strings>()) {
       const Path stored = path_inside(record.files, name);
-      if (!is_file(stored)) fail_damaged("{} is missing, and the record lists it", stored.string());
+      if (!is_file(stored)) fail_absent("{} is missing, and the record lists it", stored.string());
     }
     return record;
   });

@@ -30,8 +30,12 @@ MaxTextVersion version_if(bool is_released) {
   return is_released ? MaxTextVersion::k0_2_7 : MaxTextVersion::kE591f30;
 }
 
+bool nests_in_release(const Model& model) {
+  return model.architecture.family->maxtext.scan.nests_since_0_2_7;
+}
+
 bool has_router_bias(const Architecture& a) {
-  return a.experts && a.experts->routing.bias == RouterBias::kChoice;
+  return a.experts() != nullptr && a.experts()->routing.bias == RouterBias::kChoice;
 }
 
 std::optional<VersionEvidence> version_of_config(const Path& file) {
@@ -87,17 +91,8 @@ std::optional<VersionEvidence> version_in_use(const Path& config_file) {
   return found ? found : installed_version();
 }
 
-MaxTextVersion default_version(const Family& family) {
-  // Release 0.1.0 wrote these for the older version, and scripts may count on that.
-  static const Strings kOfFirstRelease = {
-      "llama",       "mistral",     "mixtral",          "qwen2",  "qwen3",
-      "qwen3_moe",   "qwen3_next",  "qwen3_5_moe_text", "gemma2", "gemma3_text",
-      "deepseek_v2", "deepseek_v3", "gpt_oss",          "olmo3"};
-  return version_if(!is_one_of(family.names().model_type, kOfFirstRelease));
-}
-
 bool depends_on_version(const Model& model) {
-  return has_router_bias(model.architecture) || (model.architecture.linear && model.form.scanned);
+  return has_router_bias(model.architecture) || (nests_in_release(model) && model.form.scanned);
 }
 
 MaxTextVersion version_of_layout(const Model& model) {
@@ -106,7 +101,7 @@ MaxTextVersion version_of_layout(const Model& model) {
 
 void lay_out_for(MaxTextVersion version, Model& model) {
   const bool is_released = version == MaxTextVersion::k0_2_7;
-  model.variant.nests_cycles = is_released && model.architecture.linear;
+  model.variant.nests_cycles = is_released && nests_in_release(model);
   model.variant.router_bias_is_state = is_released && has_router_bias(model.architecture);
 }
 

@@ -20,9 +20,6 @@ std::optional<VersionEvidence> version_of_source(const Identity& source);
 // The base.yml that a config file is or leads to, or else the `maxtext` that is installed.
 std::optional<VersionEvidence> version_in_use(const Path& config_file);
 
-// With no evidence at all.
-MaxTextVersion default_version(const Family& family);
-
 // Whether this model's tree is another in each version.
 bool depends_on_version(const Model& model);
 // Of a model whose tree is.

@@ -8,7 +8,7 @@
 #include "identify/observe.h"
 #include "identify/original.h"
 #include "inspect/tensor_table.h"
-#include "model/blocks/blocks.h"
+#include "model/blocks/embedding.h"
 #include "model/family.h"
 
 namespace tensorferry {
@@ -16,7 +16,7 @@ namespace {
 
 void guess_from_config(const WeightTree& tree, Inspection& inspection) {
   const KnownModel known = identify_hf(tree);
-  inspection.family = known.model.architecture.family->names().title;
+  inspection.family = known.model.architecture.family->title;
   inspection.model_text = inspection.family + ", with no MaxText preset";
   if (known.tied_head_copy) inspection.parameters -= element_count(known.tied_head_copy->shape);
   Notes unheard;
@@ -32,7 +32,7 @@ void guess_from_config(const WeightTree& tree, Inspection& inspection) {
 void guess_from_shapes(const WeightTree& tree, Inspection& inspection) {
   const Settings closest = closest_settings(tree);
   if (!fits(tree, closest)) return;
-  inspection.family = family_of(closest).names().title;
+  inspection.family = family_of(closest).title;
   for (const Preset* preset : fitting_presets(tree, {})) inspection.models.push_back(preset->name);
   inspection.model_text = inspection.models.empty()
                               ? inspection.family + "-like, with the sizes of no MaxText preset"
@@ -100,7 +100,7 @@ void describe_maxtext(const ModelSource& source, Inspection& inspection, Notes& 
                                                    {Origin::kBase, "its base is"}};
     const Model& model = identity.model;
     inspection.models = {model.name()};
-    inspection.family = model.architecture.family->names().title;
+    inspection.family = model.architecture.family->title;
     inspection.model_text =
         fmt::format("{}{}, as {}", model.name(),
                     differences_from_preset(model.settings).size() > 1 ? " with overrides" : "",

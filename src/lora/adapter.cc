@@ -5,10 +5,8 @@
 
 #include "base/json.h"
 #include "config/loader/config_file.h"
-#include "formats/orbax/directory.h"
-#include "identify/observe.h"
 #include "model/blocks/lora_factors.h"
-#include "weight_tree/evidence.h"
+#include "weight_tree/lora_metadata.h"
 
 namespace tensorferry {
 namespace {
@@ -29,18 +27,6 @@ double said_number(const ModelRequest& request, const std::string& key) {
   } catch (const InputError&) {
     fail("{}={} must be a number.", key, text);
   }
-}
-
-// MaxText's own trainer saves its `lora` settings with each step. Tunix does not.
-HfConfig recorded_settings(const Checkpoint& checkpoint) {
-  const Path& tree = checkpoint.path;
-  for (const Path& file : {tree / kStepMetadataFile, tree.parent_path() / kStepMetadataFile,
-                           tree / kTreeMetadataFile}) {
-    if (checkpoint.format != Format::kOrbax || !is_file(file)) continue;
-    HfConfig lora = HfConfig::read(file).child("custom_metadata").child("lora");
-    if (!lora.json().empty()) return lora;
-  }
-  return {Json::object(), ""};
 }
 
 std::string kernel_of(const std::string& factor) {
@@ -66,7 +52,7 @@ int64_t rank_of(const Adapter& adapter) {
 void read_settings(Adapter& adapter, const Checkpoint& checkpoint, const ModelRequest& request,
                    const Overrides& saved, Notes& notes) {
   const std::string path = adapter.path;
-  const HfConfig recorded = recorded_settings(checkpoint);
+  const HfConfig recorded = recorded_lora_settings(checkpoint);
   for (const double rank : {said_number(request, kRank), recorded.number("lora_rank", 0)}) {
     if (rank == 0 || rank == static_cast<double>(adapter.rank)) continue;
     fail("the LoRA factors in {} have rank {}, which contradicts {}={}. Correct that setting.",
@@ -140,10 +126,6 @@ ModelRequest without_lora(ModelRequest request) {
   return request;
 }
 
-bool was_saved_under_lora(const Checkpoint& checkpoint) {
-  return recorded_settings(checkpoint).flag("enable_lora");
-}
-
 bool has_lora_factors(const WeightTree& tree) {
   return tree.side == Side::kMaxText &&
          std::any_of(tree.tensors.begin(), tree.tensors.end(),
@@ -162,18 +144,6 @@ std::map<std::string, Tensor> take_factors(WeightTree& tree) {
     return is_lora_factor(entry.first) && factors.insert(entry).second;
   });
   return factors;
-}
-
-Overrides layout_of_factors(const WeightTree& tree) {
-  Overrides layout = observe_layout(tree);
-  // In the order of names, an A comes first. On axis 1, A is [inputs, layers, rank] and B is
-  // [rank, layers, outputs].
-  const Shape& a = tree.tensors.begin()->second.shape;
-  const Shape& b = std::next(tree.tensors.begin(), tree.tensors.size() > 1 ? 1 : 0)->second.shape;
-  const bool is_on_axis_0 = a.size() > 2 && b.size() > 2 && (b[0] != a.back() || a[1] != b[1]);
-  layout["param_scan_axis"] = is_on_axis_0 ? "0" : "1";
-  layout["fused_mlp"] = format_setting(has_name_with(tree, ".wi.kernel"));
-  return layout;
 }
 
 Adapter read_adapter(WeightTree& tree, const ModelRequest& request, const Overrides& saved,
@@ -210,8 +180,7 @@ std::vector<Weight> adapted_kernels(const Adapter& adapter, const Model& model) 
     if (!kernel_of(name).ends_with(".kernel")) {
       fail(
           "{} in {} adapts experts or an embedding, and only LoRA on kernels is supported. Merge "
-          "it "
-          "in MaxText.",
+          "it in MaxText.",
           tensor.name, adapter.path.string());
     }
     fail(

@@ -4,6 +4,9 @@
 
 namespace tensorferry {
 
+// This folder reads a run's LoRA factors, merges them into their kernels as those stream past, and
+// lays them out as a PEFT adapter. How MaxText stores them is in model/blocks/lora_factors.h.
+
 // A checkpoint's LoRA factors, and what is known of how they were trained.
 struct Adapter {
   Path path;
@@ -26,13 +29,8 @@ std::string adapter_path(const ModelRequest& request);
 void refuse_other_adapters(const ModelRequest& request);
 ModelRequest without_lora(ModelRequest request);
 
-// Whether its step's metadata says that it was.
-bool was_saved_under_lora(const Checkpoint& checkpoint);
 bool has_lora_factors(const WeightTree& tree);
 bool has_only_lora_factors(const WeightTree& tree);
-
-// Scanning, its axis and the fused projections, for a tree of factors alone.
-Overrides layout_of_factors(const WeightTree& tree);
 
 std::map<std::string, Tensor> take_factors(WeightTree& tree);
 // Takes the factors out of the tree, with their settings. `saved` holds those of their run.

@@ -1,23 +1,18 @@
 // Assembles a family's layers into MaxText's decoder, with what its settings add around them.
 
 #include "base/error.h"
-#include "model/blocks/blocks.h"
+#include "model/blocks/embedding.h"
 #include "model/blocks/lora_factors.h"
 #include "model/blocks/mtp.h"
 #include "model/family.h"
+#include "model/vision.h"
 
 namespace tensorferry {
 namespace {
 
 using Scope = WeightList::Scope;
 
-LayerSlot slot_of(const Model& model, int64_t layer) {
-  const Architecture& a = model.architecture;
-  return a.linear && model.variant.nests_cycles ? slot_in_nested_cycle(a, layer, "layers")
-                                                : a.family->slot(a, layer);
-}
-
-Scope plain_scope(const Model& model, int64_t layer, const LayerSlot& slot) {
+Scope scope_in(const LayerSlot& slot, const Model& model, int64_t layer) {
   const bool scanned = model.form.scanned;
   Scope scope{layer, fmt::format("decoder.{}.", scanned ? slot.scanned : slot.unscanned)};
   if (scanned && slot.stacked > 0) scope.scan = Dim::slot(slot.logical, slot.index, slot.stacked);
@@ -25,17 +20,25 @@ Scope plain_scope(const Model& model, int64_t layer, const LayerSlot& slot) {
   return scope;
 }
 
+Scope plain_scope(const Model& model, int64_t layer) {
+  const Architecture& a = model.architecture;
+  return scope_in(a.family->maxtext.scan.slot(a, model.variant, layer), model, layer);
+}
+
 // The pipeline takes the first layers after any dense ones, and leaves the rest outside.
 Scope pipeline_scope(const Model& model, int64_t layer) {
   const Architecture& a = model.architecture;
   const Pipeline& pipeline = *model.pipeline;
-  const int64_t first = a.experts ? a.experts->dense_layers : 0;
-  const int64_t block = layer / a.family->layers_per_block() - first;
-  if (block < 0) return plain_scope(model, layer, slot_of(model, layer));
+  const int64_t per_block = a.family->maxtext.scan.layers_per_block;
+  const int64_t blocks = blocks_for_pipeline(a);
+  const int64_t block = layer / per_block - (a.depth() / per_block - blocks);
+  if (block < 0) return plain_scope(model, layer);
   if (const int64_t outside = block - pipeline.layers(); outside >= 0) {
-    const std::string stack = a.experts ? "moe_layers_outside_pipeline" : "layers_outside_pipeline";
-    const int64_t count = a.layers / a.family->layers_per_block() - first - pipeline.layers();
-    return plain_scope(model, layer, {fmt::format("{}_{}", stack, outside), stack, outside, count});
+    const std::string stack =
+        a.experts() != nullptr ? "moe_layers_outside_pipeline" : "layers_outside_pipeline";
+    const LayerSlot slot{fmt::format("{}_{}", stack, outside), stack, outside,
+                         blocks - pipeline.layers()};
+    return scope_in(slot, model, layer);
   }
   Scope scope{layer, "decoder.pipeline_module.layers."};
   const int64_t stage = block / pipeline.per_stage;
@@ -53,42 +56,41 @@ Scope pipeline_scope(const Model& model, int64_t layer) {
   return scope;
 }
 
+void add_vision_tower(const Module& root) {
+  const Architecture& a = root.architecture();
+  if (a.vision) return a.family->vision->describe(root.in_tower(Tower::kVision), *a.vision);
+  if (!root.settings().flag("use_multimodal"_key) || a.family->vision != nullptr) return;
+  fail("use_multimodal=true is unsupported for {}: no vision tower of it is known. Leave it out.",
+       a.family->title);
+}
+
 }  // namespace
 
 std::vector<Weight> weights_of(const Model& model) {
   const Architecture& a = model.architecture;
-  const Settings& settings = model.settings;
+  const Family& family = *a.family;
   WeightList list(model);
-  a.family->describe_ends(list);
-  for (int64_t layer = 0; layer < a.layers; ++layer) {
-    list.enter(model.pipeline ? pipeline_scope(model, layer)
-                              : plain_scope(model, layer, slot_of(model, layer)));
-    a.family->describe_layer(list, layer);
-  }
-  list.enter({-1, "", false});
-  if (const int64_t positions = settings.integer("trainable_position_size"); positions > 0) {
-    list.table({"positions", "decoder.position_embedder.embedding", ""},
-               {"vocab", positions, "trainable_position_size"}, embed_dim(a, "embed_vocab"));
+  const Module module(list);
+  add_embedding_and_head(module);
+  if (family.describe_extras != nullptr) family.describe_extras(module);
+  for (int64_t layer = 0; layer < a.depth(); ++layer) {
+    list.enter(model.pipeline ? pipeline_scope(model, layer) : plain_scope(model, layer));
+    family.describe_layer(module, a.layers[layer], layer);
   }
   list.enter({});
-  if (a.vision || settings.flag("use_multimodal")) a.family->describe_vision(list);
+  if (module.settings().integer("trainable_position_size"_key) > 0) {
+    module.table({Role::kPositions, "decoder.position_embedder.embedding", ""},
+                 module.size("trainable_position_size"_key, "vocab"), module.embed("embed_vocab"));
+  }
+  add_vision_tower(module);
   add_mtp_layers(list);
   std::vector<Weight> weights = list.take();
-  if (!settings.flag("lora.enable_lora")) return weights;
+  if (!module.settings().flag("lora.enable_lora"_key)) return weights;
   add_lora_factors(model, weights);
   if (model.variant.omits_lora_base)
     std::erase_if(weights,
                   [](const Weight& weight) { return !is_lora_factor(weight.maxtext.name); });
   return weights;
-}
-
-bool folds_query_scale(const Model& model) {
-  WeightList list(model);
-  model.architecture.family->describe_layer(list, 0);
-  for (const Weight& weight : list.take()) {
-    if (weight.role == "query") return !weight.fold.to_maxtext.is_none();
-  }
-  return false;
 }
 
 }  // namespace tensorferry

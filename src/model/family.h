@@ -1,85 +1,148 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include <variant>
 
 #include "base/json_fwd.h"
 #include "config/hf_config.h"
-#include "model/model.h"
-#include "model/weights.h"
+#include "model/maxtext_version.h"
+#include "model/module.h"
+#include "model/property.h"
+#include "model/scan_layout.h"
 
 namespace tensorferry {
 
-// All that sets one family apart. Both directions, both layouts and the shapes follow from it.
-// What families share is in model.cc and hf_model.cc, which call these to add the rest.
-class Family {
- public:
-  struct Names {
-    std::string title;
-    std::string decoder_block;  // MaxText's.
-    std::string model_type;     // transformers'.
-    std::string hf_class;
-    std::string hf_defaults;  // JSON: what transformers takes for keys that a config leaves out.
-    std::string other_model_type;  // The same model, under another name or around a text_config.
-  };
+// All that sets one family of models apart, as plain data and a few functions. Each file
+// families/NAME.cc defines `Family NAME_family()`, and the build finds it there. What all families
+// share is in model.cc and hf_model.cc, which call these functions to add the rest. A function that
+// is null has nothing to add.
 
-  explicit Family(Names names) : names_(std::move(names)) {}
-  virtual ~Family() = default;
-  const Names& names() const { return names_; }
+struct VisionTower;
 
-  // Among the families of one decoder_block, whether these settings are this one's.
-  virtual bool claims(const Settings& /*settings*/) const { return true; }
-
-  virtual void describe_layer(WeightList& weights, int64_t layer) const = 0;
-  virtual void describe_ends(WeightList& weights) const;
-  virtual LayerSlot slot(const Architecture& architecture, int64_t layer) const;
-  // Whether describe_vision is there to add a vision tower.
-  virtual bool has_vision() const { return false; }
-  virtual void describe_vision(WeightList& weights) const;
-  // False for a family that has only a blueprint: it is not converted, traced or run.
-  virtual bool converts() const { return true; }
-  // Whether MaxText can scan this model at all.
-  virtual bool scans(const Settings& /*settings*/) const { return true; }
-  // Whether MaxText builds the layers after the last whole cycle, when it scans.
-  virtual bool keeps_remainder() const { return false; }
-  // Hugging Face layers in one of MaxText's.
-  virtual int64_t layers_per_block() const { return 1; }
-  // Whether the embedding is multiplied by the root of the hidden size.
-  virtual bool scales_embedding() const { return false; }
-  // Whether that side stores its norms less one.
-  virtual bool centres_norms(Side /*side*/) const { return false; }
-  // Whether Hugging Face files keep prediction layers as further layers, as DeepSeek's do.
-  virtual bool publishes_mtp() const { return false; }
-  // How an export stores what Hugging Face files can store in several ways.
-  virtual Variant published_variant() const { return {}; }
-  // Where MaxText and transformers are known to disagree on a property, what a user should know.
-  virtual std::string disagreement(const std::string& property) const;
-
-  virtual void read_hf(const HfConfig& /*config*/, Architecture& /*architecture*/) const {}
-  virtual void write_hf(const Architecture& /*architecture*/, Json& /*config*/) const {}
-  virtual void read_maxtext(const Settings& /*settings*/, Architecture& /*architecture*/) const {}
-  virtual void write_maxtext(const Architecture& /*architecture*/, Overrides& /*out*/) const {}
-
- private:
-  Names names_;
+// The names that MaxText's layers give their activations for rematerialisation.
+struct RematTags {
+  bool layer_input = true;
+  bool attention_out = true;
+  bool one_kv_proj = false;  // In place of key_proj and value_proj.
 };
 
-const std::vector<const Family*>& families();
+struct MaxTextTraits {
+  std::string decoder_block;
+  // Whether these settings are this family's. The one without it has the rest of its block.
+  bool (*claims)(const ModelSettings&) = nullptr;
+  void (*read)(const ModelSettings&, Architecture&) = nullptr;
+  void (*write)(const Architecture&, SettingsWriter&) = nullptr;
+
+  ScanLayout scan;
+  bool (*scans)(const ModelSettings&) = nullptr;  // Null if it always can.
+  // The version that is written for, with no evidence of any. Release 0.1.0 wrote its families for
+  // the older one, and scripts may count on that.
+  MaxTextVersion default_version = MaxTextVersion::k0_2_7;
+  bool is_new_in_0_2_7 = false;
+
+  const char* norm_axis = "norm";
+  bool zero_centered_norms = false;  // They are stored less one.
+  // The module paths that MaxText adapts where lora.lora_module_path is not set.
+  const char* lora_modules =
+      R"(decoder/layers.*/(self_attention\w*/(query|key|value|out)|mlp\w*/(wi_0|wi_1|wo)))";
+  RematTags remat;
+
+  // The family's own settings: sizes that its shapes show, switches that add or remove tensors, and
+  // those that change what it computes without showing.
+  std::vector<ModelKey> size_keys;
+  std::vector<ModelKey> switch_keys;
+  std::vector<ModelKey> behaviour_keys;
+  // Where a property has another setting than in property.cc.
+  std::map<Property, const char*> keys;
+
+  // Whether its presets differ in RoPE order, which config.json does not show.
+  bool has_both_rope_orders = false;
+  // Its presets leave out up to this many of the published model's last ids, which text never has.
+  int64_t unused_last_tokens = 0;
+};
+
+struct HfTraits {
+  std::string model_type;  // It is empty for a family that has only a blueprint.
+  std::string causal_lm_class;
+  std::string other_model_type;  // The same model under another name.
+  // Of the model around a text_config.
+  std::string multimodal_model_type;
+  std::string multimodal_class;
+
+  // What transformers takes for the members that a config leaves out.
+  std::map<std::string, std::variant<bool, int, double>> defaults;
+  double default_rope_theta = 1e4;
+  int64_t default_num_experts = 0;
+
+  // As for MaxText, among the families of one model_type.
+  bool (*claims)(const HfConfig&) = nullptr;
+  void (*read)(const HfConfig&, Architecture&) = nullptr;
+  void (*write)(const Architecture&, Json&) = nullptr;
+  // Whether rope_parameters has an entry for each layer type, which `read` and `write` then handle.
+  bool has_rope_by_layer_type = false;
+  std::map<Property, const char*> keys;
+
+  bool zero_centered_norms = false;
+  // Whether its files keep multi-token prediction as further layers, as DeepSeek's do.
+  bool has_mtp_layers = false;
+  // How an export stores what files can store in several ways.
+  Variant published;
+};
+
+// vLLM's own model, as MaxText's converters write it.
+struct VllmTraits {
+  const char* prefix = "vllm_model.";
+  // Where it names a tensor otherwise than Hugging Face: a part of the name, and what replaces it.
+  std::vector<std::pair<std::string, std::string>> renames;
+  bool fuses_mlp_without_experts = true;
+  bool repeats_tied_head = false;
+  bool takes_vision_tower = false;
+  const char* why_no_layout = nullptr;
+};
+
+// How the embedding is multiplied by the root of the hidden size, which MaxText keeps inside it.
+enum class EmbeddingScale : uint8_t { kNone, kExact, kRoundedToBfloat16 };
+
+struct Family {
+  std::string title;
+  MaxTextTraits maxtext;
+  HfTraits hf;
+  VllmTraits vllm;
+
+  // Names are relative to the layer, and each is given the layer's number.
+  void (*describe_layer)(const Module&, const LayerSpec&, int64_t) = nullptr;
+  // What lies outside the layers, beside the embedding, the final norm and the head.
+  void (*describe_extras)(const Module&) = nullptr;
+  EmbeddingScale embedding_scale = EmbeddingScale::kNone;
+  Fold norm_fold;  // Of the final norm.
+  const VisionTower* vision = nullptr;
+
+  // Where MaxText and transformers are known to disagree on a property, what a user should know.
+  std::map<Property, const char*> disagreements;
+  // What the MaxText version that this model is laid out for computes otherwise, if anything.
+  std::string (*version_disagreement)(const Model&) = nullptr;
+  // How a preset differs from the model that was published under its name, if it does.
+  std::string (*preset_disagreement)(const Model&) = nullptr;
+
+  // False for a family that has only a blueprint: it is not converted, traced or run.
+  bool converts() const { return !hf.model_type.empty(); }
+  bool scales_embedding() const { return embedding_scale != EmbeddingScale::kNone; }
+  bool has_zero_centered_norms(Side side) const {
+    return side == Side::kHf ? hf.zero_centered_norms : maxtext.zero_centered_norms;
+  }
+  // Empty if none is known.
+  std::string disagreement(Property property) const;
+  // The setting or the member of config.json that decides a property.
+  std::string key_of(Property property, Side side) const;
+};
+
+// In the order of their files' names.
+const std::vector<Family>& families();
+
 const Family& family_of(const Settings& settings);
+// Null where `family_of` refuses.
+const Family* find_family(const Settings& settings);
 
-// Windows in all layers but the last of every `pattern`, in a cycle of the length that is set.
-void read_window_cycle(const Settings& settings, int64_t pattern, Architecture& architecture);
-
-// Refuses a scanned model that MaxText would refuse, or drop layers from.
-void require_scannable(const Model& model);
-
-// Under `module`, one stack for the last layer of each cycle, and a stack of stacks for the others.
-LayerSlot slot_in_nested_cycle(const Architecture& architecture, int64_t layer,
-                               const std::string& module);
-
-// One stack for each place in the cycle, whose names start with `module`. Layers after the last
-// whole cycle are not stacked.
-LayerSlot slot_in_cycle(const Architecture& architecture, int64_t layer,
-                        const char* module = "layers");
+// Of the family of this model. Empty if there is none.
+std::string version_disagreement(const Model& model);
 
 }  // namespace tensorferry

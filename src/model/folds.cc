@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "model/blocks/blocks.h"
 #include "model/family.h"
 
 namespace tensorferry {
@@ -30,11 +29,21 @@ bool folds_logit_scale(const Model& model) {
   return model.form.scales_logits && !model.architecture.family->scales_embedding();
 }
 
+bool folds_query_scale(const Model& model) {
+  WeightList list(model);
+  const Architecture& a = model.architecture;
+  a.family->describe_layer(Module(list), a.layers[0], 0);
+  for (const Weight& weight : list.take()) {
+    if (weight.role == Role::kQuery) return !weight.fold.to_maxtext.is_none();
+  }
+  return false;
+}
+
 void announce_folds(const Model& model, const std::vector<Weight>& weights, Notes& notes) {
   std::map<std::string, Strings> modules;
   for (const Weight& weight : weights) {
     if (weight.fold.to_hf.is_none() || weight.hf.name.empty()) continue;
-    if (weight.maxtext.name == kMaxTextFinalNorm && folds_logit_scale(model)) {
+    if (weight.role == Role::kFinalNorm && folds_logit_scale(model)) {
       notes.warn(fmt::format(
           "{} is divided by {:g}, the root of the hidden size, because MaxText divides tied logits "
           "by that under normalize_embedding_logits=true, and transformers does not. If the model "

@@ -9,6 +9,9 @@ namespace tensorferry {
 // Whether the final norm must take over MaxText's division of tied logits.
 bool folds_logit_scale(const Model& model);
 
+// Whether MaxText keeps the scale of the attention scores inside the queries.
+bool folds_query_scale(const Model& model);
+
 // Says what arithmetic turns these weights into Hugging Face's.
 void announce_folds(const Model& model, const std::vector<Weight>& weights, Notes& notes);
 

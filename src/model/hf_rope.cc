@@ -1,5 +1,7 @@
 #include "model/hf_rope.h"
 
+#include <cmath>
+
 #include "base/json.h"
 #include "model/family.h"
 #include "model/hf_model.h"
@@ -7,96 +9,102 @@
 namespace tensorferry {
 namespace {
 
-constexpr const char* kParameters = "rope_parameters";
-constexpr const char* kScaling = "rope_scaling";
-constexpr const char* kFullLayers = "full_attention";
-constexpr const char* kSlidingLayers = "sliding_attention";
+double yarn_attention_factor(const HfConfig& scaling, double factor) {
+  const auto gain = [&](double mscale) {
+    return factor <= 1 ? 1 : 0.1 * mscale * std::log(factor) + 1;
+  };
+  const double mscale = scaling.number("mscale", 0);
+  const double all_dims = scaling.number("mscale_all_dim", 0);
+  return scaling.number("attention_factor",
+                        mscale != 0 && all_dims != 0 ? gain(mscale) / gain(all_dims) : gain(1));
+}
 
-Json unknown_members(const HfConfig& rope) {
-  static const std::map<std::string, Strings> of_type = {
-      {"llama3", {"low_freq_factor", "high_freq_factor", "original_max_position_embeddings"}},
-      {"yarn",
-       {"original_max_position_embeddings", "beta_fast", "beta_slow", "truncate",
-        "attention_factor", "mscale", "mscale_all_dim"}}};
-  const auto own = of_type.find(rope.text("rope_type", rope.text("type")));
-  Json unknown = Json::object();
-  for (const auto& [key, value] : rope.json().items()) {
-    const bool is_known = is_one_of(key, {"rope_type", "type", "rope_theta", "factor",
-                                          "partial_rotary_factor", kSlidingLayers}) ||
-                          (own != of_type.end() && is_one_of(key, own->second));
-    if (!is_known && !value.is_null()) unknown[key] = value;
+void read_scaling(const HfConfig& config, const HfConfig& scaling, Rope& rope) {
+  rope.type = scaling.text("rope_type", scaling.text("type", "default"));
+  if (rope.type == "default") return;
+  const double factor = rope.scaling["factor"] = scaling.number("factor", 1);
+  const std::string original = "original_max_position_embeddings";
+  if (rope.type == "llama3") {
+    for (const char* key : {"low_freq_factor", "high_freq_factor", original.c_str()})
+      rope.scaling[key] = scaling.number(key);
+  } else if (rope.type == "yarn") {
+    rope.scaling[original] =
+        scaling.has(original) ? scaling.number(original) : config.number("max_position_embeddings");
+    rope.scaling["beta_fast"] = scaling.number("beta_fast", 32);
+    rope.scaling["beta_slow"] = scaling.number("beta_slow", 1);
+    rope.scaling["truncate"] = scaling.flag("truncate", true) ? 1 : 0;
+    rope.scaling["attention_factor"] = yarn_attention_factor(scaling, factor);
+  } else if (rope.type == kProportionalRope) {
+    rope.partial_rotary_factor = read_partial_rotary_factor(scaling, scaling);
+    if (factor == 1) rope.scaling.clear();
   }
-  return unknown;
+  const bool is_idle = rope.type == "linear" ||
+                       (rope.type == "yarn" && rope.scaling["attention_factor"] == 1) ||
+                       (rope.type == kProportionalRope && rope.partial_rotary_factor == 1);
+  if (is_idle && factor == 1) rope = {rope.base};
 }
 
-double factor_of(const Rope& rope) {
-  return rope.scaling.contains("factor") ? rope.scaling.at("factor") : 1;
-}
-
-void add_absent(const Json& members, Json& object) {
-  for (const auto& [key, value] : members.items()) object.emplace(key, value);
+Json rope_scaling(const Rope& rope) {
+  Json scaling = {{"rope_type", rope.type}};
+  for (const auto& [key, value] : rope.scaling) scaling[key] = value;
+  if (scaling.contains("truncate")) scaling["truncate"] = scaling["truncate"] != 0;
+  if (const auto original = scaling.find("original_max_position_embeddings");
+      original != scaling.end()) {
+    *original = whole_if_possible(*original);
+  }
+  if (rope.type == kProportionalRope) scaling["partial_rotary_factor"] = rope.partial_rotary_factor;
+  return scaling;
 }
 
 }  // namespace
 
-Json unknown_rope_keys(const HfConfig& config) {
-  const HfConfig text = text_config(config);
-  const HfConfig parameters = text.child(kParameters);
-  Json unknown =
-      unknown_members(parameters.has(kFullLayers) ? parameters.child(kFullLayers) : parameters);
-  unknown.update(unknown_members(text.child(kScaling)));
-  if (Json sliding = unknown_members(parameters.child(kSlidingLayers)); !sliding.empty())
-    unknown[kSlidingLayers] = std::move(sliding);
-  return unknown;
+Rope read_hf_rope(const HfConfig& config, const HfConfig& parameters, const RopeSpelling& old) {
+  const HfConfig scaling = config.child(old.scaling_key);
+  const double old_base = config.number(old.base_key, scaling.number("rope_theta", 0));
+  Rope rope{parameters.number("rope_theta", old_base > 0 ? old_base : old.default_base)};
+  if (old_base > 0 && old_base != rope.base) {
+    fail(
+        "{}: {} is {} but rope_parameters says {}, so transformers 4 and 5 would disagree. Make "
+        "them equal.",
+        config.origin(), old.base_key, old_base, rope.base);
+  }
+  read_scaling(config, scaling.json().empty() ? parameters : scaling, rope);
+  return rope;
 }
 
-Json unknown_rope_keys(const HfConfig& config, const Rope& rope) {
-  Json unknown = unknown_rope_keys(config);
-  if (unknown.empty()) return unknown;
-  const Rope original = architecture_from_hf(config).rope;
-  if (original.type == rope.type && factor_of(original) == factor_of(rope)) return unknown;
-  // The others tune a scaling that the model no longer has.
-  Json kept = Json::object();
-  for (const auto& [key, value] : unknown.items()) {
-    if (is_mrope_key(key) || key == kSlidingLayers) kept[key] = value;
-  }
-  return kept;
+double read_partial_rotary_factor(const HfConfig& config, const HfConfig& parameters) {
+  const std::string key = "partial_rotary_factor";
+  const double share = parameters.number(key, config.number(key, 1));
+  if (share <= 0 || share > 1)
+    fail("{}: {} is {}, and must be above 0 and at most 1.", config.origin(), key, share);
+  return share;
 }
 
-void keep_unknown_rope_keys(const HfConfig& before, const Rope& rope, Json& config, Notes& notes) {
-  const Json all = unknown_rope_keys(before);
-  Json kept = unknown_rope_keys(before, rope);
-  for (const auto& [key, value] : all.items()) {
-    if (kept.contains(key)) continue;
-    notes.warn(fmt::format(
-        "leaving {}: {} out of the RoPE settings, since it belongs to a scaling that was changed.",
-        key, value.dump()));
-  }
-  if (kept.empty()) return;
-  if (member(config, kParameters).is_object()) {
-    Json& parameters = config[kParameters];
-    if (kept.contains(kSlidingLayers) && parameters.contains(kSlidingLayers))
-      add_absent(kept[kSlidingLayers], parameters[kSlidingLayers]);
-    kept.erase(kSlidingLayers);
-    add_absent(kept, parameters.contains(kFullLayers) ? parameters[kFullLayers] : parameters);
-  }
-  // An engine that reads them from rope_scaling must still find them there.
-  if (member(config, kScaling).is_null() && !unknown_members(before.child(kScaling)).empty())
-    config[kScaling] = {{"rope_type", rope.type}};
-  if (member(config, kScaling).is_object()) add_absent(kept, config[kScaling]);
+Json rope_parameters(const Rope& rope) {
+  Json parameters = rope_scaling(rope);
+  parameters["rope_theta"] = rope.base;
+  return parameters;
+}
+
+void write_hf_rope(const Rope& rope, Json& config) {
+  // A recorded scaling that we only pass through may have parameters that we do not read.
+  if (!is_one_of(rope.type, {"default", "linear", "llama3", "yarn"})) return;
+  config["rope_theta"] = rope.base;
+  config["rope_scaling"] = rope.type == "default" ? Json() : rope_scaling(rope);
+  config["rope_parameters"] = rope_parameters(rope);
 }
 
 void refuse_shadowed_rope(const HfConfig& config, const Architecture& a) {
   const HfConfig text = text_config(config);
-  const HfConfig scaling = text.child(kScaling);
+  const HfConfig scaling = text.child("rope_scaling");
   if (scaling.json().empty()) return;
-  const HfConfig defaults = text.with_defaults(a.family->names().hf_defaults);
+  const HfConfig defaults = text_config_with_defaults(config);
   const std::pair<const char*, double> settings[] = {
-      {"rope_theta", default_rope_theta(defaults)},
+      {"rope_theta", a.family->hf.default_rope_theta},
       {"partial_rotary_factor", defaults.number("partial_rotary_factor", 1)}};
   for (const auto& [key, otherwise] : settings) {
     const double used = scaling.number(key, text.number(key, otherwise));
-    if (const double meant = text.child(kParameters).number(key, used); meant != used) {
+    if (const double meant = text.child("rope_parameters").number(key, used); meant != used) {
       fail(
           "{0}: rope_scaling takes the place of rope_parameters, so transformers ignores its {1} "
           "of "
@@ -106,8 +114,7 @@ void refuse_shadowed_rope(const HfConfig& config, const Architecture& a) {
     if (const double outer = text.number(key, used); outer != used) {
       fail(
           "{}: {} is {} but rope_scaling says {}, so transformers 4 and 5 would disagree. Make "
-          "them "
-          "equal.",
+          "them equal.",
           config.origin(), key, outer, used);
     }
   }
@@ -115,7 +122,7 @@ void refuse_shadowed_rope(const HfConfig& config, const Architecture& a) {
 
 std::vector<Difference> misread_by_transformers4(const HfConfig& config) {
   Json visible = text_config(config).json();
-  if (visible.erase(kParameters) == 0) return {};
+  if (visible.erase("rope_parameters") == 0) return {};
   return differences(architecture_from_hf({visible, config.origin()}),
                      architecture_from_hf(config));
 }

@@ -1,24 +1,29 @@
 #pragma once
 
-#include "base/notes.h"
 #include "config/hf_config.h"
-#include "model/architecture.h"
+#include "model/property.h"
 
-// What a config.json says of RoPE, beyond what an architecture holds.
 namespace tensorferry {
 
-// Qwen's keys for the axes of an image, which text does not use.
-inline bool is_mrope_key(const std::string& key) { return key.starts_with("mrope_"); }
+// What config.json says of RoPE, to a `Rope` and back.
 
-// The members of rope_scaling and rope_parameters that transformers' formulas do not use, such as
-// attn_factor. Other engines may. Those of Gemma's and OLMo's sliding layers are under
-// "sliding_attention".
-Json unknown_rope_keys(const HfConfig& config);
-// Those that still hold for a model that was imported with `config`, and now has `rotary`.
-Json unknown_rope_keys(const HfConfig& config, const Rope& rope);
+inline constexpr const char* kFullLayers = "full_attention";
+inline constexpr const char* kSlidingLayers = "sliding_attention";
 
-// Puts them back in a config whose RoPE was written anew.
-void keep_unknown_rope_keys(const HfConfig& before, const Rope& rope, Json& config, Notes& notes);
+// The keys of transformers 4, and the base when nothing gives one.
+struct RopeSpelling {
+  std::string base_key;
+  std::string scaling_key;
+  double default_base = 0;
+};
+
+// `parameters` is rope_parameters, or its entry for one layer type.
+Rope read_hf_rope(const HfConfig& config, const HfConfig& parameters, const RopeSpelling& old);
+double read_partial_rotary_factor(const HfConfig& config, const HfConfig& parameters);
+
+Json rope_parameters(const Rope& rope);
+// In the spellings of both versions of transformers.
+void write_hf_rope(const Rope& rope, Json& config);
 
 // rope_scaling takes the place of rope_parameters. Refuses a config that loses a setting that way.
 void refuse_shadowed_rope(const HfConfig& config, const Architecture& architecture);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "config/settings/settings.h"
+#include "config/settings/model_key.h"
 #include "model/architecture.h"
 
 namespace tensorferry {
@@ -23,7 +23,7 @@ struct Variant {
   // transformers 5 can save all of a layer's experts as two tensors.
   bool fused_hf_experts = false;
   bool legacy_moe_module = true;  // Mixtral's block_sparse_moe, in place of mlp.
-  // Whether each prediction layer has a final norm of its own, or uses the decoder's.
+  // Whether each MTP layer has a final norm of its own, or uses the decoder's.
   bool mtp_final_norms = false;
   // MaxText 0.2.7 keeps DeepSeek's router bias beside the parameters, with its layers on axis 0,
   // and scans a cycle's linear attention layers as a stack within the stack of cycles.
@@ -65,11 +65,12 @@ const Strings& layout_keys();
 // The settings that say how a pipeline stacks its layers.
 const Strings& pipeline_keys();
 bool has_pipeline_stages(const Settings& settings);
-
-// Whether neighbours rotate together, not the two halves of a head.
-bool rotates_pairs(const Settings& settings);
+// How many of MaxText's layers a pipeline can take. DeepSeek's dense layers stay before it.
+int64_t blocks_for_pipeline(const Architecture& architecture);
 
 // What `global_parameter_scale` multiplies this size setting by.
-int64_t scale_of(const Settings& settings, const std::string& key);
+int64_t scale_of(const ModelSettings& settings, const std::string& key);
+// The setting times that.
+int64_t scaled_size(const ModelSettings& settings, ModelKey key);
 
 }  // namespace tensorferry

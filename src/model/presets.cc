@@ -44,12 +44,6 @@ Preset read_preset(const std::string& name) {
   return preset;
 }
 
-bool has_family(const Preset& preset) {
-  return std::any_of(families().begin(), families().end(), [&](const Family* family) {
-    return family->names().decoder_block == preset.overrides.at("decoder_block");
-  });
-}
-
 // People know a model by its name on the Hub.
 std::string model_suggestion(const std::string& name) {
   for (const Preset& model : published()) {
@@ -71,9 +65,11 @@ int64_t Preset::real_vocabulary(int64_t rows) const {
 }
 
 bool Preset::cuts_vocabulary(int64_t rows, int64_t tokens) const {
-  // Gemma 3's last 64 ids are the image token and padding.
-  return name.starts_with("gemma3") && rows == settings().integer("vocab_size") && rows < tokens &&
-         tokens <= rows + 64;
+  if (overrides.empty()) return false;
+  const Settings own = settings();
+  const Family* family = find_family(own);
+  return family != nullptr && rows == own.integer("vocab_size") && rows < tokens &&
+         tokens <= rows + family->maxtext.unused_last_tokens;
 }
 
 const std::vector<Preset>& presets() {
@@ -81,7 +77,7 @@ const std::vector<Preset>& presets() {
     std::vector<Preset> supported;
     for (const Preset& model : published()) {
       Preset preset = read_preset(model.name);
-      if (has_family(preset)) supported.push_back(std::move(preset));
+      if (find_family(preset.settings()) != nullptr) supported.push_back(std::move(preset));
     }
     return supported;
   }();
@@ -111,27 +107,18 @@ Strings names_of(const std::vector<const Preset*>& some) {
 }
 
 const Strings& size_keys() {
-  static const Strings keys = {"base_emb_dim",
-                               "base_num_query_heads",
-                               "base_num_kv_heads",
-                               "head_dim",
-                               "base_mlp_dim",
-                               "base_num_decoder_layers",
-                               "vocab_size",
-                               "num_experts",
-                               "base_moe_mlp_dim",
-                               "shared_experts",
-                               "first_num_dense_layers",
-                               "q_lora_rank",
-                               "kv_lora_rank",
-                               "qk_nope_head_dim",
-                               "qk_rope_head_dim",
-                               "v_head_dim",
-                               "gdn_num_key_heads",
-                               "gdn_num_value_heads",
-                               "gdn_key_head_dim",
-                               "gdn_value_head_dim",
-                               "gdn_conv_kernel_dim"};
+  static const Strings keys = [] {
+    Strings all = {"base_emb_dim",  "base_num_query_heads", "base_num_kv_heads",
+                   "head_dim",      "base_mlp_dim",         "base_num_decoder_layers",
+                   "vocab_size",    "num_experts",          "base_moe_mlp_dim",
+                   "shared_experts"};
+    for (const Family& family : families()) {
+      for (const ModelKey key : family.maxtext.size_keys) {
+        if (!is_one_of(key.name(), all)) all.emplace_back(key.name());
+      }
+    }
+    return all;
+  }();
   return keys;
 }
 

@@ -82,29 +82,6 @@ Dim Dim::slot(std::string logical, int64_t index, int64_t count) {
   return {std::move(logical), 1, "", false, index, count, true};
 }
 
-Dim WeightList::experts_dim() const {
-  Dim dim = Dim::slot(kExpertAxis, 0, architecture().experts->count);
-  dim.setting = "num_experts";
-  return dim;
-}
-
-Weight& WeightList::kernel(const Names& names, const Dims& inputs, const Dims& outputs, Fold fold) {
-  Dims dims = inputs;
-  dims.insert(dims.end(), outputs.begin(), outputs.end());
-  Weight& weight =
-      add(names, dims, {range(inputs.size(), outputs.size()), range(0, inputs.size())}, fold);
-  weight.input_dims = inputs.size() - (weight.experts > 0 ? 1 : 0);
-  return weight;
-}
-
-Weight& WeightList::vector(const Names& names, const Dims& dims, Fold fold) {
-  return add(names, dims, {range(0, dims.size())}, fold);
-}
-
-Weight& WeightList::table(const Names& names, const Dim& rows, const Dim& columns, Fold fold) {
-  return add(names, {rows, columns}, {{0}, {1}}, fold);
-}
-
 Weight& WeightList::add(const Names& names, const Dims& dims,
                         const std::vector<std::vector<size_t>>& hf_axes, Fold fold) {
   Weight weight{names.role,         scope_.layer, {},  {names.maxtext, {}, {}},

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/model.h"
+#include "model/role.h"
 #include "steps/fold.h"
 #include "steps/placement.h"
 
@@ -53,7 +54,7 @@ struct WeightLocation {
 
 // One matrix or vector of one layer.
 struct Weight {
-  std::string role;    // Our own name, such as "query".
+  Role role;
   int64_t layer = -1;  // In the Hugging Face model's order.
   Shape block;
   WeightLocation maxtext;
@@ -73,24 +74,21 @@ struct Weight {
   WeightLocation location(Side side, int64_t one) const;
 };
 
-// Where MaxText keeps a layer, under `decoder`.
-struct LayerSlot {
-  std::string unscanned;
-  std::string scanned;
-  int64_t index = 0;
-  int64_t stacked = 0;  // The layers in that stack; 0 where the scanned model does not stack it.
-  std::string logical = "layers";
-  std::optional<Dim> inner;  // Its place in a stack within that stack.
+// A weight's role, and what each side calls it. One that only MaxText has needs just that name.
+struct Names {
+  Names(const char* path) : maxtext(path) {}
+  Names(std::string path) : maxtext(std::move(path)) {}
+  Names(Role what, std::string in_maxtext, std::string in_hf)
+      : role(std::move(what)), maxtext(std::move(in_maxtext)), hf(std::move(in_hf)) {}
+
+  Role role;
+  std::string maxtext;
+  std::string hf;
 };
 
-// Collects a family's description. Within a layer, names are relative to that layer.
+// Collects a model's weights. Families add to it through a `Module`.
 class WeightList {
  public:
-  struct Names {
-    std::string role;
-    std::string maxtext;
-    std::string hf;
-  };
   // What the weights that follow lie in.
   struct Scope {
     int64_t layer = -1;
@@ -102,25 +100,15 @@ class WeightList {
   };
 
   explicit WeightList(const Model& model) : model_(model) {}
-  const Model& model() const { return model_; }
-  const Architecture& architecture() const { return model_.architecture; }
 
+  const Model& model() const { return model_; }
   void enter(Scope scope) { scope_ = std::move(scope); }
 
-  // Each returns the new weight, which is valid until the next is added. With an experts_dim()
-  // first, Hugging Face numbers the experts at "{}" in the name, or else stacks them on axis 0.
-
-  // [inputs..., outputs...] in MaxText, and [outputs, inputs] in Hugging Face.
-  Weight& kernel(const Names& names, const Dims& inputs, const Dims& outputs, Fold fold = {});
-  // Flat in Hugging Face.
-  Weight& vector(const Names& names, const Dims& dims, Fold fold = {});
-  // The same axes on both sides.
-  Weight& table(const Names& names, const Dim& rows, const Dim& columns, Fold fold = {});
-  // `hf_axes` lists, for each Hugging Face axis, the dims it is made of.
+  // `hf_axes` lists, for each Hugging Face axis, the dims it is made of. The new weight is valid
+  // until the next is added.
   Weight& add(const Names& names, const Dims& dims, const std::vector<std::vector<size_t>>& hf_axes,
               Fold fold = {});
 
-  Dim experts_dim() const;
   std::vector<Weight> take() { return std::move(weights_); }
 
  private:
@@ -136,8 +124,6 @@ void make_state(Weight& weight);
 
 // Every weight of the model: those outside the layers, then layer by layer, then MaxText's extras.
 std::vector<Weight> weights_of(const Model& model);
-// Whether MaxText keeps the scale of the attention scores inside the queries.
-bool folds_query_scale(const Model& model);
 // One weight for each expert, in place of those that stand for all.
 std::vector<Weight> split_experts(const std::vector<Weight>& weights);
 

@@ -16,8 +16,6 @@
 namespace tensorferry {
 namespace {
 
-using Role = WorkShare::Role;
-
 // For pieces on their way to the disk or the bucket.
 int64_t write_buffer_bytes(const Resources& resources) { return resources.memory / 16; }
 
@@ -54,7 +52,7 @@ DeliveryRun::DeliveryRun(Transfer& transfer, Destination destination, Notes& not
        fingerprint_of(transfer.plan(), destination_.options + source_.apparent()), tasks.size(),
        share, markers(), source_.record(), sha256(source_.exact()).substr(0, 16)},
       notes);
-  if (share.role == Role::kCommit && !staged_->was_committed()) require_all_parts();
+  if (share.role == WorkShare::Role::kCommit && !staged_->was_committed()) require_all_parts();
 
   const std::vector<int64_t> owners = split_into_parts(transfer.workload(), share.parts);
   std::vector<bool> is_wanted(tasks.size());
@@ -64,7 +62,8 @@ DeliveryRun::DeliveryRun(Transfer& transfer, Destination destination, Notes& not
     if (piece && staged_->is_in_doubt()) doubted_[task] = *piece;
     is_wanted[task] = !staged_->was_committed() && (!piece || doubted_.contains(task));
     bytes_ += tasks[task].bytes;
-    resumed_bytes_ += is_wanted[task] || share.role == Role::kCommit ? 0 : tasks[task].bytes;
+    resumed_bytes_ +=
+        is_wanted[task] || share.role == WorkShare::Role::kCommit ? 0 : tasks[task].bytes;
   }
   own_digests_ = digests_of_part(transfer.workload(), owners, share.part);
   transfer.keep_only(is_wanted);
@@ -72,7 +71,7 @@ DeliveryRun::DeliveryRun(Transfer& transfer, Destination destination, Notes& not
 }
 
 void DeliveryRun::say_what_is_kept(Notes& notes) const {
-  if (destination_.share.role == Role::kWhole && staged_->met_other_plan() &&
+  if (destination_.share.role == WorkShare::Role::kWhole && staged_->met_other_plan() &&
       !staged_->keeps_work()) {
     const Strings changed = source_.changed_since(staged_->earlier_sources());
     notes.say(fmt::format("starting afresh: {} changed since the unfinished run at {}.",
@@ -133,7 +132,7 @@ void DeliveryRun::end_writing() {
         "{} changed while it was read. Run it again once nothing writes there.",
         changed.empty() ? "the source of " + destination_.path.string() : list_some(changed)));
   }
-  destination_.share.role == Role::kPart ? staged_->leave() : staged_->settle();
+  destination_.share.role == WorkShare::Role::kPart ? staged_->leave() : staged_->settle();
   if (now.exact() == source_.exact()) return;
   throw EnvironmentError(
       fmt::format("{} was touched while it was read, as by a chmod or a new link. Run it again, "
@@ -147,7 +146,7 @@ void DeliveryRun::count_confirmed(Notes& notes) {
     const bool is_same = staged_->piece(task).value().has_bytes_of(before);
     (is_same ? resumed_bytes_ : changed_bytes) += transfer_.workload().tasks[task].bytes;
   }
-  if (destination_.share.role == Role::kCommit) resumed_bytes_ = 0;
+  if (destination_.share.role == WorkShare::Role::kCommit) resumed_bytes_ = 0;
   if (changed_bytes == 0) return;
   notes.say(fmt::format("the source had changed, so {} was converted afresh.",
                         format_bytes(changed_bytes)));
@@ -156,15 +155,15 @@ void DeliveryRun::count_confirmed(Notes& notes) {
 void DeliveryRun::write(const Resources& resources, Notes& notes) {
   const Plan& plan = transfer_.plan();
   schedule_ = schedule_for(transfer_, destination_.path, resources);
-  if (destination_.share.role != Role::kCommit) {
+  if (destination_.share.role != WorkShare::Role::kCommit) {
     // What compression will save is not known, so it gets the benefit of the doubt.
     const int64_t saved = destination_.is_compressed ? plan.output_bytes() / 4 : 0;
     staged_->require_room(plan.output_bytes() - saved, schedule_.peak_scratch());
   }
   // Pieces may be from a run that was cut otherwise, and so did not answer for the same sources.
-  const Role role = destination_.share.role;
-  const bool trusts_finished =
-      role == Role::kCommit || (role == Role::kWhole && staged_->known_parts() <= 1);
+  const WorkShare::Role role = destination_.share.role;
+  const bool trusts_finished = role == WorkShare::Role::kCommit ||
+                               (role == WorkShare::Role::kWhole && staged_->known_parts() <= 1);
   check_digests(transfer_.workload(), own_digests_, trusts_finished, resources);
   staged_->allow_buffering(write_buffer_bytes(resources));
   const std::unique_ptr<TensorWriter> writer = destination_.open(*staged_, plan.outputs);
@@ -175,7 +174,7 @@ void DeliveryRun::write(const Resources& resources, Notes& notes) {
           });
   end_writing();
   count_confirmed(notes);
-  if (destination_.share.role == Role::kPart) return;
+  if (destination_.share.role == WorkShare::Role::kPart) return;
   writer->finish();
   if (destination_.write_companions) destination_.write_companions(staged_->path());
 }
@@ -184,7 +183,7 @@ void DeliveryRun::run(const Resources& resources, Notes& notes) {
   try {
     if (!staged_->was_committed()) write(resources, notes);
     throw_if_interrupted();
-    if (destination_.share.role != Role::kPart) staged_->commit();
+    if (destination_.share.role != WorkShare::Role::kPart) staged_->commit();
   } catch (const DamageError&) {
     // Tiles may have gone out before the checksum that covers them failed.
     staged_->discard();

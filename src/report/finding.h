@@ -17,12 +17,6 @@
 
 namespace tensorferry {
 
-// A tower's hundreds of roles share one.
-inline std::string column_of(const std::string& role) {
-  return role.starts_with("vision") || role.starts_with("audio") ? role.substr(0, role.find('_'))
-                                                                 : role;
-}
-
 // "layer 3, expert 5: ", or nothing outside the layers.
 std::string place_text(int64_t layer, int64_t expert = -1);
 

@@ -23,7 +23,9 @@ int64_t kv_heads_of_factor(const Weight& factor, const std::vector<Weight>& weig
 
 ShardStack stack_for(const LayoutContext& context, const Weight& weight, const Weight& flat,
                      int64_t factor_heads) {
-  const Architecture& a = context.source.model.architecture;
+  const LayerSpec& layer = context.source.model.architecture.layer(flat.layer);
+  const GroupedAttention* grouped = layer.grouped();
+  const bool is_latent = layer.latent() != nullptr;
   ShardStack stack{
       flat.maxtext.name, 0, {{context.layer_of(weight, flat)}}, context.options.shards};
   StackMember& member = stack.members[0];
@@ -36,10 +38,11 @@ ShardStack stack_for(const LayoutContext& context, const Weight& weight, const W
         flat.maxtext.name, context.options.shards);
   }
   // Some families normalise all the keys of a token together.
-  if (flat.role == "key_norm" && a.qk_norm_spans_heads && shape[0] % a.kv_heads == 0) {
-    member = {member.planned, a.kv_heads, "KV heads", true};
+  if (flat.role == Role::kKeyNorm && grouped != nullptr &&
+      grouped->qk_norm == QkNorm::kAcrossHeads && shape[0] % grouped->kv_heads == 0) {
+    member = {member.planned, grouped->kv_heads, "KV heads", true};
   }
-  if (factor_heads > 0 && !a.latent) {
+  if (factor_heads > 0 && !is_latent) {
     if (shape[1] != flat.maxtext.shape[1]) {
       fail("{} has {} columns, which are not {} KV heads. State base_num_kv_heads and head_dim.",
            flat.maxtext.name, shape[1], factor_heads);
@@ -48,7 +51,7 @@ ShardStack stack_for(const LayoutContext& context, const Weight& weight, const W
     member = {member.planned, factor_heads, "KV heads", true};
   }
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const bool is_kv = flat.dims[axis].logical == "kv_heads" && !a.latent;
+    const bool is_kv = flat.dims[axis].logical == "kv_heads" && !is_latent;
     if (!is_kv && flat.dims[axis].logical != "q_heads") continue;
     stack.axis = axis;
     member.units = shape[axis];

@@ -20,7 +20,7 @@ struct Kernel {
 };
 
 // One layer's kernels, by role.
-using Kernels = std::map<std::string, Kernel>;
+using Kernels = std::map<Role, Kernel>;
 
 int64_t stated_width(const RolloutOptions& options) {
   return stated_settings(options.request).integer(kPaddedKey);
@@ -49,7 +49,7 @@ int64_t padded_width(int64_t width, int64_t stated, const RolloutOptions& option
 std::string native_name(const Weight& weight) {
   const std::string& name = weight.hf.name;
   return name.substr(0, name.find("experts.")) +
-         (weight.role == "expert_down" ? "experts.w2_weight" : "experts.w13_weight");
+         (weight.role == Role::kExpertDown ? "experts.w2_weight" : "experts.w13_weight");
 }
 
 // By the module that holds them, unscanned.
@@ -70,21 +70,21 @@ std::map<std::string, Kernels> kernels_by_layer(const LayoutContext& context) {
     const Tensor* tensor = source.tensor_of(weights[i]);
     if (tensor == nullptr) continue;
     kernel.planned = context.layer_of(weights[i], flat[i]);
-    if (!source.model.form.fused_experts || flat[i].role == "expert_down") continue;
+    if (!source.model.form.fused_experts || flat[i].role == Role::kExpertDown) continue;
     const int64_t both = kernel.planned.shape[kWidthAxis];
     if (both % 2 != 0) {
       fail("{} is {}, which is not a gate and an up of one width. Check the source.", tensor->name,
            format_shape(tensor->shape));
     }
-    kernel.planned =
-        section(kernel.planned, kWidthAxis, flat[i].role == "expert_up" ? both / 2 : 0, both / 2);
+    kernel.planned = section(kernel.planned, kWidthAxis,
+                             flat[i].role == Role::kExpertUp ? both / 2 : 0, both / 2);
   }
   return layers;
 }
 
 void require_consistent(const std::string& module, const Kernels& kernels) {
-  const Kernel& gate = kernels.at("expert_gate");
-  const Kernel& up = kernels.at("expert_up");
+  const Kernel& gate = kernels.at(Role::kExpertGate);
+  const Kernel& up = kernels.at(Role::kExpertUp);
   if (gate.name == up.name && gate.is_present() != up.is_present()) {
     fail("{} also needs {}.{}, which the source lacks. Give all of its parts, or none.", gate.name,
          module, gate.is_present() ? "wi_1" : "wi_0");
@@ -93,7 +93,7 @@ void require_consistent(const std::string& module, const Kernels& kernels) {
   for (const auto& [role, kernel] : kernels) {
     if (!kernel.is_present()) continue;
     Shape shape = kernel.planned.shape;
-    if (role == "expert_down") std::swap(shape[kDownWidthAxis], shape[kWidthAxis]);
+    if (role == Role::kExpertDown) std::swap(shape[kDownWidthAxis], shape[kWidthAxis]);
     if (expected.empty()) expected = shape;
     if (shape == expected) continue;
     fail(
@@ -106,7 +106,7 @@ void require_consistent(const std::string& module, const Kernels& kernels) {
 }  // namespace
 
 bool is_expert_kernel(const Weight& weight) {
-  return weight.role == "expert_gate" || weight.role == "expert_up" || weight.role == "expert_down";
+  return weight.role.is_of_routed_expert() && !weight.role.is_bias;
 }
 
 std::vector<ShardStack> expert_stacks(const LayoutContext& context) {
@@ -121,7 +121,7 @@ std::vector<ShardStack> expert_stacks(const LayoutContext& context) {
   for (const auto& [module, kernels] : kernels_by_layer(context)) {
     require_consistent(module, kernels);
     const size_t before = stacks.size();
-    for (const char* role : {"expert_gate", "expert_up"}) {
+    for (const Role::Kind role : {Role::kExpertGate, Role::kExpertUp}) {
       const Kernel& kernel = kernels.at(role);
       if (!kernel.is_present()) continue;
       if (stacks.size() > before && stacks.back().name == kernel.name) {
@@ -131,7 +131,7 @@ std::vector<ShardStack> expert_stacks(const LayoutContext& context) {
       }
       stacks.back().members.push_back(member(kernel, kWidthAxis));
     }
-    const Kernel& down = kernels.at("expert_down");
+    const Kernel& down = kernels.at(Role::kExpertDown);
     if (!down.is_present()) continue;
     // With no gate or up in the source, a stated width can be meant for nothing else.
     const bool pads = options.pads_down || (stated > 0 && stacks.size() == before);

@@ -34,8 +34,7 @@ PlannedTensor LayoutContext::layer_of(const Weight& weight, const Weight& unscan
 std::map<std::string, PlannedTensor> planned_hf_tensors(const LayoutContext& context,
                                                         const std::vector<Weight>& weights) {
   if (const Family& family = *context.source.model.architecture.family; !family.converts()) {
-    fail("tensorferry knows only MaxText's tensors for {}. Use the direct target.",
-         family.names().title);
+    fail("tensorferry knows only MaxText's tensors for {}. Use the direct target.", family.title);
   }
   std::map<std::string, PlannedTensor> planned_tensors;
   for (const Weight& weight : weights) {
@@ -64,9 +63,11 @@ std::map<std::string, PlannedTensor> planned_hf_tensors(const LayoutContext& con
 
 std::vector<ShardStack> hf_layout(const LayoutContext& context) {
   std::vector<ShardStack> stacks;
+  const Architecture& a = context.source.model.architecture;
   for (auto& [name, planned] :
        planned_hf_tensors(context, split_experts(weights_of(context.source.model)))) {
-    stacks.push_back({name, 0, {{std::move(planned)}}});
+    stacks.push_back(
+        {a.vision ? multimodal_name(*a.family, name) : name, 0, {{std::move(planned)}}});
   }
   return stacks;
 }

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "model/families/families.h"
+#include "model/blocks/embedding.h"
+#include "model/family.h"
 #include "rollout/layouts.h"
 
 namespace tensorferry {
@@ -24,24 +25,36 @@ struct Fusion {
   std::vector<Ingredient> ingredients;
 };
 
-std::vector<Fusion> fusions_of(const Model& model, bool splits_linear_attention) {
-  const Architecture& a = model.architecture;
-  std::vector<Fusion> fusions = {
-      {"qkv_proj",
-       {{"q_proj", a.query_heads, "query heads"},
-        {"k_proj", a.kv_heads, "KV heads", true},
-        {"v_proj", a.kv_heads, "KV heads", true}}},
-      {"gate_up_proj",
-       {{"gate_proj", 0, "columns of an MLP"}, {"up_proj", 0, "columns of an MLP"}}}};
-  if (!splits_linear_attention) return fusions;
-  const int64_t heads = a.linear->key_heads;
-  const int64_t keys = a.linear->keys();
-  const int64_t values = a.linear->values();
+Fusion qkv_fusion(const Heads& heads, bool k_eq_v) {
+  return {"qkv_proj",
+          {{"q_proj", heads.query_heads, "query heads"},
+           {"k_proj", heads.kv_heads, "KV heads", true},
+           {k_eq_v ? "k_proj" : "v_proj", heads.kv_heads, "KV heads", true}}};
+}
+
+// Those of the layer that holds this weight.
+std::vector<Fusion> fusions_beside(const Weight& weight, const Architecture& a) {
+  if (weight.role.tower != Tower::kNone)
+    return {qkv_fusion({a.vision->heads, a.vision->heads}, false)};
+  const LayerSpec& layer = a.layer(weight.layer);
+  std::vector<Fusion> fusions;
+  if (layer.experts || a.family->vllm.fuses_mlp_without_experts) {
+    fusions.push_back(
+        {"gate_up_proj",
+         {{"gate_proj", 0, "columns of an MLP"}, {"up_proj", 0, "columns of an MLP"}}});
+  }
+  const LinearAttention* linear = layer.linear();
+  if (linear == nullptr) {
+    fusions.push_back(qkv_fusion(layer.heads(), layer.grouped()->k_eq_v));
+    return fusions;
+  }
+  const int64_t heads = linear->key_heads;
+  const int64_t keys = linear->keys();
   const char* noun = "key heads of linear attention";
   fusions.push_back({"in_proj_qkvz",
                      {{"in_proj_qkv", heads, noun, false, 0, keys},
                       {"in_proj_qkv", heads, noun, false, keys, keys},
-                      {"in_proj_qkv", heads, noun, false, 2 * keys, values},
+                      {"in_proj_qkv", heads, noun, false, 2 * keys, linear->values()},
                       {"in_proj_z", heads, noun}}});
   fusions.push_back({"in_proj_ba", {{"in_proj_b", heads, noun}, {"in_proj_a", heads, noun}}});
   return fusions;
@@ -84,26 +97,38 @@ ShardStack fuse(const std::string& name, const Fusion& fusion,
 
 void require_known_form(const Model& model) {
   const Architecture& a = model.architecture;
-  if (!a.latent && !(a.experts && a.experts->biases)) return;
-  fail(
-      "there is no native target for {}: vLLM rebuilds its {} as it loads them. Use the hf or the "
-      "direct target.",
-      a.family->names().title, a.latent ? "latent attention weights" : "biased experts");
+  const char* why = a.family->vllm.why_no_layout;
+  if (a.latent() != nullptr) why = "vLLM rebuilds its latent attention weights as it loads them";
+  if (a.experts() != nullptr && a.experts()->biases)
+    why = "vLLM rebuilds its biased experts as it loads them";
+  if (why != nullptr)
+    fail("there is no native target for {}: {}. Use the hf or the direct target.", a.family->title,
+         why);
+  if (a.vision && a.family->converts() && !a.family->vllm.takes_vision_tower) {
+    fail(
+        "there is no native target for the vision tower of {}. Use the hf or the direct target, or "
+        "leave the tower out with use_multimodal=false.",
+        a.family->title);
+  }
 }
 
 }  // namespace
 
 std::vector<ShardStack> native_layout(const LayoutContext& context) {
   const Model& model = context.source.model;
+  const VllmTraits& vllm = model.architecture.family->vllm;
   require_known_form(model);
   std::vector<Weight> weights = weights_of(model);
   std::erase_if(weights, [](const Weight& w) { return is_expert_kernel(w) && !w.hf.name.empty(); });
   const std::map<std::string, PlannedTensor> planned_tensors = planned_hf_tensors(context, weights);
-  const bool is_qwen35 = model.architecture.family == &qwen3_5();
-  const std::vector<Fusion> fusions = fusions_of(model, is_qwen35);
-
+  std::map<std::string, const Weight*> by_name;
+  for (const Weight& weight : weights) by_name.emplace(weight.hf.name, &weight);
   std::vector<ShardStack> stacks = expert_stacks(context);
   for (const auto& [name, planned] : planned_tensors) {
+    const Weight& weight = *by_name.at(name);
+    const std::vector<Fusion> fusions = fusions_beside(weight, model.architecture);
+    if (weight.role == Role::kEmbedding && model.architecture.tied && vllm.repeats_tied_head)
+      stacks.push_back({kHfHead, 0, {{planned}}});
     const Fusion* fusion = fusion_for(name, fusions);
     if (fusion == nullptr) {
       stacks.push_back({name, 0, {{planned}}});
@@ -114,7 +139,8 @@ std::vector<ShardStack> native_layout(const LayoutContext& context) {
     if (name == sibling(name, fusion->ingredients[0].module)) stacks.push_back(std::move(stack));
   }
   for (ShardStack& stack : stacks) {
-    stack.name = (is_qwen35 ? "vllm_model.language_model." : "vllm_model.") + stack.name;
+    for (const auto& [part, own] : vllm.renames) stack.name = replace_all(stack.name, part, own);
+    stack.name.insert(0, vllm.prefix);
   }
   return stacks;
 }

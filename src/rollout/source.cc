@@ -7,8 +7,7 @@
 #include "identify/observe.h"
 #include "identify/padding.h"
 #include "lora/merge.h"
-#include "model/blocks/blocks.h"
-#include "model/blocks/mtp.h"
+#include "model/blocks/embedding.h"
 #include "model/family.h"
 #include "model/folds.h"
 #include "rollout/stacking.h"
@@ -18,14 +17,15 @@ namespace {
 
 WeightTree maxtext_tree(Checkpoint checkpoint) {
   std::erase_if(checkpoint.tensors, [](const Tensor& t) { return !is_rollout_weight(t.name); });
+  std::optional<Side> side;
   for (const Tensor& tensor : checkpoint.tensors) {
     if (element_count(tensor.shape) == 0) {
       fail("{} is {}, which is empty. Give its weights.", tensor.name, format_shape(tensor.shape));
     }
     // A part of a model may lack the tensors that a flat file is otherwise known by.
-    if (contains(tensor.name, "decoder.")) checkpoint.format = Format::kOrbax;
+    if (contains(tensor.name, "decoder.")) side = Side::kMaxText;
   }
-  WeightTree tree = weight_tree(std::move(checkpoint));
+  WeightTree tree = weight_tree(std::move(checkpoint), side);
   if (tree.side == Side::kHf) {
     fail(
         "{} has no MaxText weights, which a rollout starts from. Import a Hugging Face model with "
@@ -43,19 +43,6 @@ ModelRequest about_source(ModelRequest request) {
     }
   }
   return request;
-}
-
-// A sampler has no use for some parts, but they are left out only on the user's word.
-void settle_extras(WeightTree& tree, const ModelRequest& request, Notes& notes) {
-  if (!tree.vision.empty() && request.turns_off("use_multimodal")) {
-    notes.warn(
-        fmt::format("leaving out the vision tower's {}.", count_of(tree.vision.size(), "tensor")));
-    tree.vision.clear();
-  }
-  if (!request.turns_off("mtp_num_layers")) return;
-  if (const size_t count = remove_mtp_layers(tree); count > 0) {
-    notes.warn(fmt::format("leaving out the prediction layers' {}.", count_of(count, "tensor")));
-  }
 }
 
 void refuse_lora_on_live_arrays(const WeightTree& tree, const RolloutOptions& options) {
@@ -84,7 +71,7 @@ Mismatches mismatches(const WeightTree& tree, const Model& model) {
   const Blueprint expected = expected_in(tree, weights_of(model));
   Mismatches found = find_mismatches(expected, tree);
   // No tensor is optional here: each must have somewhere to go.
-  for (const auto* part : {&tree.tensors, &tree.vision, &tree.hf_only_mtp}) {
+  for (const auto* part : {&tree.tensors, &tree.vision, &tree.hf_only}) {
     for (const auto& [name, tensor] : *part) {
       if (!expected.contains(name) && !is_one_of(name, found.extra)) found.extra.push_back(name);
     }
@@ -106,7 +93,8 @@ Settings with_depth(const WeightTree& tree, const Stacking& stacking, const Sett
 // Blocks of unlike layers, or leftover layers alone, show their depth only in a whole model.
 Settings with_depth_of_blocks(const WeightTree& tree, const Settings& settings) {
   const auto is_in_block = [](const auto& entry) {
-    return contains(entry.first, ".scanned_blocks.") || contains(entry.first, ".layers_remainder.");
+    return is_one_of(ScanLayout::parse(entry.first).stack,
+                     {ScanLayout::kBlocks, ScanLayout::kRemainder});
   };
   if (tree.find(kMaxTextEmbedding) == nullptr ||
       std::none_of(tree.tensors.begin(), tree.tensors.end(), is_in_block)) {
@@ -143,11 +131,9 @@ Model with_sizes(const WeightTree& tree, const Settings& settings, const Overrid
 void observe_model(RolloutSource& source, const Settings& named, const ModelRequest& request,
                    Sampler sampler, Notes& notes) {
   const WeightTree& tree = source.tree;
-  // No shape depends on how many experts a token takes, and a tiny model may have too few.
   Settings settings = named.with(observe_extras(tree))
                           .with(observe_layout(tree))
-                          .with({{"use_multimodal", format_setting(!tree.vision.empty())},
-                                 {"num_experts_per_tok", "1"}});
+                          .with({{"use_multimodal", format_setting(!tree.vision.empty())}});
   const Stacking stacking(tree, settings, request.overrides);
   source.aliases.turn_late_axes(source.tree, stacking.scan_axis());
   settings = settings.with(observe_layout(tree));
@@ -246,7 +232,7 @@ RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& optio
   ModelSource opened = source_of(std::move(tree), about_source(options.request),
                                  is_direct ? JoinBase::kIfGiven : JoinBase::kIfFound, notes);
   const Adapter adapter = adapter_to_merge(opened, options.sampler, notes);
-  settle_extras(opened.tree, opened.request, notes);
+  leave_out_unwanted_parts(opened.tree, opened.request, notes);
   RolloutSource source;
   source.aliases.split_nested_cycles(opened.tree, opened.request);
   source.tree = opened.tree;
@@ -268,7 +254,7 @@ RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& optio
     observe_model(source, expected_settings(opened, purpose, notes).traced.values(), request,
                   options.sampler, notes);
   }
-  const Variant published = source.model.architecture.family->published_variant();
+  const Variant published = source.model.architecture.family->hf.published;
   source.model.variant = observe_variant(source.tree);
   source.model.variant.fused_hf_experts = published.fused_hf_experts;
   source.model.variant.legacy_moe_module = published.legacy_moe_module;

@@ -5,6 +5,10 @@
 
 namespace tensorferry {
 
+// This folder rearranges a trainer's weights as a sampler holds them, for RL. It finds the model of
+// a source that may be partial, and then plans one of three layouts for a number of shards. The
+// plan runs on a checkpoint or on arrays in memory.
+
 // A trainer's weights, or some of them, and the model that they belong to.
 struct RolloutSource {
   WeightTree tree;  // Some of its tensors may be aliases.

@@ -1,7 +1,6 @@
 #include "rollout/stacking.h"
 
 #include <algorithm>
-#include <regex>
 #include <set>
 
 #include "base/error.h"
@@ -12,24 +11,13 @@ namespace {
 
 constexpr const char* kDenseKey = "first_num_dense_layers";
 constexpr const char* kAxisKey = "param_scan_axis";
-constexpr const char* kRemainder = "layers_remainder";
+constexpr const char* kRemainder = ScanLayout::kRemainder;
 
-struct Position {
-  std::string stack;
-  int64_t index = -1;
-  int64_t slot = -1;
-};
-
-Position position_of(const std::string& name) {
-  static const std::regex pattern(
-      R"(^decoder\.(layers_remainder|(?:dense_|moe_)?layers)(?:_(\d{1,4}))?\.(?:layers?_(\d{1,4})\.)?)");
-  std::smatch match;
-  if (!std::regex_search(name, match, pattern)) return {};
-  const auto number = [&](int group) {
-    return match[group].matched ? std::stoll(match[group]) : -1;
-  };
-  if (match[1] == kRemainder) return {kRemainder, std::max<int64_t>(number(3), 0)};
-  return {match[1], number(2), number(3)};
+// The depth of scanned blocks is found otherwise. Layers that are left over count as unstacked.
+LayerPath path_in_stack(const std::string& name) {
+  LayerPath path = ScanLayout::parse(name);
+  if (path.stack == kRemainder) path.index = std::max<int64_t>(path.index, 0);
+  return path.stack == ScanLayout::kBlocks ? LayerPath{} : path;
 }
 
 // Vectors have no axis beyond 1, and keep their layers on their last.
@@ -55,19 +43,16 @@ int64_t extent_on(const Shape& shape, size_t axis) {
 Stacking::Stacking(const WeightTree& tree, Settings settings, Overrides stated)
     : settings_(std::move(settings)), stated_(std::move(stated)) {
   for (const auto& [name, tensor] : tree.tensors) {
-    const Position position = position_of(name);
+    const LayerPath position = path_in_stack(name);
     if (position.stack.empty() || (position.index < 0 && tensor.shape.size() < 2)) continue;
     members_.push_back({position.stack, position.index, tensor.shape});
-    slots_ = std::max(slots_, position.slot + 1);
-    has_plain_stack_ |= position.index < 0 && position.slot < 0;
+    slots_ = std::max(slots_, position.place + 1);
+    has_plain_stack_ |= position.index < 0 && position.place < 0;
   }
   scan_axis_ = find_scan_axis();
 }
 
-bool Stacking::is_stacked(const std::string& name) {
-  const Position position = position_of(name);
-  return !position.stack.empty() && position.index < 0;
-}
+bool Stacking::is_stacked(const std::string& name) { return path_in_stack(name).is_stacked(); }
 
 int64_t Stacking::stated(const std::string& key) const {
   if (!stated_.contains(key)) return -1;
@@ -88,8 +73,8 @@ int64_t Stacking::cycle() const {
                               .with({{"decoder_block", settings_.text("decoder_block")}}))
           .architecture;
   std::set<std::string> stacks;
-  for (int64_t layer = 0; layer < a.layers; ++layer) {
-    if (const LayerSlot slot = a.family->slot(a, layer); slot.stacked > 0)
+  for (int64_t layer = 0; layer < a.depth(); ++layer) {
+    if (const LayerSlot slot = a.family->maxtext.scan.slot(a, {}, layer); slot.stacked > 0)
       stacks.insert(slot.scanned);
   }
   return std::max<int64_t>(std::ssize(stacks), 1);

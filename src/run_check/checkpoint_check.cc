@@ -3,11 +3,12 @@
 #include "formats/orbax/steps.h"
 #include "identify/identify.h"
 #include "identify/version_evidence.h"
-#include "model/blocks/mtp.h"
 #include "model/family.h"
+#include "model/maxtext_rope.h"
 #include "run_check/planned_run.h"
 #include "storage/location.h"
 #include "validate/shapes/causes.h"
+#include "weight_tree/mtp_tensors.h"
 
 namespace tensorferry {
 namespace {

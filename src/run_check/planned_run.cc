@@ -84,16 +84,16 @@ void trace(PlannedRun& run, const Mesh& mesh, const Model& model,
   TaggingBackend backend(mesh, sizes, run.settings, model.architecture);
   const std::unique_ptr<Conventions> conventions = conventions_of(tree, model);
   Transformer transformer(model.architecture, *conventions, backend);
-  Value stream = transformer.embed();
-  Value x = stream;
+  Activations state = transformer.embed();
+  const int64_t layers_per_block = model.architecture.family->maxtext.scan.layers_per_block;
   int64_t layer = -1;
   for (const Stage& stage : transformer.stages()) {
     // Gemma 2's pair of layers is one to MaxText, with one saved input.
-    if (stage.layer > layer && stage.layer % model.architecture.family->layers_per_block() == 0)
-      backend.enter_layer(stream);
+    if (stage.layer > layer && stage.layer % layers_per_block == 0)
+      backend.enter_layer(state.stream);
     layer = std::max(layer, stage.layer);
-    x = transformer.run(stage, x);
-    if (stage.joins_residual) x = stream = backend.add(stream, x);
+    transformer.run(stage, state);
+    transformer.finish(stage, state);
   }
   run.tags = {backend.tags().begin(), backend.tags().end()};
   run.layer_input_bytes = backend.input_bytes();
@@ -127,9 +127,8 @@ void build_model(PlannedRun& run) {
     if (run.model->pipeline) weights = weights_of(flat);
     if (run.mesh) trace(run, mesh_to_trace(run, *run.mesh), flat, weights);
   } catch (const ShapeError& shape_error) {
-    const bool is_mesh = shape_error.code.ends_with("-indivisible");
-    run.no_trace = is_mesh ? "the model does not fit the mesh"
-                           : std::string("the trace stops: ") + shape_error.what();
+    run.no_trace = shape_error.is_of_mesh ? "the model does not fit the mesh"
+                                          : std::string("the trace stops: ") + shape_error.what();
   } catch (const InputError& error) {
     run.no_trace = error.what();
   } catch (const MeshError& error) {
@@ -175,7 +174,7 @@ PlannedRun plan_run(Config config, const Path& file) {
   build_mesh(run);
   build_model(run);
   if (run.layer_input_bytes) return run;
-  for (const std::string& tag : declared_tags(run.settings)) run.tags[tag];
+  for (const std::string& tag : declared_tags(run.settings, run.model)) run.tags[tag];
   return run;
 }
 

@@ -87,7 +87,7 @@ void require_whole(const Extent& extent, std::string_view owner) {
   const Path& path = extent.blob->path;
   const std::optional<int64_t> found =
       extent.is_remote() ? extent.blob->remote->size() : size_of_file(path);
-  if (!found) fail_damaged("{} is missing, and {} is stored in it", path.string(), owner);
+  if (!found) fail_absent("{} is missing, and {} is stored in it", path.string(), owner);
   const int64_t size = *found;
   if (extent.offset + extent.length <= size) return;
   if (size < kKiB) read_file(path);  // Tells a Git LFS pointer from a truncated file.

@@ -48,18 +48,18 @@ Json json_of(const Survey& found) {
   std::map<size_t, Unit> units;
   std::map<size_t, std::string> damaged;
   std::map<size_t, std::string> failed_digests;
+  std::vector<size_t> absent;
   for (size_t i = 0; i < found.units.size(); ++i) {
     const Tensor* tensor = found.units[i].tensor;
     if (found.units[i].stats.count > 0) units[i] = found.units[i];
     if (i > 0 && found.units[i - 1].tensor == tensor) continue;
     if (found.damaged.contains(tensor)) damaged[i] = found.damaged.at(tensor);
+    if (found.absent.contains(tensor)) absent.push_back(i);
     if (found.failed_digests.contains(tensor)) failed_digests[i] = found.failed_digests.at(tensor);
   }
-  return {{"units", units},
-          {"damaged", damaged},
-          {"failed_digests", failed_digests},
-          {"bytes", found.bytes},
-          {"unprotected", found.unprotected}};
+  return {{"units", units},       {"damaged", damaged},
+          {"absent", absent},     {"failed_digests", failed_digests},
+          {"bytes", found.bytes}, {"unprotected", found.unprotected}};
 }
 
 void add_part(const Json& part, Survey& whole) {
@@ -70,6 +70,8 @@ void add_part(const Json& part, Survey& whole) {
     whole.damaged.emplace(whole.units.at(number).tensor, problem);
   for (const auto& [number, problem] : part.at("failed_digests").get<Problems>())
     whole.failed_digests.emplace(whole.units.at(number).tensor, problem);
+  for (const size_t number : part.value("absent", std::vector<size_t>()))
+    whole.absent.insert(whole.units.at(number).tensor);
   whole.bytes = part.at("bytes");
   whole.unprotected = part.at("unprotected");
 }

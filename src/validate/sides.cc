@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "formats/orbax/steps.h"
 #include "identify/fit_settings.h"
+#include "lora/peft.h"
 #include "model/family.h"
 #include "model/folds.h"
 #include "validate/shapes/causes.h"
@@ -67,7 +68,7 @@ void require_same_architecture(const Subject& subject, const Subject& reference)
         path);
   }
   if (const Checkpoint& own = subject.tree().checkpoint;
-      subject.basis == Basis::kNone && is_file(own.folder() / "adapter_config.json")) {
+      subject.basis == Basis::kNone && is_file(own.folder() / kPeftConfigFile)) {
     fail(
         "{} is a PEFT adapter, which cannot be compared. Merge the run with --base, and validate "
         "that model.",
@@ -82,7 +83,7 @@ void require_same_architecture(const Subject& subject, const Subject& reference)
       "the reference {} is of another architecture: {} with a hidden size of {}, where the "
       "checkpoint is {} with {}. Give "
       "the model that it was converted from.",
-      path, b.family->names().title, b.embed, a.family->names().title, a.embed);
+      path, b.family->title, b.embed, a.family->title, a.embed);
 }
 
 CheckResult* first_that_ran(Report& report, const Strings& names) {

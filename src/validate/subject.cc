@@ -1,8 +1,10 @@
 #include "validate/subject.h"
 
 #include "base/error.h"
-#include "model/blocks/mtp.h"
+#include "config/loader/config_file.h"
+#include "model/scan_layout.h"
 #include "validate/shapes/causes.h"
+#include "weight_tree/mtp_tensors.h"
 
 namespace tensorferry {
 namespace {
@@ -55,6 +57,12 @@ Subject from_blueprint(const ModelRequest& request) {
   Subject subject;
   subject.run = requested_settings(request);
   subject.expected_name = subject.run.text("model_name");
+  // As an import does, this takes the only layout that there is.
+  if (!can_scan(model_from_settings(subject.run))) {
+    if (stated_text(request.file, request.overrides, "scan_layers").empty())
+      subject.run = subject.run.with({{"scan_layers", "false"}});
+    require_scannable(model_from_settings(subject.run));
+  }
   subject.known.model = model_from_settings(subject.run);
   WeightTree& tree = subject.known.tree;
   tree.side = Side::kMaxText;

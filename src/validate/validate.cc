@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "model/family.h"
 #include "plan/fingerprint.h"
+#include "validate/check_table.h"
 #include "validate/measurements.h"
 #include "validate/sides.h"
 
@@ -20,52 +21,13 @@ Strings chosen_checks(const ValidateOptions& options) {
          join(check_names(), ","));
   }
   if (!options.checks.empty()) return options.checks;
-  if (!options.reference.empty()) return check_names();
-  Strings names = {"shapes", "trace", "values"};
-  const ForwardOptions& forward = options.forward;
-  if (forward.decode || forward.max_kl || !forward.golden_logits.empty())
-    names.emplace_back("forward");
+  Strings names;
+  for (const Check& check : checks()) {
+    const bool is_asked_for = check.name == kForwardCheck && options.forward.max_kl;
+    if (!options.reference.empty() || !check.needs_reference(options) || is_asked_for)
+      names.push_back(check.name);
+  }
   return names;
-}
-
-bool lacks_lora_base(const std::string& check, const Sides& sides) {
-  const bool ours = has_only_lora_factors(sides.subject.tree());
-  const bool theirs = sides.reference && has_only_lora_factors(sides.reference->tree());
-  if (check == "compare") return ours != theirs;
-  return check == "forward" ? ours || theirs : check == "trace" && ours;
-}
-
-CheckResult run_check(const std::string& name, const Sides& sides, const ValidateOptions& options,
-                      Measurements& measured) {
-  const Subject& subject = sides.subject;
-  const Subject* reference = sides.reference ? &*sides.reference : nullptr;
-  if (options.path.empty() && name != "trace") return CheckResult::skip("no checkpoint was given");
-  if (name == "values") return measured.values(subject, options.resources);
-  const bool stands_alone =
-      name == "forward" && (options.forward.decode || !options.forward.golden_logits.empty());
-  if (reference == nullptr && !stands_alone && !is_one_of(name, {"shapes", "trace"})) {
-    return CheckResult::skip("it needs --reference");
-  }
-  if (lacks_lora_base(name, sides))
-    return CheckResult::skip("LoRA factors alone make no model; give their base with --base");
-  if (is_one_of(name, {"compare", "forward"}) && sides.adapters.merge()) {
-    return run_check(name, sides.merged(), options, measured);
-  }
-  if (name == "compare") return measured.compare(subject, *reference, options.resources);
-  if (subject.basis == Basis::kNone) {
-    return CheckResult::skip(subject.tree().side == Side::kHf
-                                 ? "there is no config.json beside the weights"
-                                 : "the tree is no model of a supported family");
-  }
-  if (name == "trace") return check_trace(subject, options.devices);
-  if (name == "config") return check_config(subject, *reference);
-  if (name == "forward")
-    return check_forward(subject, reference, options.forward, options.resources);
-  const auto stated = options.request.overrides.find("weight_dtype");
-  const bool is_stated = stated != options.request.overrides.end();
-  return check_shapes(
-      subject, reference,
-      is_stated ? std::optional(parse_weight_dtype(stated->second, stated->first)) : std::nullopt);
 }
 
 CheckResult timed(const std::string& name, const Sides& sides,
@@ -75,8 +37,10 @@ CheckResult timed(const std::string& name, const Sides& sides,
   result.name = name;
   const bool borrows = sides.subject.basis == Basis::kBorrowed ||
                        (sides.reference && sides.reference->basis == Basis::kBorrowed);
-  if (borrows && !result.skipped && name != "values" && name != "trace") {
-    result.summary += "; without --model, MaxText's settings are assumed from the other side";
+  if (borrows && !result.skipped && check_named(name).rests_on_settings) {
+    result.summary +=
+        "; no --model was given, so MaxText's settings are assumed to match the checkpoint that it "
+        "is compared with";
   }
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
@@ -84,13 +48,13 @@ CheckResult timed(const std::string& name, const Sides& sides,
 
 CheckResult perform(const std::string& name, Sides& sides, const ValidateOptions& options,
                     Measurements& measured) {
-  if (name == "forward" && !options.forward_overrides.empty()) {
+  if (name == kForwardCheck && !options.forward_overrides.empty()) {
     ModelRequest request = options.request;
     for (const auto& [key, value] : options.forward_overrides) request.overrides[key] = value;
     Notes said_before;
     sides = open_sides(options, request, said_before);
   }
-  return timed(name, sides, [&] { return run_check(name, sides, options, measured); });
+  return timed(name, sides, [&] { return run_check(check_named(name), sides, options, measured); });
 }
 
 // Of all that the results depend on.
@@ -117,8 +81,8 @@ std::string fingerprint(const Sides& sides, const ValidateOptions& options) {
 Strings in_running_order(const Strings& chosen) {
   Strings names = check_names();
   std::erase_if(names, [&](const std::string& name) { return !is_one_of(name, chosen); });
-  const auto values = std::find(names.begin(), names.end(), "values");
-  const auto compare = std::find(values, names.end(), "compare");
+  const auto values = std::find(names.begin(), names.end(), kValuesCheck);
+  const auto compare = std::find(values, names.end(), kCompareCheck);
   if (compare != names.end()) std::rotate(values, values + 1, compare + 1);
   return names;
 }
@@ -158,7 +122,11 @@ std::optional<Sides> as_models(const Path& first, const Path& second, const Mode
 }  // namespace
 
 const Strings& check_names() {
-  static const Strings names = {"shapes", "trace", "values", "config", "compare", "forward"};
+  static const Strings names = [] {
+    Strings all;
+    for (const Check& check : checks()) all.push_back(check.name);
+    return all;
+  }();
   return names;
 }
 
@@ -178,7 +146,7 @@ void validate(const ValidateOptions& options, Report& report, Notes& notes) {
   }
   if (subject.basis != Basis::kNone) {
     const bool is_named = subject.tree().side == Side::kMaxText && subject.basis == Basis::kStated;
-    report.model = is_named ? subject.expected_name : subject.architecture().family->names().title;
+    report.model = is_named ? subject.expected_name : subject.architecture().family->title;
   }
   Measurements measured(options.measured.empty() ? "" : fingerprint(sides, options));
   if (!options.measured.empty()) measured.read(options.measured);
@@ -196,7 +164,7 @@ std::string measure(const ValidateOptions& options, Portion portion, Notes& note
   Measurements measured(fingerprint(sides, options), portion);
   int64_t turn = 0;
   for (const std::string& name : in_running_order(chosen)) {
-    if (is_one_of(name, {"values", "compare"}) || turn++ % portion.parts == portion.part)
+    if (check_named(name).is_shared_among_parts || turn++ % portion.parts == portion.part)
       measured.keep(perform(name, sides, options, measured));
   }
   return measured.text();
@@ -224,11 +192,11 @@ Report diff(const Path& first, const Path& second, const ModelRequest& request,
           first.string(), second.string());
     }
   }
-  if (!by_name && lacks_lora_base("compare", *sides))
+  if (!by_name && lacks_lora_base(check_named(kCompareCheck), *sides))
     fail("{} holds only LoRA factors. Give their base with --base.", second.string());
   if (sides->adapters.merge()) sides = sides->merged();
   Report report{"diff", first, second};
-  report.checks.push_back(timed("compare", *sides, [&] {
+  report.checks.push_back(timed(kCompareCheck, *sides, [&] {
     return check_compare(sides->subject, *sides->reference, resources);
   }));
   if (by_name) report.checks[0].summary += ", matched by name";

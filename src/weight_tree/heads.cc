@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "model/blocks/blocks.h"
+#include "model/blocks/embedding.h"
 
 namespace tensorferry {
 namespace {

@@ -19,12 +19,4 @@ struct KnownModel {
   std::optional<Tensor> tied_head_copy;
 };
 
-// Reads config.json. Of the model, only the architecture means anything.
-KnownModel identify_hf(WeightTree tree);
-// Reads both copies, if the tied head is stored twice.
-bool is_tied_copy_equal(const KnownModel& known);
-
-// Refuses a tensor that is unknown, missing, misshapen or not floating point.
-void require_exact_tensors(const KnownModel& known);
-
 }  // namespace tensorferry

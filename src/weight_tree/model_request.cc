@@ -52,13 +52,6 @@ Settings settings_of(const Overrides& named, const Overrides& file) {
   return preset.settings(file).with(named).with({{"model_name", preset.name}});
 }
 
-bool is_run_key(const std::string& key) {
-  return key.ends_with("_parallelism") || contains(key, "logical_axis_rules") ||
-         is_one_of(key, {"dtype", "weight_dtype", "attention", "per_device_batch_size",
-                         "max_target_length", "num_slices", "tokenizer_path", "num_vocab_tiling",
-                         "custom_mesh_and_rule", "use_multimodal"});
-}
-
 Overrides tying_settings(const Settings& settings) {
   return {{"logits_via_embedding", "true"},
           {"normalize_embedding_logits", format_setting(family_of(settings).scales_embedding())}};

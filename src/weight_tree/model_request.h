@@ -13,9 +13,6 @@ namespace tensorferry {
 // The preset that `named` names, between a user's .yml and the overrides in `named`.
 Settings settings_of(const Overrides& named, const Overrides& file = {});
 
-// Settings of one run, which say nothing about the weights and are not recorded with them.
-bool is_run_key(const std::string& key);
-
 // What makes MaxText tie the head as transformers does for this family.
 Overrides tying_settings(const Settings& settings);
 

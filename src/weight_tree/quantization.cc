@@ -74,6 +74,10 @@ std::string scales_name(const std::string& name, const Tensor& codes) {
                        : without(name, kMxfp4Codes) + std::string(kMxfp4Scales);
 }
 
+bool has_one_scale(const Quantized& parts) {
+  return !parts.is_mxfp4() && element_count(parts.scales.shape) == 1;
+}
+
 // Empty if the scales fit the codes.
 std::string scales_problem(const Quantized& parts) {
   const DType type = parts.scales.dtype;
@@ -82,9 +86,7 @@ std::string scales_problem(const Quantized& parts) {
     return fmt::format("is {}, which is no type for scales", name_of(type));
   }
   if (parts.scales.shape == parts.expected_scales()) return "";
-  if (!parts.is_mxfp4() && element_count(parts.scales.shape) == 1) {
-    return "is a single number, so this is per-tensor FP8";
-  }
+  if (has_one_scale(parts)) return "is a single number, so this is per-tensor FP8";
   return fmt::format("is {}, but {} of {} in {} needs {}", format_shape(parts.scales.shape),
                      parts.codes.name, format_shape(parts.codes.shape),
                      parts.is_mxfp4() ? "MXFP4" : "blocks of " + format_shape(parts.block),
@@ -119,12 +121,12 @@ std::optional<QuantizationProblem> unpaired(const WeightTree& tree, const std::s
                            is_fp8(tensor) ? "FP8" : "MXFP4", scales_name(tensor.name, tensor)),
                kDownloadAgain}};
     }
-    const std::string text =
-        scales_problem({tensor, *scales, is_fp8(tensor) ? block_size(tree) : Shape{}});
+    const Quantized parts{tensor, *scales, is_fp8(tensor) ? block_size(tree) : Shape{}};
+    const std::string text = scales_problem(parts);
     if (text.empty()) {
       return {{tensor.name, "stands beside an unquantised copy of itself", "Remove one of them."}};
     }
-    return {{scales->name, text, contains(text, "per-tensor") ? kUseAnother : kDownloadAgain}};
+    return {{scales->name, text, has_one_scale(parts) ? kUseAnother : kDownloadAgain}};
   }
   const Tensor* weight =
       name.ends_with(kFp8Scales) ? tree.find(without(name, kFp8Scales)) : nullptr;
@@ -167,7 +169,7 @@ void require_known_quantization(const HfConfig& config) {
 void dequantize(WeightTree& tree) {
   if (tree.side != Side::kHf) return;
   Shape block;
-  for (auto* tensors : {&tree.tensors, &tree.vision, &tree.hf_only_mtp}) {
+  for (auto* tensors : {&tree.tensors, &tree.vision, &tree.hf_only}) {
     for (auto entry = tensors->begin(); entry != tensors->end(); ++entry) {
       auto& [name, codes] = *entry;
       const bool fp8 = is_fp8(codes);

@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "lora/adapter.h"
-#include "model/blocks/blocks.h"
+#include "model/blocks/embedding.h"
+#include "model/blocks/mtp.h"
 #include "model/precision.h"
 #include "weight_tree/heads.h"
+#include "weight_tree/lora_metadata.h"
 #include "weight_tree/quantization.h"
 #include "weight_tree/tunix_model_error.h"
 #include "weight_tree/wrappers.h"
@@ -41,14 +42,12 @@ std::string hf_name(std::string name) {
     if (name.starts_with("model.")) name.erase(0, name.find('.') + 1);
     return replace_all(name, "vision_tower.vision_model.", "vision_tower.");
   }
-  const bool bare = is_one_of(name.substr(0, name.find('.')), {"embed_tokens", "layers", "norm"});
+  const bool bare = is_one_of(name.substr(0, name.find('.')), {"layers", "norm"}) ||
+                    name.starts_with("embed_tokens") || name.starts_with("per_layer_");
   return bare ? "model." + name : name;
 }
 
-bool is_hf_only_mtp(const std::string& name) {
-  return name.starts_with("mtp.") || name.ends_with(".shared_head.head.weight") ||
-         (name.starts_with("model.layers.") && name.ends_with(".embed_tokens.weight"));
-}
+bool is_hf_only(const std::string& name) { return hf_only_kind(name) != HfOnly::kNone; }
 
 bool has_maxtext_names(const Checkpoint& checkpoint) {
   return std::any_of(checkpoint.tensors.begin(), checkpoint.tensors.end(),
@@ -128,8 +127,27 @@ std::string maxtext_layout(const Checkpoint& checkpoint) {
 
 }  // namespace
 
+HfOnly hf_only_kind(const std::string& name) {
+  if (name.starts_with("mtp.")) return HfOnly::kMtpModule;
+  if (name.starts_with("model.layers.")) {
+    const bool is_copy =
+        name.ends_with(".shared_head.head.weight") || name.ends_with(".embed_tokens.weight");
+    return is_copy ? HfOnly::kMtpCopy : HfOnly::kNone;
+  }
+  return contains(name, "audio_tower.") || contains(name, "embed_audio.") ? HfOnly::kAudio
+                                                                          : HfOnly::kNone;
+}
+
+Strings WeightTree::hf_only_names(HfOnly kind) const {
+  Strings names;
+  for (const auto& [name, tensor] : hf_only) {
+    if (hf_only_kind(name) == kind) names.push_back(tensor.name);
+  }
+  return names;
+}
+
 const Tensor* WeightTree::find(const std::string& name) const {
-  const auto& part = is_tower(name) ? vision : is_hf_only_mtp(name) ? hf_only_mtp : tensors;
+  const auto& part = is_tower(name) ? vision : is_hf_only(name) ? hf_only : tensors;
   const auto found = part.find(name);
   return found == part.end() ? nullptr : &found->second;
 }
@@ -156,26 +174,18 @@ bool is_weight(const std::string& stored_name) {
          !is_one_of("rngs", parts) && !is_one_of("rotary_emb", parts) && !is_fp8_statistic(parts);
 }
 
-bool is_tower(const std::string& name) {
-  for (const char* module : {"vision_encoder.", "audio_encoder.", "vision_tower.",
-                             "multi_modal_projector.", "visual."}) {
-    if (contains(name, module)) return true;
-  }
-  return false;
-}
-
 WeightTree open_weights(const Path& path, Notes& notes) {
   WeightTree tree = weight_tree(open_checkpoint(path, notes, is_weight));
   note_how_it_was_saved(tree, notes);
   return tree;
 }
 
-WeightTree weight_tree(Checkpoint checkpoint) {
+WeightTree weight_tree(Checkpoint checkpoint, std::optional<Side> side) {
   std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) {
     if (!is_weight(tensor.name)) checkpoint.filtered_out.push_back(tensor.name);
     return !is_weight(tensor.name);
   });
-  if (checkpoint.tensors.empty() && was_saved_under_lora(checkpoint)) {
+  if (checkpoint.tensors.empty() && recorded_lora_settings(checkpoint).flag("enable_lora")) {
     fail(
         "{} holds no weights: under lora.enable_lora=true, the pre-trainer of MaxText 0.2.7 saves "
         "none. They cannot be recovered. Train LoRA with train_sft.",
@@ -186,7 +196,9 @@ WeightTree weight_tree(Checkpoint checkpoint) {
   }
   refuse_tunix_model(checkpoint);
   WeightTree tree;
-  const bool is_maxtext = checkpoint.format == Format::kOrbax || has_maxtext_names(checkpoint);
+  const bool is_maxtext =
+      side ? side == Side::kMaxText
+           : checkpoint.format == Format::kOrbax || has_maxtext_names(checkpoint);
   tree.side = is_maxtext ? Side::kMaxText : Side::kHf;
   tree.layout = is_maxtext ? maxtext_layout(checkpoint) : "Hugging Face";
   const Wrappers wrappers = is_maxtext ? Wrappers() : Wrappers(checkpoint.tensors);
@@ -198,9 +210,9 @@ WeightTree weight_tree(Checkpoint checkpoint) {
       fail("{} has both {} and {}, which are the same weight. Save only one.",
            checkpoint.path.string(), twin->name, tensor.name);
     }
-    (is_tower(name)         ? tree.vision
-     : is_hf_only_mtp(name) ? tree.hf_only_mtp
-                            : tree.tensors)
+    (is_tower(name)     ? tree.vision
+     : is_hf_only(name) ? tree.hf_only
+                        : tree.tensors)
         .emplace(name, std::move(tensor));
   }
   tree.checkpoint = std::move(checkpoint);
@@ -233,8 +245,8 @@ Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree) {
     }
   }
   for (const auto& [name, tensor] : tree.tensors) {
-    // Later MaxText releases give each prediction layer a norm of its own.
-    const bool optional = name.starts_with("mtp_block.") && name.ends_with("_final_norm.scale");
+    // Later MaxText releases give each MTP layer a norm of its own.
+    const bool optional = name.starts_with(kMtpBlock) && name.ends_with("_final_norm.scale");
     if (!expected.contains(name) && !optional) found.extra.push_back(name);
   }
   // A tower that the model is not said to have is judged apart.

@@ -4,9 +4,24 @@
 #include <string>
 
 #include "formats/checkpoint.h"
+#include "model/vision.h"
 #include "model/weights.h"
 
 namespace tensorferry {
+
+// This folder opens a checkpoint as a model's weights. It drops optimizer state and the names of
+// wrappers, pairs quantised codes with their scales, and answers questions about names and shapes.
+// Which model those weights are is for identify/ to say.
+
+// What Hugging Face files hold, and MaxText has no place for.
+enum class HfOnly : uint8_t {
+  kNone,
+  kMtpModule,  // Qwen's module for multi-token prediction.
+  kMtpCopy,    // DeepSeek's copies of the embedding and the head, in each such layer.
+  kAudio,      // Gemma 4's audio tower.
+};
+
+HfOnly hf_only_kind(const std::string& name);
 
 // A checkpoint's weights under the names that families use, however its writer nested them.
 struct WeightTree {
@@ -14,27 +29,27 @@ struct WeightTree {
   Side side = Side::kHf;
   std::string layout;  // "Linen", "NNX-SFT", "NNX-RL", "train state" or "Hugging Face".
   std::map<std::string, Tensor> tensors;
-  std::map<std::string, Tensor> vision;  // A vision or audio tower, which is not among `tensors`.
-  // Nor is what Hugging Face files hold for prediction and MaxText has no place for: Qwen's whole
-  // module, and DeepSeek's copies of the embedding and the head.
-  std::map<std::string, Tensor> hf_only_mtp;
+  std::map<std::string, Tensor> vision;   // A vision or audio tower, which is not among `tensors`.
+  std::map<std::string, Tensor> hf_only;  // Nor are these.
+  Strings unused;                         // What was dropped because the model never uses it.
   Strings wrappers;  // What was dropped from the stored names, such as "_orig_mod.".
 
   const Tensor* find(const std::string& name) const;
+  // The stored names of those of one kind.
+  Strings hf_only_names(HfOnly kind) const;
   // As the checkpoint spells it, or would.
   std::string stored_name(const std::string& name) const;
 };
 
 // False for optimizer and RNG state, DiLoCo's replicas, FP8 training's statistics, step counters
-// and old rotary buffers.
+// and old RoPE buffers.
 bool is_weight(const std::string& stored_name);
-
-bool is_tower(const std::string& name);
 
 // Opens the weights alone.
 WeightTree open_weights(const Path& path, Notes& notes);
-// Takes the weights of a checkpoint that is already open. Refuses Tunix's own models.
-WeightTree weight_tree(Checkpoint checkpoint);
+// Takes the weights of a checkpoint that is already open. Refuses Tunix's own models. The side
+// is found from the names, unless it is given.
+WeightTree weight_tree(Checkpoint checkpoint, std::optional<Side> side = std::nullopt);
 
 struct Mismatches {
   Strings missing;

@@ -43,7 +43,7 @@ Wrappers::Wrappers(const std::vector<Tensor>& tensors) {
     };
     if (std::any_of(tensors.begin(), tensors.end(), is_wrapped)) modules_.insert(module);
   }
-  // A prediction layer has an embedding too, further in.
+  // An MTP layer has an embedding too, further in.
   std::optional<std::string> shortest;
   for (const Tensor& tensor : tensors) {
     const std::optional<std::string> prefix = before_outermost_weight(unwrapped(tensor.name));

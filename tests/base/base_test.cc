@@ -4,7 +4,6 @@
 #include "base/shape.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "model/model.h"
 
 namespace tensorferry {
 namespace {
@@ -28,18 +27,6 @@ TEST(Text, ControlCharactersAreEscaped) { EXPECT_EQ(printable("a\x1b[2J\n"), "a\
 TEST(Shape, PiecesDivideWhereTheyCan) {
   EXPECT_EQ(contiguous_slab({151936, 1024}, 4 << 20), (Shape{2374, 1024}));
   EXPECT_EQ(contiguous_slab({7, 9001, 10}, 50'000), (Shape{1, 4501, 10}));
-}
-
-TEST(Settings, GlobalScaleDoublesEachSizeInTurn) {
-  const auto sizes = [](const char* scale) {
-    const Architecture a =
-        model_from_settings(Settings().with({{"global_parameter_scale", scale}})).architecture;
-    return Shape{a.embed, a.query_heads, a.mlp, a.layers};
-  };
-  EXPECT_EQ(sizes("2"), (Shape{2048, 32, 14336, 16}));
-  EXPECT_EQ(sizes("4"), (Shape{4096, 32, 14336, 16}));
-  EXPECT_EQ(sizes("8"), (Shape{4096, 32, 14336, 32}));
-  EXPECT_THROW(sizes("3"), InputError);
 }
 
 }  // namespace

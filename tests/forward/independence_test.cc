@@ -2,8 +2,9 @@
 
 #include "formats/safetensors/writer.h"
 #include "identify/choose_settings.h"
-#include "model/blocks/blocks.h"
-#include "model/families/families.h"
+#include "model/blocks/attention.h"
+#include "model/blocks/mlp.h"
+#include "model/families/all.h"
 #include "plan/delivery.h"
 #include "plan/model_plan.h"
 #include "temporary_folder.h"
@@ -13,17 +14,10 @@ namespace tensorferry {
 namespace {
 
 // Qwen3, described with one wrong step: it folds a scale that MaxText applies again at run time.
-class MisdescribedQwen : public Family {
- public:
-  MisdescribedQwen() : Family(qwen3().names()) {}
-
-  void describe_layer(WeightList& weights, int64_t layer) const override {
-    add_norm(weights, {"attention_norm", "pre_self_attention_layer_norm", "input_layernorm"});
-    add_attention(weights, "self_attention", {}, layer == 1 ? Fold::times(2) : Fold{});
-    add_norm(weights, {"mlp_norm", "post_self_attention_layer_norm", "post_attention_layernorm"});
-    add_gated_mlp(weights, "mlp");
-  }
-};
+void describe_wrongly(const Module& layer, const LayerSpec& spec, int64_t number) {
+  add_llama_attention(layer, spec, {.norm_fold = number == 1 ? Fold::times(2) : Fold{}});
+  add_plain_mlp(layer, spec);
+}
 
 Subject converted(const Subject& source, Side side, const Path& file) {
   Plan plan = plan_model(source.tree(), source.known.model, source.known.model, side, {});
@@ -39,7 +33,8 @@ Subject converted(const Subject& source, Side side, const Path& file) {
 
 TEST(Proof, CatchesAWrongStepThatARoundTripHides) {
   const TemporaryFolder folder;
-  const MisdescribedQwen family;
+  Family family = qwen3_family();
+  family.describe_layer = describe_wrongly;
   Notes notes;
   Subject original = examine({open_weights(TENSORFERRY_EXAMPLE, notes)}, nullptr, notes);
   original.known.model = choose_maxtext_model(original.architecture(), {}, notes);

@@ -13,7 +13,7 @@ class NotingConventions : public Conventions {
  public:
   explicit NotingConventions(const Conventions& inner) : Conventions(inner), inner_(inner) {}
 
-  Param param(const std::string& role, int64_t layer) const override {
+  Param param(const Role& role, int64_t layer) const override {
     Param found = inner_.param(role, layer);
     axes[found.tensor->name] = found.logical;
     return found;

@@ -188,6 +188,7 @@ def test_max_kl_div_is_honoured(golden, out):
     run("convert", golden("llama").hf, out, "--dtype", "bfloat16")
     words = [out, "--reference", golden("llama").hf, *FORWARD]
     validate(*words, "max_kl_div=0.1")
+    validate(*words, "max_kl_div=0.1", "base.yml")
     assert validate(*words, "--max-kl-div", "1e-9", status=1).error["code"] == "kl-limit"
 
 

@@ -1,24 +1,23 @@
 #include <gtest/gtest.h>
 
-#include "identify/version_evidence.h"
-#include "model/families/blueprints.h"
-#include "model/families/families.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {
 
-TEST(MaxTextVersion, FamiliesOfTheFirstReleaseKeepItsDefault) {
-  for (const Family* family :
-       {&llama(), &mistral(), &mixtral(), &qwen2(), &qwen3(), &qwen3_moe(), &qwen3_next(),
-        &qwen3_5(), &gemma2(), &gemma3(), &deepseek2(), &deepseek3(), &gpt_oss(), &olmo3()}) {
-    EXPECT_EQ(default_version(*family), MaxTextVersion::kE591f30) << family->names().title;
+TEST(MaxTextVersion, OnlyFamiliesOfTheFirstReleaseKeepItsDefault) {
+  const Strings of_first_release = {"Llama",       "Mistral",     "Mixtral", "Qwen2.5", "Qwen3",
+                                    "Qwen3-MoE",   "Qwen3-Next",  "Qwen3.5", "Gemma 2", "Gemma 3",
+                                    "DeepSeek-V2", "DeepSeek-V3", "GPT-OSS", "OLMo 3"};
+  size_t found = 0;
+  for (const Family& family : families()) {
+    const bool is_old = is_one_of(family.title, of_first_release);
+    found += is_old ? 1 : 0;
+    EXPECT_EQ(family.maxtext.default_version,
+              is_old ? MaxTextVersion::kE591f30 : MaxTextVersion::k0_2_7)
+        << family.title;
   }
-}
-
-TEST(MaxTextVersion, EveryOtherFamilyGetsTheNewestRelease) {
-  for (const Family* family : {&gemma4(), &deepseek3_2(), &deepseek4(), &qwen3_vl(), &llama4()}) {
-    EXPECT_EQ(default_version(*family), MaxTextVersion::k0_2_7) << family->names().title;
-  }
+  EXPECT_EQ(found, of_first_release.size());
 }
 
 }  // namespace

@@ -42,8 +42,8 @@ def test_preset_is_inferred_from_shapes(blueprints, tmp_path, out):
 @pytest.mark.parametrize(
     ("name", "siblings"),
     [
-        ("qwen3-4b", ["qwen3-4b-thinking-2507", "rotary base"]),
-        ("llama3.1-8b", ["llama3-8b", "llama3.1-8b", "rotary order"]),
+        ("qwen3-4b", ["qwen3-4b-thinking-2507", "RoPE base"]),
+        ("llama3.1-8b", ["llama3-8b", "llama3.1-8b", "RoPE order"]),
         ("llama3.3-70b", ["llama3-70b", "llama3.1-70b", "llama3.3-70b"]),
     ],
 )
@@ -129,7 +129,7 @@ def test_spellings_that_disagree_are_refused(golden, tmp_path, out):
     refused(source, out, naming=["rope_theta", "rope_parameters"])
 
 
-def test_rotary_order_follows_the_model_name(golden, tmp_path):
+def test_rope_order_follows_the_model_name(golden, tmp_path):
     llama = golden("llama")
     key = load_hf(llama.hf)["model.layers.1.self_attn.k_proj.weight"].T.reshape(32, 2, 8)
     done = run("convert", llama.hf, tmp_path / "a", "--model", "llama3.3-70b")
@@ -142,7 +142,7 @@ def test_rotary_order_follows_the_model_name(golden, tmp_path):
 def test_scaling_that_maxtext_lacks_needs_consent(golden, tmp_path, out):
     rope = load_config(golden("llama").hf)["rope_parameters"] | {"factor": 32.0}
     source = edited_hf(golden("llama").hf, tmp_path / "hf", rope_parameters=rope)
-    refused(source, out, naming=["rotary scaling", "factor 32", "--model llama3.1-8b"])
+    refused(source, out, naming=["RoPE scaling", "factor 32", "--model llama3.1-8b"])
     assert "warning" in run("convert", source, out, "--model", "llama3.1-8b").stderr
     run("convert", out, tmp_path / "back")
     assert load_config(tmp_path / "back")["rope_scaling"]["factor"] == 32
@@ -245,4 +245,4 @@ def test_config_beside_the_tokenizer_is_heard(golden, tmp_path, out):
     folder = edited_hf(mistral.hf, tmp_path / "hf", rope_parameters={"rope_theta": 1e4})
     (folder / "tokenizer.json").write_text("{}")
     done = run("convert", mistral / "scanned", out, *mistral.words, "--tokenizer", folder)
-    assert "rotary base is exported as 1000000" in done.stderr
+    assert "RoPE base is exported as 1000000" in done.stderr

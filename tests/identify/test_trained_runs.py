@@ -261,7 +261,7 @@ def test_lora_run_names_its_base(runs, q3, out, tmp_path):
 def test_hf_base_must_be_what_the_adapter_was_trained_on(runs, golden, out, tmp_path):
     rope = {"rope_type": "default", "rope_theta": 5000}
     other = edited_hf(golden("qwen3").hf, tmp_path / "other", rope_parameters=rope)
-    refused(runs / "lora", out, "--base", other, naming=["rotary base", "Import that model"])
+    refused(runs / "lora", out, "--base", other, naming=["RoPE base", "Import that model"])
     run("convert", other, tmp_path / "imported")
     run("convert", runs / "lora", out, "--base", tmp_path / "imported")
     assert_computes_as_trained(out, runs / "lora", tmp_path)

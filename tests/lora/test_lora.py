@@ -26,7 +26,7 @@ SIZES = dict(embed=40, heads=4, kv_heads=2, head=12, mlp=150, layers=LAYERS, voc
 
 
 class Tuned:
-    """A Llama 3.1, which has both a fold and a rotary reorder, with random factors."""
+    """A Llama 3.1, which has both a fold and a RoPE reorder, with random factors."""
 
     def __init__(self, folder, *layout, dtype=np.float32, only="", sizes=SIZES, rank=RANK):
         self.folder = folder

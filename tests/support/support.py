@@ -113,6 +113,8 @@ class Golden:
         self.name = described["model_name"]
         self.overrides = described["overrides"]
         self.words = ["--model", self.name, *as_words(self.overrides)]
+        self.layouts = [name for name in ("scanned", "unscanned") if (folder / name).is_dir()]
+        self.tower_words = as_words(described.get("multimodal_overrides", {}))
         self.version = ["--maxtext-version", described.get("maxtext", "e591f30")]
 
     def __truediv__(self, name):
@@ -148,6 +150,15 @@ def raw_tensors(file):
 def load_hf(folder):
     files = sorted(Path(folder).glob("*.safetensors"))
     return {name: t for file in files for name, t in safetensors.numpy.load_file(file).items()}
+
+
+def text_model(tensors):
+    """A multimodal model's tensors without its towers, named as the language model alone has them."""
+    return {
+        name.replace("model.language_model.", "model."): tensor
+        for name, tensor in tensors.items()
+        if not any(module in name for module in ("visual.", "vision_tower.", "embed_vision."))
+    }
 
 
 def load_config(folder):

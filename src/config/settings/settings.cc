@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "config/settings/builtin.h"
+#include "config/settings/model_key.h"
 #include "config/settings/schema.h"
 #include "config/settings/setting.h"
 #include "config/settings/value.h"
@@ -102,7 +103,10 @@ std::string format_overrides(const Overrides& overrides) {
 
 const Strings& Settings::keys() {
   static const Strings keys = [] {
-    Strings all = embedded_words("read_keys.txt");
+    Strings all = ModelKey::all();
+    for (const Declaration& entry : declarations()) {
+      if (const std::string key(entry.key); is_run_key(key)) all.push_back(key);
+    }
     std::sort(all.begin(), all.end());
     all.erase(std::unique(all.begin(), all.end()), all.end());
     return all;

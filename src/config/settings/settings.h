@@ -27,7 +27,7 @@ class Settings {
  public:
   Settings with(const Overrides& overrides) const;
 
-  // Any key can be read. These are the ones that bear on a checkpoint: data/read_keys.txt.
+  // Any key can be read. These are the ones that bear on a checkpoint; see model_key.h.
   static bool is_read(const std::string& key);
   static const Strings& keys();
 

@@ -80,7 +80,7 @@ Tensor open_leaf(const Leaf& leaf, const ZarrStore& store, const Aggregate& aggr
   if (!leaf.in_store) {
     const auto found = aggregate.values.find(leaf.name);
     if (found != aggregate.values.end()) return found->second;
-    fail_damaged("{} lists {}, but its value is missing", store.folder.string(), leaf.name);
+    fail_absent("{} lists {}, but its value is missing", store.folder.string(), leaf.name);
   }
   if (!leaf.custom_type.empty() && !has_zarr_array(store, leaf.array)) {
     fail(
@@ -113,7 +113,7 @@ Checkpoint open_orbax_tree(const Path& tree, const TensorFilter& wanted) {
   } else if (has_aggregate) {
     leaves = leaves_of(aggregate, checkpoint.other_leaves);
   } else {
-    fail_damaged("{} is missing, so the tree's leaves are unknown", metadata_file.string());
+    fail_absent("{} is missing, so the tree's leaves are unknown", metadata_file.string());
   }
   require_at_most(std::ssize(leaves), kMaxTensors, "tensors", tree.native());
   std::erase_if(leaves, [&](const Leaf& leaf) {

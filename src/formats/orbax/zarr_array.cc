@@ -59,8 +59,8 @@ class ZarrStorage : public TensorStorage {
  private:
   void note_absent(int64_t cell) const {
     if (!store_.has_every_chunk) return;
-    fail_damaged("chunk {} of {} is missing from {}, whose metadata promises every chunk",
-                 array_.key(cells_.position(cell)), name_, store_.folder.string());
+    fail_absent("chunk {} of {} is missing from {}, whose metadata promises every chunk",
+                array_.key(cells_.position(cell)), name_, store_.folder.string());
   }
 
   Extent find_cell(int64_t cell) const {
@@ -155,7 +155,7 @@ bool has_zarr_array(const ZarrStore& store, const std::string& name) {
 Tensor open_zarr_array(const ZarrStore& store, const std::string& name) {
   const std::string key = zarr_metadata_key(store.zarr3);
   const Extent stored = find(store, name, key);
-  if (!stored) fail_damaged("{} lists {}, but its {} is missing", store.folder.string(), name, key);
+  if (!stored) fail_absent("{} lists {}, but its {} is missing", store.folder.string(), name, key);
   const std::string text = read_extent(stored);
   refuse_lfs_pointer(text, stored.blob->path);
   ZarrMetadata array =

@@ -178,7 +178,7 @@ class ShardIndex {
       }
     }
     for (const Path& file : files) {
-      if (!is_file(file)) fail_damaged("{} is missing, and the index lists it", file.string());
+      if (!is_file(file)) fail_absent("{} is missing, and the index lists it", file.string());
     }
     checkpoint.files = files;
     std::vector<std::vector<Tensor>> held = read_files(files, path_);

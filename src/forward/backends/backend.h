@@ -26,6 +26,7 @@ class ShapeError : public InputError {
   // Filled in on the way up.
   std::string operation;
   int64_t layer = -1;
+  bool is_of_mesh = false;  // The shapes agree, but the mesh does not divide them.
 };
 
 // An activation: [batch, length, features...], float32 in C order. A hollow one has no numbers.
@@ -90,6 +91,7 @@ struct RoutedExperts {
   Affine down;
   const Experts* experts = nullptr;
   std::string activation;
+  std::optional<Param> per_expert_scale;  // Of each expert's output.
 };
 
 // The inputs of the gated delta rule. The first three are [batch, length, heads, size].
@@ -110,8 +112,9 @@ class Backend {
 
   // Rows of `table` for the backend's tokens, times `scale`.
   virtual Value embed(const Param& table, double scale) = 0;
-  // Over the last axis, times `offset` plus the scale.
-  virtual Value rms_norm(const Value& x, const Param& scale, double epsilon, double offset) = 0;
+  // Over the last axis, times `offset` plus the scale if there is one.
+  virtual Value rms_norm(const Value& x, const std::optional<Param>& scale, double epsilon,
+                         double offset) = 0;
   virtual Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) = 0;
   // Turns the first `width` of the last axis. `pairs`: neighbours go together, not the two halves.
   virtual Value rotate(const Value& x, const Rope& rope, bool pairs, int64_t width) = 0;
@@ -121,6 +124,8 @@ class Backend {
   // activation(gate) * up.
   virtual Value gate(const Value& gate, const Value& up, const std::string& activation) = 0;
   virtual Value add(const Value& a, const Value& b) = 0;
+  // By one factor, or by one for each feature.
+  virtual Value multiply(const Value& x, const Param& factors) = 0;
   // cap * tanh(x * scale / cap), or without a cap x * scale.
   virtual Value scale_and_cap(const Value& x, double scale, double cap) = 0;
 
@@ -135,7 +140,8 @@ class Backend {
   // SiLU of a causal convolution of each feature with its own taps.
   virtual Value convolve(const Value& x, const Param& taps) = 0;
   virtual Value delta_rule(const DeltaInputs& inputs) = 0;
-  virtual Value run_experts(const Value& x, const RoutedExperts& experts) = 0;
+  virtual Value run_experts(const Value& x, const Value& router_input,
+                            const RoutedExperts& experts) = 0;
 };
 
 }  // namespace tensorferry

@@ -13,13 +13,18 @@ double macs(const Param& kernel) {
   return real(element_count(kernel.inputs)) * real(element_count(kernel.outputs));
 }
 
+[[noreturn]] void fail_on_mesh(ShapeError error) {
+  error.is_of_mesh = true;
+  throw std::move(error);
+}
+
 [[noreturn]] void fail_undivided(const std::string& what, int64_t extent, const Split& split,
                                  const std::string& tensor) {
   int64_t best = std::min(extent, split.shards);
   while (extent % best != 0) --best;
-  throw ShapeError("mesh-indivisible", split.problem(what, extent),
-                   fmt::format("Use a parallelism that divides {}, such as {}.", extent, best),
-                   tensor);
+  fail_on_mesh({"mesh-indivisible", split.problem(what, extent),
+                fmt::format("Use a parallelism that divides {}, such as {}.", extent, best),
+                tensor});
 }
 
 std::string describe_axis(const std::string& logical) {
@@ -60,8 +65,8 @@ Value HollowBackend::make(const Shape& features, const std::string& logical, int
   const std::vector<Split> splits =
       mesh_.splits({"activation_batch", "activation_length", logical});
   if (run_.batch % splits[0].shards != 0) {
-    throw ShapeError("batch-indivisible", splits[0].problem("the batch", run_.batch),
-                     "Raise per_device_batch_size, or move devices to ici_tensor_parallelism.");
+    fail_on_mesh({"batch-indivisible", splits[0].problem("the batch", run_.batch),
+                  "Raise per_device_batch_size, or move devices to ici_tensor_parallelism."});
   }
   if (run_.length % splits[1].shards != 0)
     fail_undivided("max_target_length", run_.length, splits[1], "");
@@ -78,9 +83,9 @@ Value HollowBackend::embed(const Param& table, double /*scale*/) {
   return make(table.inputs, "activation_embed");
 }
 
-Value HollowBackend::rms_norm(const Value& x, const Param& scale, double /*epsilon*/,
+Value HollowBackend::rms_norm(const Value& x, const std::optional<Param>& scale, double /*epsilon*/,
                               double /*offset*/) {
-  hold(scale);
+  if (scale) hold(*scale);
   return make_like(x);
 }
 
@@ -130,6 +135,11 @@ Value HollowBackend::gate(const Value& gate, const Value& /*up*/,
 
 Value HollowBackend::add(const Value& a, const Value& /*b*/) { return make_like(a); }
 
+Value HollowBackend::multiply(const Value& x, const Param& factors) {
+  hold(factors);
+  return make_like(x);
+}
+
 // Done in place.
 Value HollowBackend::scale_and_cap(const Value& x, double /*scale*/, double /*cap*/) {
   ++totals_.operations;
@@ -169,11 +179,13 @@ Value HollowBackend::delta_rule(const DeltaInputs& inputs) {
   return make_like(inputs.value);
 }
 
-Value HollowBackend::run_experts(const Value& x, const RoutedExperts& experts) {
+Value HollowBackend::run_experts(const Value& x, const Value& /*router_input*/,
+                                 const RoutedExperts& experts) {
   for (const Affine* each : {&experts.router, &experts.gate, &experts.up, &experts.down}) {
     hold(each->kernel);
     if (each->bias) hold(*each->bias);
   }
+  if (experts.per_expert_scale) hold(*experts.per_expert_scale);
   const double per_expert =
       macs(experts.up.kernel) + macs(experts.down.kernel) +
       (experts.gate_place == GatePlace::kApart ? macs(experts.gate.kernel) : 0);

@@ -31,20 +31,23 @@ class HollowBackend : public Backend {
   void hold(const std::string& name, const Shape& shape, const Strings& logical);
 
   Value embed(const Param& table, double scale) override;
-  Value rms_norm(const Value& x, const Param& scale, double epsilon, double offset) override;
+  Value rms_norm(const Value& x, const std::optional<Param>& scale, double epsilon,
+                 double offset) override;
   Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) override;
   Value rotate(const Value& x, const Rope& rope, bool pairs, int64_t width) override;
   Value attend(const Value& query, const Value& key, const Value& value,
                const Attention& how) override;
   Value gate(const Value& gate, const Value& up, const std::string& activation) override;
   Value add(const Value& a, const Value& b) override;
+  Value multiply(const Value& x, const Param& factors) override;
   Value scale_and_cap(const Value& x, double scale, double cap) override;
   Value scale_by_sigmoid(const Value& x, const Value& gate) override;
   Value slice(const Value& x, int64_t first, int64_t count) override;
   Value join(const Value& a, const Value& b) override;
   Value convolve(const Value& x, const Param& taps) override;
   Value delta_rule(const DeltaInputs& inputs) override;
-  Value run_experts(const Value& x, const RoutedExperts& experts) override;
+  Value run_experts(const Value& x, const Value& router_input,
+                    const RoutedExperts& experts) override;
 
  protected:
   // On one device.

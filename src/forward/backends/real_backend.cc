@@ -21,7 +21,7 @@ Activation find_activation(const std::string& name) {
   static const std::map<std::string, Activation> all = {
       {"silu", [](const float* x, const float* up, float* out,
                   int64_t n) { sigmoid_gate(x, up, out, n, 1, 0); }},
-      {"gelu_pytorch_tanh",
+      {kTanhGelu,
        [](const float* x, const float* up, float* out, int64_t n) {
          constexpr float kTwiceRootOfTwoOverPi = 1.5957691216F;
          sigmoid_gate(x, up, out, n, kTwiceRootOfTwoOverPi, 0.044715F * kTwiceRootOfTwoOverPi);
@@ -65,13 +65,14 @@ Value make_value(int64_t tokens, const Shape& features) {
 
 Strings RealBackend::lacks(const Architecture& a) {
   Strings features = a.unsupported;
-  if (a.experts && !is_one_of(a.experts->routing.scoring, {"softmax", "sigmoid"}))
-    features.push_back(fmt::format("the router scoring '{}'", a.experts->routing.scoring));
+  if (const Experts* experts = a.experts();
+      experts != nullptr && !is_one_of(experts->routing.scoring, {"softmax", "sigmoid"}))
+    features.push_back(fmt::format("the router scoring '{}'", experts->routing.scoring));
   if (find_activation(a.activation) == nullptr)
     features.push_back("the activation " + a.activation);
-  if (!is_implemented(a.rope) || !is_implemented(a.window_rope)) {
-    features.push_back("the rotary scaling " +
-                       (is_implemented(a.rope) ? a.window_rope : a.rope).type);
+  for (const LayerSpec& layer : a.layers) {
+    const std::string feature = "the RoPE scaling " + layer.rope.type;
+    if (!is_implemented(layer.rope) && !is_one_of(feature, features)) features.push_back(feature);
   }
   return features;
 }
@@ -91,6 +92,13 @@ void RealBackend::over_tokens(const Value& x,
 }
 
 Value RealBackend::embed(const Param& table, double scale) {
+  if (const int64_t last = *std::max_element(tokens_.begin(), tokens_.end());
+      last >= table.outputs[0]) {
+    throw ShapeError("shape-mismatch",
+                     fmt::format("{} has {} rows, and so none for token {}", table.tensor->name,
+                                 table.outputs[0], last),
+                     "Give ids below that with --tokens.", table.tensor->name);
+  }
   const Value out = make_value(std::ssize(tokens_), table.inputs);
   const int64_t width = out.width();
   store_.for_each_tile(table, [&](const ParamStore::Tile& tile) {
@@ -105,8 +113,10 @@ Value RealBackend::embed(const Param& table, double scale) {
   return scale_and_cap(out, scale, 0);
 }
 
-Value RealBackend::rms_norm(const Value& x, const Param& scale, double epsilon, double offset) {
-  std::vector<float> gains = store_.read_vector(scale);
+Value RealBackend::rms_norm(const Value& x, const std::optional<Param>& scale, double epsilon,
+                            double offset) {
+  std::vector<float> gains =
+      scale ? store_.read_vector(*scale) : std::vector<float>(x.shape.back(), 1);
   for (float& gain : gains) gain += static_cast<float>(offset);
   const int64_t size = std::ssize(gains);
   const int64_t width = x.width();
@@ -231,6 +241,18 @@ Value RealBackend::add(const Value& a, const Value& b) {
     const int64_t at = first * width;
     std::transform(a.data() + at, a.data() + end * width, b.data() + at, out.data() + at,
                    std::plus<>());
+  });
+  return out;
+}
+
+Value RealBackend::multiply(const Value& x, const Param& factors) {
+  const int64_t width = x.width();
+  std::vector<float> row = store_.read_vector(factors);
+  row.resize(width, float{row[0]});
+  Value out = make_like(x);
+  over_tokens(x, [&](int64_t first, int64_t end) {
+    for (int64_t at = first * width; at < end * width; at += width)
+      std::transform(row.begin(), row.end(), x.data() + at, out.data() + at, std::multiplies<>());
   });
   return out;
 }

@@ -58,10 +58,11 @@ Value RealBackend::activate(const Value& gates, const Value& ups, const RoutedEx
   return gate(gates, ups, experts.activation);
 }
 
-Value RealBackend::run_experts(const Value& x, const RoutedExperts& experts) {
+Value RealBackend::run_experts(const Value& x, const Value& router_input,
+                               const RoutedExperts& experts) {
   const int64_t width = x.width();
   const int64_t per_token = experts.experts->per_token;
-  const Value logits = project(x, experts.router.kernel, {});
+  const Value logits = project(router_input, experts.router.kernel, {});
   const int64_t count = logits.width();
   const std::vector<float> bias =
       experts.router.bias ? store_.read_vector(*experts.router.bias) : std::vector<float>();
@@ -76,6 +77,11 @@ Value RealBackend::run_experts(const Value& x, const RoutedExperts& experts) {
           favoured, slack_, choices_);
   }
 
+  if (experts.per_expert_scale) {
+    const std::vector<float> scales = store_.read_vector(*experts.per_expert_scale);
+    for (size_t i = 0; i < choices_.experts.size(); ++i)
+      choices_.weights[i] *= scales[choices_.experts[i]];
+  }
   std::vector<bool>& exercised = exercised_[experts.router.kernel.layer];
   exercised.resize(count);
   Shape row_starts(count + 1);

@@ -11,7 +11,7 @@ constexpr double kTurn = 2 * std::numbers::pi;
 
 // How much of the scaling a pair takes: 0 keeps its frequency, 1 divides it by the factor.
 double scaled_share(const Rope& rope, double pair, double frequency, double head_dim) {
-  if (rope.type == "linear") return 1;
+  if (rope.type == "linear" || rope.type == kProportionalRope) return 1;
   const auto& scaling = rope.scaling;
   const double original = scaling.at("original_max_position_embeddings");
   if (rope.type == "llama3") {
@@ -33,19 +33,20 @@ double scaled_share(const Rope& rope, double pair, double frequency, double head
 }  // namespace
 
 bool is_implemented(const Rope& rope) {
-  return is_one_of(rope.type, {"default", "linear", "llama3", "yarn"});
+  return is_one_of(rope.type, {"default", "linear", "llama3", "yarn", kProportionalRope});
 }
 
 std::vector<double> rope_frequencies(const Rope& rope, int64_t head_dim) {
   const auto width = static_cast<double>(head_dim);
   std::vector<double> frequencies(head_dim / 2);
-  for (size_t i = 0; i < frequencies.size(); ++i) {
+  const double share_that_turns = rope.type == kProportionalRope ? rope.partial_rotary_factor : 1;
+  for (size_t i = 0; i < static_cast<size_t>(share_that_turns * width) / 2; ++i) {
     const auto pair = static_cast<double>(i);
     // Rounded step by step as transformers does, since a long input magnifies the last bit.
     const auto period =
         static_cast<float>(std::pow(rope.base, static_cast<float>(2 * pair / width)));
     double& frequency = frequencies[i] = 1 / period;
-    if (rope.type == "default") continue;
+    if (rope.scaling.empty()) continue;
     const double share = scaled_share(rope, pair, frequency, width);
     frequency *= 1 - share + share / rope.scaling.at("factor");
   }

@@ -1,5 +1,9 @@
 #include "forward/backends/tagging_backend.h"
 
+#include <algorithm>
+
+#include "model/family.h"
+
 namespace tensorferry {
 namespace {
 
@@ -10,10 +14,6 @@ std::string module_of(const Param& param) {
   return std::string(module.substr(module.rfind('.') + 1));
 }
 
-bool tags_layer_input(const Settings& settings) {
-  return !is_one_of(settings.text("decoder_block"), {"qwen3_5", "simple", "simple_mlp"});
-}
-
 // Only the fused kernels that keep their output for the backward pass name it.
 bool tags_context(const Settings& settings) {
   const std::string kernel = settings.text("attention");
@@ -22,17 +22,16 @@ bool tags_context(const Settings& settings) {
   return kernel == "cudnn_flash_jax" || (is_flash && settings.text("hardware") == "tpu");
 }
 
-void declare_attention(const Settings& settings, Strings& tags) {
-  const std::string block = settings.text("decoder_block");
+void declare_attention(const Settings& settings, const RematTags& named, Strings& tags) {
   tags.insert(tags.end(), {"query_proj", "out_proj"});
-  if (block != "gpt3") tags.emplace_back("attention_out");
+  if (named.attention_out) tags.emplace_back("attention_out");
   if (tags_context(settings)) tags.emplace_back("context");
-  if (block == "deepseek4") {
+  if (named.one_kv_proj) {
     tags.emplace_back("kv_proj");
     return;
   }
   tags.insert(tags.end(), {"key_proj", "value_proj"});
-  if (block != "deepseek") {
+  if (settings.text("attention_type") != "mla") {
     if (settings.flag("fused_qkv")) tags.emplace_back("qkv_proj");
     return;
   }
@@ -41,18 +40,20 @@ void declare_attention(const Settings& settings, Strings& tags) {
   if (settings.flag("use_indexer")) tags.emplace_back("indexer_cutoff_threshold");
 }
 
-void declare_mlp(const Settings& settings, Strings& tags) {
-  const std::string block = settings.text("decoder_block");
+bool has_only_routed_experts(const Architecture& a) {
+  return std::all_of(a.layers.begin(), a.layers.end(), [](const LayerSpec& layer) {
+    return layer.mlp == 0 && layer.experts->shared == 0;
+  });
+}
+
+void declare_mlp(const Settings& settings, const std::optional<Model>& model, Strings& tags) {
   const bool has_experts = settings.integer("num_experts") > 1;
   tags.emplace_back("mlpwo");
   if (has_experts) {
     tags.insert(tags.end(), {"moe_mlpwi_0", "moe_mlpwi_1", "moe_mlpwo", "mlpwi_0"});
     if (!settings.flag("sparse_matmul")) tags.emplace_back("mlpwi_1");
   }
-  const bool only_routed =
-      is_one_of(block, {"mixtral", "qwen3_moe", "qwen3_custom_moe", "gpt_oss"}) ||
-      (block == "envy" && settings.integer("interleave_moe_layer_step") == 1);
-  if (has_experts && only_routed) return;
+  if (has_experts && model && has_only_routed_experts(model->architecture)) return;
   if (settings.flag("fused_mlp") || settings.list("mlp_activations").size() == 1) {
     tags.emplace_back("mlpwi");
   } else {
@@ -68,14 +69,15 @@ void TaggingBackend::tag(const std::string& name, const Value& x, double times) 
 
 void TaggingBackend::enter_layer(const Value& stream) {
   input_bytes_ += bytes_of(stream);
-  if (tags_layer_input(settings_)) tag("decoder_layer_input", stream);
+  if (architecture_.family->maxtext.remat.layer_input) tag("decoder_layer_input", stream);
 }
 
-Value TaggingBackend::rms_norm(const Value& x, const Param& scale, double epsilon, double offset) {
+Value TaggingBackend::rms_norm(const Value& x, const std::optional<Param>& scale, double epsilon,
+                               double offset) {
   Value y = HollowBackend::rms_norm(x, scale, epsilon, offset);
-  if (!architecture_.latent) return y;
-  if (module_of(scale) == "q_norm") tag("mla_q", y);
-  if (module_of(scale) == "kv_norm") tag("mla_kv", y);
+  if (architecture_.latent() == nullptr || !scale) return y;
+  if (module_of(*scale) == "q_norm") tag("mla_q", y);
+  if (module_of(*scale) == "kv_norm") tag("mla_kv", y);
   return y;
 }
 
@@ -98,33 +100,35 @@ Value TaggingBackend::attend(const Value& query, const Value& key, const Value& 
   tag("key_proj", key);
   tag("value_proj", value);
   if (tags_context(settings_)) tag("context", y);
-  if (settings_.text("decoder_block") != "gpt3") tag("attention_out", y);
+  if (architecture_.family->maxtext.remat.attention_out) tag("attention_out", y);
   return y;
 }
 
-Value TaggingBackend::run_experts(const Value& x, const RoutedExperts& experts) {
-  Value y = HollowBackend::run_experts(x, experts);
+Value TaggingBackend::run_experts(const Value& x, const Value& router_input,
+                                  const RoutedExperts& experts) {
+  Value y = HollowBackend::run_experts(x, router_input, experts);
   // The rows that each token becomes: one for each of its experts, or without sparsity for all.
   const bool is_sparse = settings_.flag("sparse_matmul");
   const double capacity = settings_.number("capacity_factor");
   double rows = settings_.number("num_experts_per_tok");
   if (!is_sparse) rows = capacity > 0 ? rows * capacity : settings_.number("num_experts");
   const double inner =
-      architecture_.experts
-          ? rows * static_cast<double>(architecture_.experts->mlp) / static_cast<double>(x.width())
-          : 0;
+      rows * static_cast<double>(experts.experts->mlp) / static_cast<double>(x.width());
   for (const char* name : {"moe_mlpwi_0", "moe_mlpwi_1", "mlpwi_0"}) tag(name, x, inner);
   if (!is_sparse) tag("mlpwi_1", x, inner);
   for (const char* name : {"moe_mlpwo", "mlpwo"}) tag(name, x, rows);
   return y;
 }
 
-Strings declared_tags(const Settings& settings) {
+Strings declared_tags(const Settings& settings, const std::optional<Model>& model) {
   Strings tags;
-  if (settings.text("decoder_block").starts_with("simple")) return tags;
-  if (tags_layer_input(settings)) tags.emplace_back("decoder_layer_input");
-  declare_attention(settings, tags);
-  declare_mlp(settings, tags);
+  // MaxText's test blocks have no family, and name nothing.
+  if (is_one_of(settings.text("decoder_block"), {"simple", "simple_mlp"})) return tags;
+  const Family* family = find_family(settings);
+  const RematTags named = family != nullptr ? family->maxtext.remat : RematTags{};
+  if (named.layer_input) tags.emplace_back("decoder_layer_input");
+  declare_attention(settings, named, tags);
+  declare_mlp(settings, model, tags);
   return tags;
 }
 

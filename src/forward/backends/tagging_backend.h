@@ -3,6 +3,7 @@
 #include <map>
 
 #include "forward/backends/hollow_backend.h"
+#include "model/model.h"
 
 namespace tensorferry {
 
@@ -21,11 +22,13 @@ class TaggingBackend : public HollowBackend {
   double input_bytes() const { return input_bytes_; }
   void enter_layer(const Value& stream);
 
-  Value rms_norm(const Value& x, const Param& scale, double epsilon, double offset) override;
+  Value rms_norm(const Value& x, const std::optional<Param>& scale, double epsilon,
+                 double offset) override;
   Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) override;
   Value attend(const Value& query, const Value& key, const Value& value,
                const Attention& how) override;
-  Value run_experts(const Value& x, const RoutedExperts& experts) override;
+  Value run_experts(const Value& x, const Value& router_input,
+                    const RoutedExperts& experts) override;
 
  private:
   void tag(const std::string& name, const Value& x, double times = 1);
@@ -37,6 +40,6 @@ class TaggingBackend : public HollowBackend {
 };
 
 // The tags that follow from the settings alone, for a model or a part of one that has no trace.
-Strings declared_tags(const Settings& settings);
+Strings declared_tags(const Settings& settings, const std::optional<Model>& model);
 
 }  // namespace tensorferry

@@ -4,45 +4,82 @@
 
 namespace tensorferry {
 
-RoleAxes axes_of(const std::string& role, const Architecture& a) {
-  static const std::map<std::string, RoleAxes> roles = {
-      {"embedding", {{"embed_vocab"}, {"vocab"}}},
-      {"head", {{"embed_vocab"}, {"vocab"}}},
-      {"query", {{"embed"}, {"q_heads", "kv"}}},
-      {"key", {{"embed"}, {"kv_heads", "kv"}}},
-      {"value", {{"embed"}, {"kv_heads", "kv"}}},
-      {"query_bias", {{}, {"q_heads", "kv"}}},
-      {"key_bias", {{}, {"kv_heads", "kv"}}},
-      {"value_bias", {{}, {"kv_heads", "kv"}}},
-      {"out", {{"heads", "kv"}, {"embed"}}},
-      {"gate", {{"embed"}, {"mlp"}}},
-      {"up", {{"embed"}, {"mlp"}}},
-      {"down", {{"mlp"}, {"embed"}}},
-      {"query_down", {{"embed"}, {"q_lora_up_proj"}}},
-      {"query_up", {{"q_lora"}, {"q_heads", "kv"}}},
-      {"kv_down", {{"embed"}, {"kv_lora_up_proj"}}},
-      {"kv_up", {{"kv_lora"}, {"kv_heads", "kv_head_dim"}}},
-      {"out_bias", {{}, {"embed"}}},
-      {"sinks", {{}, {""}}},
-      {"router", {{"embed"}, {""}}},
-      {"router_bias", {{}, {""}}},
-      {"expert_gate", {{"embed_moe"}, {"mlp_moe"}}},
-      {"expert_up", {{"embed_moe"}, {"mlp_moe"}}},
-      {"expert_down", {{"mlp_moe"}, {"embed_moe"}}},
-      {"expert_gate_bias", {{}, {"mlp_moe"}}},
-      {"expert_up_bias", {{}, {"mlp_moe"}}},
-      {"expert_down_bias", {{}, {""}}},
-      {"shared_damper", {{"embed"}, {""}}},
-      {"linear_convolution", {{"", ""}, {""}}},
-      {"linear_decay", {{}, {""}}},
-      {"linear_step_bias", {{}, {""}}},
-      {"linear_out", {{"gdn_head"}, {"embed"}}}};
-  if (role.ends_with("norm")) return {{}, {a.linear ? "" : "norm"}};
-  if (role == "router" && a.latent) return {{"embed_moe"}, {""}};
-  if (role == "out" && a.gated_queries) return {{"mlp"}, {"embed"}};
-  if (roles.contains(role)) return roles.at(role);
-  if (role.starts_with("linear_")) return {{"embed"}, {"gdn_head"}};
-  return roles.at(replace_all(role, "shared_", ""));
+namespace {
+
+RoleAxes axes_of_kind(Role::Kind kind, const LayerSpec& layer) {
+  switch (kind) {
+    case Role::kEmbedding:
+    case Role::kHead:
+    case Role::kPerLayerEmbedding:
+      return {{"embed_vocab"}, {"vocab"}};
+    case Role::kQuery:
+      return {{"embed"}, {"q_heads", "kv"}};
+    case Role::kKey:
+    case Role::kValue:
+      return {{"embed"}, {"kv_heads", "kv"}};
+    case Role::kOut:
+      if (layer.grouped() != nullptr && layer.grouped()->gated) return {{"mlp"}, {"embed"}};
+      return {{"heads", "kv"}, {"embed"}};
+    case Role::kGate:
+    case Role::kUp:
+    case Role::kSharedGate:
+    case Role::kSharedUp:
+    case Role::kPerLayerModelProjection:
+    case Role::kPerLayerInputGate:
+      return {{"embed"}, {"mlp"}};
+    case Role::kDown:
+    case Role::kSharedDown:
+    case Role::kPerLayerProjection:
+      return {{"mlp"}, {"embed"}};
+    case Role::kQueryDown:
+      return {{"embed"}, {"q_lora_up_proj"}};
+    case Role::kQueryUp:
+      return {{"q_lora"}, {"q_heads", "kv"}};
+    case Role::kKvDown:
+      return {{"embed"}, {"kv_lora_up_proj"}};
+    case Role::kKvUp:
+      return {{"kv_lora"}, {"kv_heads", "kv_head_dim"}};
+    case Role::kRouter:
+      return {{layer.latent() != nullptr ? "embed_moe" : "embed"}, {""}};
+    case Role::kRouterScale:
+      return {{}, {"norm"}};
+    case Role::kPerExpertScale:
+      return {{}, {kExpertAxis}};
+    case Role::kExpertGate:
+    case Role::kExpertUp:
+      return {{"embed_moe"}, {"mlp_moe"}};
+    case Role::kExpertDown:
+      return {{"mlp_moe"}, {"embed_moe"}};
+    case Role::kSharedExpertGate:
+      return {{"embed"}, {""}};
+    case Role::kLinearQkvz:
+    case Role::kLinearBa:
+    case Role::kLinearQkv:
+    case Role::kLinearZ:
+    case Role::kLinearB:
+    case Role::kLinearA:
+      return {{"embed"}, {"gdn_head"}};
+    case Role::kLinearConvolution:
+      return {{"", ""}, {""}};
+    case Role::kLinearOut:
+      return {{"gdn_head"}, {"embed"}};
+    case Role::kSinks:
+    case Role::kLinearDecay:
+    case Role::kLinearStepBias:
+    case Role::kLayerScalar:
+      return {{}, {""}};
+    default:
+      throw std::logic_error("the forward pass has no axes for " + Role(kind).name());
+  }
+}
+
+}  // namespace
+
+RoleAxes axes_of(const Role& role, const LayerSpec& layer, bool shards_norms) {
+  if (role.is_norm()) return {{}, {shards_norms ? "norm" : ""}};
+  if (!role.is_bias) return axes_of_kind(role.kind, layer);
+  if (role.kind == Role::kExpertDown) return {{}, {""}};
+  return {{}, axes_of_kind(role.kind, layer).outputs};
 }
 
 const Tensor& require_tensor(const WeightTree& tree, const std::string& name) {

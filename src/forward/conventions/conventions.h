@@ -16,14 +16,15 @@ class Conventions {
 
   // `layer` is -1 outside the layers. Throws a ShapeError for a weight that is missing or of the
   // wrong rank.
-  virtual Param param(const std::string& role, int64_t layer) const = 0;
+  virtual Param param(const Role& role, int64_t layer) const = 0;
 
   double embedding_scale = 1;
   double norm_offset = 0;
-  double score_scale = 1;
+  bool scales_scores = true;  // Otherwise the queries' weights carry that scale.
   double logit_scale = 1;
   bool rope_pairs = false;
   bool gated_mlp = true;
+  bool shards_norms = true;
   GatePlace gate_place = GatePlace::kApart;
   // Whether linear attention has four input projections, ordered by part and not by key head.
   bool splits_linear_inputs = false;
@@ -45,7 +46,7 @@ struct RoleAxes {
   Strings inputs;
   Strings outputs;
 };
-RoleAxes axes_of(const std::string& role, const Architecture& architecture);
+RoleAxes axes_of(const Role& role, const LayerSpec& layer, bool shards_norms);
 const Tensor& require_tensor(const WeightTree& tree, const std::string& name);
 [[noreturn]] void fail_rank(const Tensor& tensor, size_t expected);
 

@@ -2,130 +2,67 @@
 
 #include "base/error.h"
 #include "forward/conventions/conventions.h"
+#include "forward/conventions/hf_blocks.h"
 #include "model/family.h"
 
 namespace tensorferry {
 namespace {
-
-// A role after a word is for the models whose type starts with it. "#" is an expert's number.
-const std::map<std::string, std::string>& hf_modules() {
-  static const std::map<std::string, std::string> names = {
-      {"query", "self_attn.q_proj.weight"},
-      {"key", "self_attn.k_proj.weight"},
-      {"value", "self_attn.v_proj.weight"},
-      {"query_bias", "self_attn.q_proj.bias"},
-      {"key_bias", "self_attn.k_proj.bias"},
-      {"value_bias", "self_attn.v_proj.bias"},
-      {"query_norm", "self_attn.q_norm.weight"},
-      {"key_norm", "self_attn.k_norm.weight"},
-      {"out", "self_attn.o_proj.weight"},
-      {"gate", "mlp.gate_proj.weight"},
-      {"up", "mlp.up_proj.weight"},
-      {"down", "mlp.down_proj.weight"},
-      {"attention_norm", "input_layernorm.weight"},
-      {"mlp_norm", "post_attention_layernorm.weight"},
-      {"out_bias", "self_attn.o_proj.bias"},
-      {"sinks", "self_attn.sinks"},
-      {"post_attention_norm", "post_attention_layernorm.weight"},
-      {"post_mlp_norm", "post_feedforward_layernorm.weight"},
-      {"gemma mlp_norm", "pre_feedforward_layernorm.weight"},
-      {"query_down", "self_attn.q_a_proj.weight"},
-      {"query_down_norm", "self_attn.q_a_layernorm.weight"},
-      {"query_up", "self_attn.q_b_proj.weight"},
-      {"kv_down", "self_attn.kv_a_proj_with_mqa.weight"},
-      {"kv_down_norm", "self_attn.kv_a_layernorm.weight"},
-      {"kv_up", "self_attn.kv_b_proj.weight"},
-      {"linear_qkvz", "linear_attn.in_proj_qkvz.weight"},
-      {"linear_ba", "linear_attn.in_proj_ba.weight"},
-      {"linear_qkv", "linear_attn.in_proj_qkv.weight"},
-      {"linear_z", "linear_attn.in_proj_z.weight"},
-      {"linear_b", "linear_attn.in_proj_b.weight"},
-      {"linear_a", "linear_attn.in_proj_a.weight"},
-      {"linear_convolution", "linear_attn.conv1d.weight"},
-      {"linear_decay", "linear_attn.A_log"},
-      {"linear_step_bias", "linear_attn.dt_bias"},
-      {"linear_norm", "linear_attn.norm.weight"},
-      {"linear_out", "linear_attn.out_proj.weight"},
-      {"router", "mlp.gate.weight"},
-      {"router_bias", "mlp.gate.e_score_correction_bias"},
-      {"expert_gate", "mlp.experts.#.gate_proj.weight"},
-      {"expert_up", "mlp.experts.#.up_proj.weight"},
-      {"expert_down", "mlp.experts.#.down_proj.weight"},
-      {"mixtral expert_gate", "mlp.experts.#.w1.weight"},
-      {"mixtral expert_up", "mlp.experts.#.w3.weight"},
-      {"mixtral expert_down", "mlp.experts.#.w2.weight"},
-      {"fused expert_gate", "mlp.experts.gate_up_proj"},
-      {"fused expert_up", "mlp.experts.gate_up_proj"},
-      {"fused expert_down", "mlp.experts.down_proj"},
-      {"expert_gate_bias", "mlp.experts.gate_up_proj_bias"},
-      {"expert_up_bias", "mlp.experts.gate_up_proj_bias"},
-      {"expert_down_bias", "mlp.experts.down_proj_bias"},
-      {"gpt_oss router", "mlp.router.weight"},
-      {"gpt_oss router_bias", "mlp.router.bias"},
-      {"shared_gate", "mlp.shared_expert.gate_proj.weight"},
-      {"shared_up", "mlp.shared_expert.up_proj.weight"},
-      {"shared_down", "mlp.shared_expert.down_proj.weight"},
-      {"shared_damper", "mlp.shared_expert_gate.weight"},
-      {"deepseek shared_gate", "mlp.shared_experts.gate_proj.weight"},
-      {"deepseek shared_up", "mlp.shared_experts.up_proj.weight"},
-      {"deepseek shared_down", "mlp.shared_experts.down_proj.weight"}};
-  return names;
-}
 
 class HfConventions : public Conventions {
  public:
   HfConventions(const WeightTree& tree, const Model& model)
       : tree_(tree),
         architecture_(model.architecture),
-        variant_(model.variant),
-        type_(architecture_.family->names().model_type) {
-    score_scale = 1 / std::sqrt(architecture_.query_scalar);
-    if (type_.starts_with("gemma")) embedding_scale = std::sqrt(architecture_.embed);
-    if (type_.starts_with("gemma") || architecture_.linear) norm_offset = 1;
-    rope_pairs = architecture_.latent && architecture_.latent->rope_pairs;
-    splits_linear_inputs = type_.starts_with("qwen3_5");
-    if (variant_.fused_hf_experts) gate_place = GatePlace::kFirstHalf;
-    if (type_ == "gpt_oss") gate_place = GatePlace::kEvenColumns;
+        block_(hf_block(architecture_.family->hf.model_type)),
+        moe_(block_.legacy_moe != nullptr && model.variant.legacy_moe_module ? block_.legacy_moe
+                                                                             : block_.moe) {
+    if (block_.scales_embedding) embedding_scale = std::sqrt(architecture_.embed);
+    if (block_.zero_centered_norms) norm_offset = 1;
+    shards_norms = block_.shards_norms;
+    rope_pairs = architecture_.latent() != nullptr && architecture_.latent()->rope_interleave;
+    splits_linear_inputs = block_.splits_linear_inputs;
+    if (model.variant.fused_hf_experts) gate_place = GatePlace::kFirstHalf;
+    if (block_.interleaves_experts) gate_place = GatePlace::kEvenColumns;
   }
 
-  Param param(const std::string& role, int64_t layer) const override {
-    const std::string name = name_of(role, layer);
-    const Tensor& tensor = require_tensor(tree_, replace_all(name, "#", "0"));
-    const RoleAxes axes = axes_of(role, architecture_);
-    const bool is_expert = role.starts_with("expert_");
-    const size_t first = is_expert && !contains(name, "#") ? 1 : 0;
-    const size_t rank = first + (axes.inputs.empty() ? 1 : role == "linear_convolution" ? 3 : 2);
+  Param param(const Role& role, int64_t layer) const override {
+    const bool is_expert = role.is_of_routed_expert();
+    const bool is_numbered = is_expert && gate_place == GatePlace::kApart;
+    const Tensor& tensor = require_tensor(tree_, name_of(role, layer, 0));
+    const LayerSpec& spec = architecture_.layer(layer);
+    const RoleAxes axes = axes_of(role, spec, shards_norms);
+    const bool is_convolution = role == Role::kLinearConvolution;
+    const size_t first = is_expert && !is_numbered ? 1 : 0;
+    const size_t rank = first + (axes.inputs.empty() ? 1 : is_convolution ? 3 : 2);
     if (tensor.shape.size() != rank) fail_rank(tensor, rank);
     Param param{&tensor, Box::whole(tensor.shape)};
     param.layer = layer;
-    // GPT-OSS's experts alone are stored as they are multiplied.
-    param.outputs_first = !(is_expert && type_ == "gpt_oss");
+    param.outputs_first = !(is_expert && block_.interleaves_experts);
     param.output_axis = param.outputs_first ? first : rank - 1;
-    param.outputs = unflatten(tensor, param.output_axis, axes.outputs, role);
-    if (role == "linear_convolution") {
+    param.outputs = unflatten(tensor, param.output_axis, axes.outputs, head_size_of(role, spec));
+    if (is_convolution) {
       param.inputs = {tensor.shape[2], tensor.shape[1]};
     } else if (!axes.inputs.empty()) {
-      param.inputs = unflatten(tensor, param.outputs_first ? rank - 1 : first, axes.inputs, role);
+      param.inputs = unflatten(tensor, param.outputs_first ? rank - 1 : first, axes.inputs,
+                               head_size_of(role, spec));
     }
     if (is_expert) {
-      if (first == 0) param.expert_tensors = numbered(name);
-      param.experts = first == 0 ? std::ssize(param.expert_tensors) : tensor.shape[0];
+      if (is_numbered) param.expert_tensors = numbered_experts(role, layer);
+      param.experts = is_numbered ? std::ssize(param.expert_tensors) : tensor.shape[0];
       param.sharded_shape = {param.experts};
       param.logical = {kExpertAxis};
     }
-    for (const Shape* part : {&param.inputs, &param.outputs}) {
+    for (const Shape* part : {&param.inputs, &param.outputs})
       param.sharded_shape.insert(param.sharded_shape.end(), part->begin(), part->end());
-    }
-    for (const Strings* part : {&axes.inputs, &axes.outputs}) {
+    for (const Strings* part : {&axes.inputs, &axes.outputs})
       param.logical.insert(param.logical.end(), part->begin(), part->end());
-    }
     return param;
   }
 
  private:
-  std::vector<const Tensor*> numbered(const std::string& pattern) const {
+  std::vector<const Tensor*> numbered_experts(const Role& role, int64_t layer) const {
     std::vector<const Tensor*> all;
-    while (const Tensor* next = tree_.find(replace_all(pattern, "#", std::to_string(all.size())))) {
+    while (const Tensor* next = tree_.find(name_of(role, layer, std::ssize(all)))) {
       if (!all.empty() && next->shape != all[0]->shape) {
         throw ShapeError("shape-mismatch",
                          fmt::format("{} is {}, but the first expert's is {}", next->name,
@@ -138,15 +75,19 @@ class HfConventions : public Conventions {
   }
 
   // Heads are flat here, so only config.json says how large one is.
-  Shape unflatten(const Tensor& tensor, size_t axis, const Strings& names,
-                  const std::string& role) const {
+  static int64_t head_size_of(const Role& role, const LayerSpec& layer) {
+    if (const LatentAttention* latent = layer.latent()) {
+      if (role.kind == Role::kKvUp) return latent->qk_nope_head_dim + latent->v_head_dim;
+      if (role.kind == Role::kOut) return latent->v_head_dim;
+    }
+    const bool has_gate =
+        role.kind == Role::kQuery && layer.grouped() != nullptr && layer.grouped()->gated;
+    return layer.heads().head_dim * (has_gate ? 2 : 1);
+  }
+
+  static Shape unflatten(const Tensor& tensor, size_t axis, const Strings& names, int64_t head) {
     const int64_t extent = tensor.shape[axis];
     if (names.size() == 1) return {extent};
-    const std::optional<LatentAttention>& latent = architecture_.latent;
-    int64_t head = architecture_.head_dim;
-    if (latent && role == "kv_up") head = latent->plain_dim + latent->value_dim;
-    if (latent && role == "out") head = latent->value_dim;
-    if (architecture_.gated_queries && role == "query") head *= 2;
     if (extent % head != 0) {
       throw ShapeError("shape-mismatch",
                        fmt::format("{} is {}, and {} is not a number of heads of {}", tensor.name,
@@ -156,27 +97,144 @@ class HfConventions : public Conventions {
     return {extent / head, head};
   }
 
-  std::string name_of(const std::string& role, int64_t layer) const {
-    if (role == "embedding") return "model.embed_tokens.weight";
-    if (role == "final_norm") return "model.norm.weight";
-    if (role == "head") return "lm_head.weight";
-    std::string name = hf_modules().at(role);
-    for (const std::string word : {"gemma", "mixtral", "gpt_oss", "deepseek", "fused"}) {
-      const bool applies =
-          word == "fused" ? gate_place != GatePlace::kApart : type_.starts_with(word);
-      if (const auto own = hf_modules().find(word + " " + role);
-          applies && own != hf_modules().end())
-        name = own->second;
+  std::string name_of(const Role& role, int64_t layer, int64_t expert) const {
+    if (role == Role::kHead) return "lm_head.weight";
+    const std::string name =
+        role.is_of_routed_expert() ? expert_name(role, expert) : tensor_name(role);
+    return layer < 0 ? "model." + name : fmt::format("model.layers.{}.{}", layer, name);
+  }
+
+  std::string expert_name(const Role& role, int64_t expert) const {
+    const bool is_down = role.kind == Role::kExpertDown;
+    if (gate_place != GatePlace::kApart) {
+      return fmt::format("{}experts.{}{}", moe_, is_down ? "down_proj" : "gate_up_proj",
+                         role.is_bias ? "_bias" : "");
     }
-    if (type_ == "mixtral" && variant_.legacy_moe_module)
-      name = replace_all(name, "mlp.", "block_sparse_moe.");
-    return fmt::format("model.layers.{}.{}", layer, name);
+    const char* input = role.kind == Role::kExpertGate ? block_.expert_gate : block_.expert_up;
+    return fmt::format("{}experts.{}.{}.weight", moe_, expert,
+                       is_down ? block_.expert_down : input);
+  }
+
+  // Some parameters are no module's weight.
+  std::string tensor_name(const Role& role) const {
+    switch (role.kind) {
+      case Role::kSinks:
+        return "self_attn.sinks";
+      case Role::kLinearDecay:
+        return "linear_attn.A_log";
+      case Role::kLinearStepBias:
+        return "linear_attn.dt_bias";
+      case Role::kRouterScale:
+        return "router.scale";
+      case Role::kPerExpertScale:
+        return "router.per_expert_scale";
+      case Role::kLayerScalar:
+        return "layer_scalar";
+      case Role::kRouter:
+        return fmt::format("{}{}.{}", moe_, block_.router,
+                           role.is_bias ? block_.router_bias : "weight");
+      default:
+        return module_name(role.kind) + (role.is_bias ? ".bias" : ".weight");
+    }
+  }
+
+  std::string module_name(Role::Kind kind) const {
+    switch (kind) {
+      case Role::kEmbedding:
+        return "embed_tokens";
+      case Role::kFinalNorm:
+        return "norm";
+      case Role::kAttentionNorm:
+        return "input_layernorm";
+      case Role::kPostAttentionNorm:
+        return "post_attention_layernorm";
+      case Role::kMlpNorm:
+        return block_.mlp_norm;
+      case Role::kPostMlpNorm:
+        return "post_feedforward_layernorm";
+      case Role::kQuery:
+        return "self_attn.q_proj";
+      case Role::kKey:
+        return "self_attn.k_proj";
+      case Role::kValue:
+        return "self_attn.v_proj";
+      case Role::kOut:
+        return "self_attn.o_proj";
+      case Role::kQueryNorm:
+        return "self_attn.q_norm";
+      case Role::kKeyNorm:
+        return "self_attn.k_norm";
+      case Role::kQueryDown:
+        return "self_attn.q_a_proj";
+      case Role::kQueryDownNorm:
+        return "self_attn.q_a_layernorm";
+      case Role::kQueryUp:
+        return "self_attn.q_b_proj";
+      case Role::kKvDown:
+        return "self_attn.kv_a_proj_with_mqa";
+      case Role::kKvDownNorm:
+        return "self_attn.kv_a_layernorm";
+      case Role::kKvUp:
+        return "self_attn.kv_b_proj";
+      case Role::kLinearQkvz:
+        return "linear_attn.in_proj_qkvz";
+      case Role::kLinearBa:
+        return "linear_attn.in_proj_ba";
+      case Role::kLinearQkv:
+        return "linear_attn.in_proj_qkv";
+      case Role::kLinearZ:
+        return "linear_attn.in_proj_z";
+      case Role::kLinearB:
+        return "linear_attn.in_proj_b";
+      case Role::kLinearA:
+        return "linear_attn.in_proj_a";
+      case Role::kLinearConvolution:
+        return "linear_attn.conv1d";
+      case Role::kLinearNorm:
+        return "linear_attn.norm";
+      case Role::kLinearOut:
+        return "linear_attn.out_proj";
+      case Role::kGate:
+        return "mlp.gate_proj";
+      case Role::kUp:
+        return "mlp.up_proj";
+      case Role::kDown:
+        return "mlp.down_proj";
+      case Role::kSharedGate:
+        return moe_ + block_.shared_experts + ".gate_proj";
+      case Role::kSharedUp:
+        return moe_ + block_.shared_experts + ".up_proj";
+      case Role::kSharedDown:
+        return moe_ + block_.shared_experts + ".down_proj";
+      case Role::kSharedExpertGate:
+        return moe_ + "shared_expert_gate";
+      case Role::kPostDenseNorm:
+        return "post_feedforward_layernorm_1";
+      case Role::kExpertsNorm:
+        return "pre_feedforward_layernorm_2";
+      case Role::kPostExpertsNorm:
+        return "post_feedforward_layernorm_2";
+      case Role::kPerLayerEmbedding:
+        return "embed_tokens_per_layer";
+      case Role::kPerLayerModelProjection:
+        return "per_layer_model_projection";
+      case Role::kPerLayerProjectionNorm:
+        return "per_layer_projection_norm";
+      case Role::kPerLayerInputGate:
+        return "per_layer_input_gate";
+      case Role::kPerLayerProjection:
+        return "per_layer_projection";
+      case Role::kPostPerLayerInputNorm:
+        return "post_per_layer_input_norm";
+      default:
+        throw std::logic_error("transformers has no module for " + Role(kind).name());
+    }
   }
 
   const WeightTree& tree_;
   const Architecture& architecture_;
-  Variant variant_;
-  std::string type_;
+  const HfBlock& block_;
+  std::string moe_;
 };
 
 }  // namespace

@@ -1,101 +1,13 @@
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
 #include "forward/conventions/conventions.h"
+#include "forward/conventions/maxtext_blocks.h"
 #include "model/family.h"
 
 namespace tensorferry {
 namespace {
-
-// "@", "%" and "&" stand for a block's attention, routed experts and shared expert. "*" is where
-// Gemma 2 says which half of its double layer a module is in.
-const std::map<std::string, std::string>& maxtext_modules() {
-  static const std::map<std::string, std::string> names = {
-      {"query", "@.query.kernel"},
-      {"key", "@.key.kernel"},
-      {"value", "@.value.kernel"},
-      {"query_bias", "@.query.bias"},
-      {"key_bias", "@.key.bias"},
-      {"value_bias", "@.value.bias"},
-      {"query_norm", "@.query_norm.scale"},
-      {"key_norm", "@.key_norm.scale"},
-      {"out", "@.out.kernel"},
-      {"out_bias", "@.out.bias"},
-      {"sinks", "@.sinks"},
-      {"gate", "mlp*.wi_0.kernel"},
-      {"up", "mlp*.wi_1.kernel"},
-      {"down", "mlp*.wo.kernel"},
-      {"query_down", "@.wq_a.kernel"},
-      {"query_down_norm", "@.q_norm.scale"},
-      {"query_up", "@.wq_b.kernel"},
-      {"kv_down", "@.wkv_a.kernel"},
-      {"kv_down_norm", "@.kv_norm.scale"},
-      {"kv_up", "@.wkv_b.kernel"},
-      {"linear_qkvz", "attention.in_proj_qkvz.kernel"},
-      {"linear_ba", "attention.in_proj_ba.kernel"},
-      {"linear_convolution", "attention.conv1d.kernel"},
-      {"linear_decay", "attention.A_log"},
-      {"linear_step_bias", "attention.dt_bias"},
-      {"linear_norm", "attention.norm.rms_norm.scale"},
-      {"linear_out", "attention.out_proj.kernel"},
-      {"router", "%.gate.kernel"},
-      {"router_bias", "%.gate.bias"},
-      {"expert_gate", "%.wi_0"},
-      {"expert_up", "%.wi_1"},
-      {"expert_down", "%.wo"},
-      {"expert_gate_bias", "%.wi_0_bias"},
-      {"expert_up_bias", "%.wi_1_bias"},
-      {"expert_down_bias", "%.wo_bias"},
-      {"shared_gate", "&.wi_0.kernel"},
-      {"shared_up", "&.wi_1.kernel"},
-      {"shared_down", "&.wo.kernel"},
-      {"shared_damper", "mlp.shared_expert_gate.kernel"}};
-  return names;
-}
-
-// What a decoder_block does in a way of its own.
-struct Block {
-  bool scales_scores = true;  // The others leave that to the weights.
-  std::string attention = "self_attention*";
-  std::string routed;
-  std::string shared;
-  std::map<std::string, std::string> norms = {{"attention_norm", "pre_self_attention_layer_norm"},
-                                              {"mlp_norm", "post_self_attention_layer_norm"}};
-  std::string place_in_cycle = "layers";
-};
-
-const Block& block_named(const std::string& name) {
-  static const std::map<std::string, std::string> gemma = {
-      {"attention_norm", "pre_self_attention_norm*"},
-      {"post_attention_norm", "post_self_attention_norm*"},
-      {"mlp_norm", "pre_ffw_norm*"},
-      {"post_mlp_norm", "post_ffw_norm*"}};
-  static const Block hybrid{
-      .attention = "attention.attention",
-      .routed = "mlp.routed_experts",
-      .shared = "mlp.shared_expert",
-      .norms = {{"attention_norm", "input_layernorm"}, {"mlp_norm", "post_attention_layernorm"}},
-      .place_in_cycle = "layer"};
-  static const std::map<std::string, Block> blocks = {
-      {"llama2", {.scales_scores = false}},
-      {"mistral", {.scales_scores = false}},
-      {"mixtral", {.scales_scores = false, .routed = "MoeBlock_0"}},
-      {"qwen2", {}},
-      {"qwen3", {}},
-      {"qwen3_moe", {.routed = "moe_block"}},
-      {"qwen3_next", hybrid},
-      {"qwen3_5", hybrid},
-      {"gemma2", {.scales_scores = false, .norms = gemma}},
-      {"gemma3", {.norms = gemma}},
-      {"deepseek",
-       {.routed = "DeepSeekMoeBlock_0.MoeBlock_0", .shared = "DeepSeekMoeBlock_0.shared_experts"}},
-      {"gpt_oss", {.attention = "GptOssAttention", .routed = "GptOssMlp"}},
-      {"olmo3",
-       {.attention = "attention",
-        .norms = {{"post_attention_norm", "post_self_attention_layer_norm"},
-                  {"post_mlp_norm", "post_mlp_layer_norm"}}}}};
-  return blocks.at(name);
-}
 
 struct Stack {
   std::string prefix;
@@ -105,76 +17,92 @@ struct Stack {
   Shape stage;         // In a pipeline: the repeat, if there are several, and the stage.
 };
 
+// What one axis of a tensor is to the matrix that is read from it.
+struct TensorAxis {
+  enum Kind : uint8_t { kInput, kOutput, kExperts, kOneIndex };
+
+  Kind kind;
+  std::string logical;
+  int64_t index = 0;  // The one that is taken.
+};
+
 class MaxTextConventions : public Conventions {
  public:
   MaxTextConventions(const WeightTree& tree, const Model& model)
       : tree_(tree),
         model_(model),
-        block_name_(model.architecture.family->names().decoder_block),
-        block_(block_named(block_name_)) {
-    const Architecture& a = model.architecture;
-    if (block_.scales_scores) score_scale = 1 / std::sqrt(a.query_scalar);
-    if (a.linear) norm_offset = 1;
+        architecture_(model.architecture),
+        block_(maxtext_block(architecture_.family->maxtext.decoder_block)) {
+    scales_scores = block_.scales_scores;
+    shards_norms = block_.shards_norms;
+    if (block_.zero_centered_norms) norm_offset = 1;
     if (model.form.fused_experts) gate_place = GatePlace::kFirstHalf;
-    if (model.form.scales_logits) logit_scale = 1 / std::sqrt(a.embed);
+    if (model.form.scales_logits) logit_scale = 1 / std::sqrt(architecture_.embed);
     rope_pairs = model.form.rope_pairs;
     gated_mlp = model.form.gated_mlp;
   }
 
-  Param param(const std::string& role, int64_t layer) const override {
-    const std::string name = name_of(role, layer);
-    const Tensor& tensor = require_tensor(tree_, name);
-    const RoleAxes axes = axes_of(role, model_.architecture);
+  Param param(const Role& role, int64_t layer) const override {
+    const Stack stack = layer < 0 ? Stack{} : stack_of(layer);
+    const Tensor& tensor = require_tensor(tree_, name_of(role, layer, stack));
     Param param{&tensor, Box::whole(tensor.shape)};
     param.layer = layer;
     param.sharded_shape = tensor.shape;
-    param.outputs_first = role == "embedding";
-
-    // What each axis of the tensor is: an input, an output, or one that a single index is taken of.
-    Strings& logical = param.logical;
-    std::string kinds;
-    const auto append = [&](const Strings& names, char kind) {
-      logical.insert(logical.end(), names.begin(), names.end());
-      kinds.append(names.size(), kind);
-    };
-    if (role.starts_with("expert_")) append({kExpertAxis}, 'e');
-    if (!param.outputs_first) append(axes.inputs, 'i');
-    if (name.ends_with(".wi.kernel") && model_.form.gated_mlp) append({kActivationsAxis}, 'f');
-    append(axes.outputs, 'o');
-    if (param.outputs_first) append(axes.inputs, 'i');
-    const Stack stack = layer < 0 ? Stack{} : stack_of(layer);
-    param.stacked = !stack.logical.empty();
-    if (param.stacked) {
-      const bool is_state = role == "router_bias" && model_.variant.router_bias_is_state;
-      const size_t axis = is_state ? 0 : model_.form.scan_axis;
-      Strings stacks = {stack.logical};
-      if (stack.inner >= 0) stacks.emplace_back("local_layers");
-      logical.insert(logical.begin() + static_cast<std::ptrdiff_t>(axis), stacks.begin(),
-                     stacks.end());
-      kinds.insert(axis, stack.inner >= 0 ? "ln" : "l");
-    }
-    logical.insert(logical.begin(), stack.stage.size(), "");
-    kinds.insert(0, stack.stage.size(), 'p');
-    param.stacked |= !stack.stage.empty();
-    if (kinds.size() != tensor.shape.size()) fail_rank(tensor, kinds.size());
-
-    param.output_axis = kinds.find('o');
-    param.expert_axis = kinds.find('e');
-    if (contains(name, ".qkv_proj.")) take_fused_heads(role, layer, param);
-    for (size_t axis = 0; axis < kinds.size(); ++axis) {
+    param.outputs_first = is_table(role);
+    param.stacked = !stack.logical.empty() || !stack.stage.empty();
+    const std::vector<TensorAxis> axes = tensor_axes(role, layer, stack);
+    if (axes.size() != tensor.shape.size()) fail_rank(tensor, axes.size());
+    while (axes[param.output_axis].kind != TensorAxis::kOutput) ++param.output_axis;
+    if (has_fused_heads(role)) take_fused_heads(role, layer, param);
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
       const int64_t extent = param.box.size[axis];
-      if (kinds[axis] == 'i') param.inputs.push_back(extent);
-      if (kinds[axis] == 'o') param.outputs.push_back(extent);
-      if (kinds[axis] == 'e') param.experts = extent;
-      if (kinds[axis] == 'l') take_index(param, axis, stack.index);
-      if (kinds[axis] == 'p') take_index(param, axis, stack.stage[axis]);
-      if (kinds[axis] == 'n') take_index(param, axis, stack.inner);
-      if (kinds[axis] == 'f') take_index(param, axis, role.ends_with("gate") ? 0 : 1);
+      param.logical.push_back(axes[axis].logical);
+      if (axes[axis].kind == TensorAxis::kInput) param.inputs.push_back(extent);
+      if (axes[axis].kind == TensorAxis::kOutput) param.outputs.push_back(extent);
+      if (axes[axis].kind == TensorAxis::kOneIndex) take_index(param, axis, axes[axis].index);
+      if (axes[axis].kind != TensorAxis::kExperts) continue;
+      param.experts = extent;
+      param.expert_axis = axis;
     }
     return param;
   }
 
  private:
+  static bool is_table(const Role& role) {
+    return role == Role::kEmbedding || role == Role::kPerLayerEmbedding;
+  }
+
+  bool has_fused_heads(const Role& role) const {
+    const bool is_qkv =
+        role.kind == Role::kQuery || role.kind == Role::kKey || role.kind == Role::kValue;
+    return is_qkv && model_.form.fused_qkv && architecture_.latent() == nullptr;
+  }
+
+  std::vector<TensorAxis> tensor_axes(const Role& role, int64_t layer, const Stack& stack) const {
+    const RoleAxes matrix = axes_of(role, architecture_.layer(layer), shards_norms);
+    std::vector<TensorAxis> axes;
+    const auto append = [&](TensorAxis::Kind kind, const Strings& names) {
+      for (const std::string& name : names) axes.push_back({kind, name});
+    };
+    if (role.is_of_routed_expert()) append(TensorAxis::kExperts, {kExpertAxis});
+    if (!is_table(role)) append(TensorAxis::kInput, matrix.inputs);
+    const Role gate = role.as_gate();
+    if (model_.form.fused_mlp && gated_mlp && (gate == Role::kGate || gate == Role::kSharedGate))
+      axes.push_back({TensorAxis::kOneIndex, kActivationsAxis, role == gate ? 0 : 1});
+    append(TensorAxis::kOutput, matrix.outputs);
+    if (is_table(role)) append(TensorAxis::kInput, matrix.inputs);
+
+    const bool is_state = role == Role(Role::kRouter).bias() && model_.variant.router_bias_is_state;
+    const auto scan_axis = static_cast<std::ptrdiff_t>(is_state ? 0 : model_.form.scan_axis);
+    if (stack.inner >= 0)
+      axes.insert(axes.begin() + scan_axis, {TensorAxis::kOneIndex, "local_layers", stack.inner});
+    if (!stack.logical.empty())
+      axes.insert(axes.begin() + scan_axis, {TensorAxis::kOneIndex, stack.logical, stack.index});
+    for (auto index = stack.stage.rbegin(); index != stack.stage.rend(); ++index)
+      axes.insert(axes.begin(), {TensorAxis::kOneIndex, "", *index});
+    return axes;
+  }
+
   static void take_index(Param& param, size_t axis, int64_t index) {
     const Tensor& tensor = *param.tensor;
     if (index >= tensor.shape[axis]) {
@@ -189,9 +117,9 @@ class MaxTextConventions : public Conventions {
   }
 
   // Queries, keys and values lie along one axis. The output projection says how many are queries.
-  void take_fused_heads(const std::string& role, int64_t layer, Param& fused) const {
+  void take_fused_heads(const Role& role, int64_t layer, Param& fused) const {
     const size_t axis = fused.output_axis;
-    const int64_t queries = param("out", layer).inputs[0];
+    const int64_t queries = param(Role::kOut, layer).inputs[0];
     const int64_t rest = fused.box.size[axis] - queries;
     if (rest < 2 || rest % 2 != 0) {
       throw ShapeError(
@@ -201,8 +129,8 @@ class MaxTextConventions : public Conventions {
               fused.box.size[axis], fused.tensor->name, queries),
           "Convert again.", fused.tensor->name);
     }
-    const bool is_query = role.starts_with("query");
-    fused.box.start[axis] = is_query ? 0 : queries + (role.starts_with("value") ? rest / 2 : 0);
+    const bool is_query = role.kind == Role::kQuery;
+    fused.box.start[axis] = is_query ? 0 : queries + (role.kind == Role::kValue ? rest / 2 : 0);
     fused.box.size[axis] = is_query ? queries : rest / 2;
   }
 
@@ -220,62 +148,179 @@ class MaxTextConventions : public Conventions {
     return stack;
   }
 
-  Stack stack_of(int64_t layer) const {
-    const Architecture& a = model_.architecture;
-    std::string stack = "layers";
-    int64_t index = block_name_ == "gemma2" ? layer / 2 : layer;
-    if (block_name_ == "deepseek") {
-      stack = a.has_experts(layer) ? "moe_layers" : "dense_layers";
-      if (a.has_experts(layer)) index -= a.experts->dense_layers;
+  Stack stack_in_cycle(int64_t layer) const {
+    const int64_t cycle = architecture_.cycle;
+    const int64_t left_over = layer - (architecture_.depth() - architecture_.depth() % cycle);
+    if (!block_.scans_blocks && !model_.variant.nests_cycles) {
+      if (left_over >= 0) return {fmt::format("layers_remainder.layers_{}", left_over), ""};
+      return {fmt::format("layers.{}_{}", block_.place_in_cycle, layer % cycle), "layers",
+              layer / cycle};
     }
-    if (model_.pipeline && stack != "dense_layers") {
-      if (index < model_.pipeline->layers()) return stack_in_pipeline(index);
-      index -= model_.pipeline->layers();
-      stack = a.experts ? "moe_layers_outside_pipeline" : "layers_outside_pipeline";
-    }
-    if (!model_.form.scanned) return {fmt::format("{}_{}", stack, index), ""};
-    if (a.cycle == 1 && !a.linear) return {stack, stack, index};
-    const int64_t in_whole_cycles = a.layers - a.layers % a.cycle;
-    if (model_.variant.nests_cycles) {
-      if (layer >= in_whole_cycles)
-        return {"layers_remainder.local_layers", "local_layers", layer - in_whole_cycles};
-      if (!a.is_linear(layer)) return {"layers.global_layer", stack, layer / a.cycle};
-      return {"layers.local_layers", stack, layer / a.cycle, layer % a.cycle};
-    }
-    if (layer >= in_whole_cycles)
-      return {fmt::format("layers_remainder.layers_{}", layer - in_whole_cycles), ""};
-    return {fmt::format("layers.{}_{}", block_.place_in_cycle, layer % a.cycle), stack,
-            layer / a.cycle};
+    if (left_over >= 0) return {"layers_remainder.local_layers", "local_layers", left_over};
+    const std::string outer = block_.scans_blocks ? "scanned_blocks" : "layers";
+    if (layer % cycle == cycle - 1) return {outer + ".global_layer", "layers", layer / cycle};
+    return {outer + ".local_layers", "layers", layer / cycle, layer % cycle};
   }
 
-  std::string name_of(const std::string& role, int64_t layer) const {
-    if (role == "embedding") return "token_embedder.embedding";
-    if (role == "final_norm") return "decoder.decoder_norm.scale";
-    if (role == "head") return "decoder.logits_dense.kernel";
-    std::string name =
-        block_.norms.contains(role) ? block_.norms.at(role) + ".scale" : maxtext_modules().at(role);
-    name = replace_all(replace_all(replace_all(name, "@", block_.attention), "%", block_.routed),
-                       "&", block_.shared);
-    const char* half = layer % 2 == 0 ? "_local" : "_global";
-    name = replace_all(name, "*", block_name_ == "gemma2" ? half : "");
+  Stack stack_of(int64_t layer) const {
+    const Architecture& a = architecture_;
+    const bool is_dense_stack = block_.stacks_dense_and_moe_apart && !a.layers[layer].experts;
+    std::string stack = is_dense_stack ? "dense_layers" : "layers";
+    int64_t index = block_.pairs_layers ? layer / 2 : layer;
+    if (block_.stacks_dense_and_moe_apart && !is_dense_stack) {
+      stack = "moe_layers";
+      index -= a.leading_dense_layers();
+    }
+    if (model_.pipeline && !is_dense_stack) {
+      if (index < model_.pipeline->layers()) return stack_in_pipeline(index);
+      index -= model_.pipeline->layers();
+      stack = a.experts() != nullptr ? "moe_layers_outside_pipeline" : "layers_outside_pipeline";
+    }
+    if (!model_.form.scanned) return {fmt::format("{}_{}", stack, index), ""};
+    const bool has_cycle = block_.scans_blocks || (block_.place_in_cycle != nullptr &&
+                                                   (a.cycle > 1 || block_.stacks_a_cycle_of_one));
+    return has_cycle ? stack_in_cycle(layer) : Stack{stack, stack, index};
+  }
 
-    const MaxTextForm& form = model_.form;
-    if (form.fused_qkv && !model_.architecture.latent) {
-      for (const char* part : {".query.", ".key.", ".value."})
-        name = replace_all(name, part, ".qkv_proj.");
+  std::string name_of(const Role& role, int64_t layer, const Stack& stack) const {
+    switch (role.kind) {
+      case Role::kEmbedding:
+        return "token_embedder.embedding";
+      case Role::kFinalNorm:
+        return "decoder.decoder_norm.scale";
+      case Role::kHead:
+        return "decoder.logits_dense.kernel";
+      case Role::kPerLayerEmbedding:
+        return "decoder.per_layer_embedder.embed_tokens_per_layer";
+      case Role::kPerLayerModelProjection:
+        return "decoder.per_layer_embedder.per_layer_model_projection.kernel";
+      case Role::kPerLayerProjectionNorm:
+        return "decoder.per_layer_embedder.per_layer_projection_norm.scale";
+      default:
+        return fmt::format("decoder.{}.{}", stack.prefix, tensor_name(role, layer));
     }
-    const bool is_fused =
-        role.starts_with("expert_") ? form.fused_experts : form.fused_mlp || !form.gated_mlp;
-    if (is_fused && !role.ends_with("bias")) {
-      for (const char* part : {".wi_0", ".wi_1"}) name = replace_all(name, part, ".wi");
+  }
+
+  // Some parameters are no module's kernel, bias or scale.
+  std::string tensor_name(const Role& role, int64_t layer) const {
+    const std::string routed = block_.routed_experts;
+    const std::string bias = role.is_bias ? "_bias" : "";
+    const bool is_fused = model_.form.fused_experts && !role.is_bias;
+    switch (role.kind) {
+      case Role::kSinks:
+        return fmt::format("{}.sinks", block_.attention);
+      case Role::kLinearDecay:
+        return "attention.A_log";
+      case Role::kLinearStepBias:
+        return "attention.dt_bias";
+      case Role::kExpertGate:
+        return routed + (is_fused ? ".wi" : ".wi_0") + bias;
+      case Role::kExpertUp:
+        return routed + (is_fused ? ".wi" : ".wi_1") + bias;
+      case Role::kExpertDown:
+        return routed + ".wo" + bias;
+      case Role::kPerExpertScale:
+        return routed + ".per_expert_scale";
+      case Role::kRouterScale:
+        return "mlp.pre_forward_scale_2";
+      case Role::kLayerScalar:
+        return "layer_scalar";
+      default:
+        return module_name(role, layer) + (role.is_bias     ? ".bias"
+                                           : role.is_norm() ? ".scale"
+                                                            : ".kernel");
     }
-    return fmt::format("decoder.{}.{}", stack_of(layer).prefix, name);
+  }
+
+  std::string module_name(const Role& role, int64_t layer) const {
+    const std::string half = !block_.pairs_layers ? "" : layer % 2 == 0 ? "_local" : "_global";
+    const std::string attention = block_.attention + half;
+    const std::string shared = block_.shared_experts;
+    const std::string mlp = architecture_.layer(layer).experts ? shared : "mlp" + half;
+    const bool has_one_input = model_.form.fused_mlp || !gated_mlp;
+    if (has_fused_heads(role)) return attention + ".qkv_proj";
+    switch (role.kind) {
+      case Role::kAttentionNorm:
+        return block_.norms.attention + half;
+      case Role::kPostAttentionNorm:
+        return block_.norms.post_attention + half;
+      case Role::kMlpNorm:
+        return block_.norms.mlp + half;
+      case Role::kPostMlpNorm:
+        return block_.norms.post_mlp + half;
+      case Role::kQuery:
+        return attention + ".query";
+      case Role::kKey:
+        return attention + ".key";
+      case Role::kValue:
+        return attention + ".value";
+      case Role::kOut:
+        return attention + ".out";
+      case Role::kQueryNorm:
+        return attention + ".query_norm";
+      case Role::kKeyNorm:
+        return attention + ".key_norm";
+      case Role::kValueNorm:
+        return attention + ".value_norm";
+      case Role::kQueryDown:
+        return attention + ".wq_a";
+      case Role::kQueryDownNorm:
+        return attention + ".q_norm";
+      case Role::kQueryUp:
+        return attention + ".wq_b";
+      case Role::kKvDown:
+        return attention + ".wkv_a";
+      case Role::kKvDownNorm:
+        return attention + ".kv_norm";
+      case Role::kKvUp:
+        return attention + ".wkv_b";
+      case Role::kLinearQkvz:
+        return "attention.in_proj_qkvz";
+      case Role::kLinearBa:
+        return "attention.in_proj_ba";
+      case Role::kLinearConvolution:
+        return "attention.conv1d";
+      case Role::kLinearNorm:
+        return "attention.norm.rms_norm";
+      case Role::kLinearOut:
+        return "attention.out_proj";
+      case Role::kGate:
+        return mlp + (has_one_input ? ".wi" : ".wi_0");
+      case Role::kUp:
+        return mlp + (has_one_input ? ".wi" : ".wi_1");
+      case Role::kDown:
+        return mlp + ".wo";
+      case Role::kRouter:
+        return fmt::format("{}.gate", block_.routed_experts);
+      case Role::kSharedGate:
+        return shared + (has_one_input ? ".wi" : ".wi_0");
+      case Role::kSharedUp:
+        return shared + (has_one_input ? ".wi" : ".wi_1");
+      case Role::kSharedDown:
+        return shared + ".wo";
+      case Role::kSharedExpertGate:
+        return "mlp.shared_expert_gate";
+      case Role::kPostDenseNorm:
+        return "mlp.post_feedforward_layernorm_1";
+      case Role::kExpertsNorm:
+        return "mlp.pre_feedforward_layernorm_2";
+      case Role::kPostExpertsNorm:
+        return "mlp.post_feedforward_layernorm_2";
+      case Role::kPerLayerInputGate:
+        return "per_layer_input_gate";
+      case Role::kPerLayerProjection:
+        return "per_layer_projection";
+      case Role::kPostPerLayerInputNorm:
+        return "post_per_layer_input_norm";
+      default:
+        throw std::logic_error("MaxText has no module for " + role.name());
+    }
   }
 
   const WeightTree& tree_;
   const Model& model_;
-  std::string block_name_;
-  const Block& block_;
+  const Architecture& architecture_;
+  const MaxTextBlock& block_;
 };
 
 }  // namespace

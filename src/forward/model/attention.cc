@@ -1,5 +1,7 @@
 // The three kinds of attention in the model code.
 
+#include <cmath>
+
 #include "forward/model/requirements.h"
 #include "forward/model/transformer.h"
 
@@ -7,14 +9,13 @@ namespace tensorferry {
 
 Value Transformer::rotate(int64_t layer, const Value& x) {
   return operation("rotary embedding", layer, [&] {
-    const auto width =
-        static_cast<int64_t>(static_cast<double>(x.shape.back()) * architecture_.rotated_share);
+    const Rope& rope = spec(layer).rope;
+    const double share = rope.type == kProportionalRope ? 1 : rope.partial_rotary_factor;
+    const auto width = static_cast<int64_t>(static_cast<double>(x.shape.back()) * share);
     require(width % 2 == 0, "shape-mismatch",
             fmt::format("a head of {} cannot be rotated in pairs", width),
             "head_dim must be even.");
-    const bool sliding = architecture_.windows[layer] > 0;
-    return backend_.rotate(x, sliding ? architecture_.window_rope : architecture_.rope,
-                           conventions_.rope_pairs, width);
+    return backend_.rotate(x, rope, conventions_.rope_pairs, width);
   });
 }
 
@@ -28,72 +29,92 @@ Value Transformer::attend(int64_t layer, const Value& query, const Value& key, c
           fmt::format("there are {} key heads but {} value heads", kv_heads, value.shape[2]));
   require(query.shape[3] == key.shape[3], "shape-mismatch",
           fmt::format("query heads are {} wide but key heads {}", query.shape[3], key.shape[3]));
-  Attention how{layer, conventions_.score_scale, architecture_.windows[layer],
-                architecture_.attention_cap};
-  if (architecture_.sinks) {
-    how.sinks = conventions_.param("sinks", layer);
+  const LayerSpec& own = spec(layer);
+  Attention how{layer, conventions_.scales_scores ? 1 / std::sqrt(own.query_scalar) : 1, own.window,
+                own.attention_cap};
+  if (own.grouped() != nullptr && own.grouped()->sinks) {
+    how.sinks = conventions_.param(Role::kSinks, layer);
     require_equal({heads}, how.sinks->outputs, *how.sinks);
   }
   return backend_.attend(query, key, value, how);
 }
 
-Value Transformer::head_norm(const std::string& role, int64_t layer, const Value& x) {
-  if (!architecture_.qk_norm) return x;
-  if (!architecture_.qk_norm_spans_heads) return norm(role, layer, x);
+Value Transformer::head_norm(const Role& role, int64_t layer, const Value& x) {
+  const QkNorm kind = spec(layer).grouped()->qk_norm;
+  if (kind == QkNorm::kNone) return x;
+  if (kind == QkNorm::kPerHead) return norm(role, layer, x);
   return norm(role, layer, x.with_features({x.width()})).with_features(x.features());
 }
 
-Value Transformer::attention(int64_t layer, const Value& x) {
-  Value query = project("query", layer, x);
+Activations::KeysAndValues Transformer::keys_and_values(int64_t layer, const Value& x) {
+  const GroupedAttention& attention = *spec(layer).grouped();
+  Value key = project(Role::kKey, layer, x, attention.qkv_bias);
+  Value value = attention.k_eq_v ? key : Value();
+  key = head_norm(Role::kKeyNorm, layer, key);
+  key = rotate(layer, key);
+  if (!attention.k_eq_v) value = project(Role::kValue, layer, x, attention.qkv_bias);
+  if (attention.value_norm == ValueNorm::kWithScale) value = norm(Role::kValueNorm, layer, value);
+  if (attention.value_norm == ValueNorm::kWithoutScale)
+    value = backend_.rms_norm(value, std::nullopt, architecture_.epsilon, 0);
+  return {key, value};
+}
+
+Value Transformer::grouped_attention(int64_t layer, Activations& state) {
+  const GroupedAttention& attention = *spec(layer).grouped();
+  Value query = project(Role::kQuery, layer, state.x, attention.qkv_bias);
   Value gate;
-  if (architecture_.gated_queries) {
+  if (attention.gated) {
     const int64_t size = query.shape[3] / 2;
     gate = backend_.slice(query, size, size);
     query = backend_.slice(query, 0, size);
   }
-  Value key = project("key", layer, x);
-  query = head_norm("query_norm", layer, query);
-  key = head_norm("key_norm", layer, key);
+  query = head_norm(Role::kQueryNorm, layer, query);
   query = rotate(layer, query);
-  key = rotate(layer, key);
-  const Value mixed = attend(layer, query, key, project("value", layer, x));
-  if (!architecture_.gated_queries) return project("out", layer, mixed);
+  const std::optional<int64_t> source = attention.kv_shared_layer;
+  require(!source || state.shared_kv.contains(*source), "shape-mismatch",
+          "the layer whose keys and values this one shares has left none",
+          "Correct num_kv_shared_layers.");
+  Activations::KeysAndValues kv =
+      source ? state.shared_kv.at(*source) : keys_and_values(layer, state.x);
+  if (kv_sources_.contains(layer)) state.shared_kv[layer] = kv;
+  const Value mixed = attend(layer, query, kv.key, std::exchange(kv.value, {}));
+  if (!attention.gated) return project(Role::kOut, layer, mixed, attention.out_bias);
   require_alike(mixed, gate, "the heads' outputs and their gates");
-  return project("out", layer,
+  return project(Role::kOut, layer,
                  backend_.scale_by_sigmoid(mixed, gate).with_features({mixed.width()}));
 }
 
 Value Transformer::latent_attention(int64_t layer, const Value& x) {
   const Value query =
-      architecture_.latent->query_rank == 0
-          ? project("query", layer, x)
-          : project("query_up", layer,
-                    norm("query_down_norm", layer, project("query_down", layer, x)));
-  // The latent is followed by one rotary key for all heads; each head's key by its value.
-  const Value compressed = project("kv_down", layer, x);
-  const int64_t rank = conventions_.param("kv_down_norm", layer).outputs[0];
+      spec(layer).latent()->q_lora_rank == 0
+          ? project(Role::kQuery, layer, x)
+          : project(Role::kQueryUp, layer,
+                    norm(Role::kQueryDownNorm, layer, project(Role::kQueryDown, layer, x)));
+  // The latent is followed by one RoPE key for all heads; each head's key by its value.
+  const Value compressed = project(Role::kKvDown, layer, x);
+  const int64_t rank = conventions_.param(Role::kKvDownNorm, layer).outputs[0];
   const int64_t rope = compressed.width() - rank;
   const int64_t plain = query.shape[3] - rope;
   require(
       rope > 0 && plain >= 0, "shape-mismatch",
-      fmt::format("a latent of {} and a rotary key do not fit in {} features and query heads of {}",
+      fmt::format("a latent of {} and a RoPE key do not fit in {} features and query heads of {}",
                   rank, compressed.width(), query.shape[3]));
   const Value shared_key =
       rotate(layer, backend_.slice(compressed, rank, rope).with_features({1, rope}));
-  const Value expanded =
-      project("kv_up", layer, norm("kv_down_norm", layer, backend_.slice(compressed, 0, rank)));
+  const Value expanded = project(
+      Role::kKvUp, layer, norm(Role::kKvDownNorm, layer, backend_.slice(compressed, 0, rank)));
   require(expanded.shape[3] > plain, "shape-mismatch",
           fmt::format("heads of {} leave no value after a key of {}", expanded.shape[3], plain));
   const Value queries = backend_.join(backend_.slice(query, 0, plain),
                                       rotate(layer, backend_.slice(query, plain, rope)));
   const Value keys = backend_.join(backend_.slice(expanded, 0, plain), shared_key);
   return project(
-      "out", layer,
+      Role::kOut, layer,
       attend(layer, queries, keys, backend_.slice(expanded, plain, expanded.shape[3] - plain)));
 }
 
-std::vector<Value> Transformer::project_parts(const std::string& role, int64_t layer,
-                                              const Value& x, int64_t groups, const Shape& sizes) {
+std::vector<Value> Transformer::project_parts(const Role& role, int64_t layer, const Value& x,
+                                              int64_t groups, const Shape& sizes) {
   const Value all = project(role, layer, x);
   int64_t expected = 0;
   for (const int64_t size : sizes) expected += size;
@@ -110,7 +131,7 @@ std::vector<Value> Transformer::project_parts(const std::string& role, int64_t l
 }
 
 Value Transformer::linear_attention(int64_t layer, const Value& x) {
-  const LinearAttention& sizes = *architecture_.linear;
+  const LinearAttention& sizes = *spec(layer).linear();
   const int64_t keys = sizes.keys();
   const int64_t values = sizes.values();
   const int64_t heads = sizes.value_heads;
@@ -118,18 +139,18 @@ Value Transformer::linear_attention(int64_t layer, const Value& x) {
   Value gate;
   std::vector<Value> rates;
   if (conventions_.splits_linear_inputs) {
-    mixed = project_parts("linear_qkv", layer, x, 1, {2 * keys + values})[0];
-    gate = project_parts("linear_z", layer, x, 1, {values})[0];
-    for (const char* role : {"linear_b", "linear_a"})
+    mixed = project_parts(Role::kLinearQkv, layer, x, 1, {2 * keys + values})[0];
+    gate = project_parts(Role::kLinearZ, layer, x, 1, {values})[0];
+    for (const Role::Kind role : {Role::kLinearB, Role::kLinearA})
       rates.push_back(project_parts(role, layer, x, 1, {heads})[0]);
   } else {
     const std::vector<Value> parts =
-        project_parts("linear_qkvz", layer, x, sizes.key_heads, {keys, keys, values, values});
+        project_parts(Role::kLinearQkvz, layer, x, sizes.key_heads, {keys, keys, values, values});
     mixed = backend_.join(backend_.join(parts[0], parts[1]), parts[2]);
     gate = parts[3];
-    rates = project_parts("linear_ba", layer, x, sizes.key_heads, {heads, heads});
+    rates = project_parts(Role::kLinearBa, layer, x, sizes.key_heads, {heads, heads});
   }
-  const Param taps = conventions_.param("linear_convolution", layer);
+  const Param taps = conventions_.param(Role::kLinearConvolution, layer);
   require_equal(mixed.features(), taps.outputs, taps);
   require_equal({taps.inputs[0], 1}, taps.inputs, taps);
   mixed = backend_.convolve(mixed, taps);
@@ -141,12 +162,12 @@ Value Transformer::linear_attention(int64_t layer, const Value& x) {
                            backend_.slice(mixed, 2 * keys, values).with_features(value_heads),
                            rates[0],
                            rates[1],
-                           conventions_.param("linear_decay", layer),
-                           conventions_.param("linear_step_bias", layer)};
+                           conventions_.param(Role::kLinearDecay, layer),
+                           conventions_.param(Role::kLinearStepBias, layer)};
   for (const Param* each : {&inputs.log_decay, &inputs.step_bias})
     require_equal({heads}, each->outputs, *each);
-  const Value recalled = norm("linear_norm", layer, backend_.delta_rule(inputs));
-  return project("linear_out", layer,
+  const Value recalled = norm(Role::kLinearNorm, layer, backend_.delta_rule(inputs));
+  return project(Role::kLinearOut, layer,
                  backend_.gate(gate, recalled.with_features({values}), "silu"));
 }
 

@@ -1,60 +1,136 @@
 #include "forward/model/transformer.h"
 
+#include <cmath>
+#include <numbers>
+
 #include "forward/model/requirements.h"
 
 namespace tensorferry {
 
+std::string name_of(Block block) {
+  constexpr const char* kNames[] = {"embedding", "per_layer_embedding", "norm",         "attention",
+                                    "mlp",       "per_layer_input",     "layer_scalar", "head"};
+  return kNames[static_cast<size_t>(block)];
+}
+
 Transformer::Transformer(const Architecture& architecture, const Conventions& conventions,
                          Backend& backend)
     : architecture_(architecture), conventions_(conventions), backend_(backend) {
-  for (int64_t layer = 0; layer < architecture.layers; ++layer) {
-    for (const std::string block : {"attention", "mlp"}) {
-      const bool post_norm =
-          block == "mlp" ? architecture.post_mlp_norm : architecture.post_attention_norm;
-      if (architecture.pre_norms) stages_.push_back({"norm", block + "_norm", layer, false});
-      stages_.push_back({block, block, layer, !post_norm});
-      if (post_norm) stages_.push_back({"norm", "post_" + block + "_norm", layer, true});
-    }
+  for (const LayerSpec& layer : architecture.layers) {
+    if (layer.grouped() != nullptr && layer.grouped()->kv_shared_layer)
+      kv_sources_.insert(*layer.grouped()->kv_shared_layer);
   }
-  stages_.push_back({"norm", "final_norm", -1, false});
+  for (int64_t layer = 0; layer < architecture.depth(); ++layer) add_stages(layer);
+  stages_.push_back({Block::kNorm, -1, Stage::kToNextStage, Role::kFinalNorm});
 }
 
-Value Transformer::embed() {
-  return operation("embedding", -1, [&] {
-    return backend_.embed(conventions_.param("embedding", -1), conventions_.embedding_scale);
+void Transformer::add_stages(int64_t layer) {
+  const LayerSpec& own = spec(layer);
+  const auto add_norm = [&](bool has_it, Role::Kind role, Stage::Output output) {
+    if (has_it) stages_.push_back({Block::kNorm, layer, output, role});
+  };
+  const auto add_block = [&](Block block, bool has_post_norm, Role::Kind post_norm,
+                             bool has_side_inputs) {
+    stages_.push_back({block,
+                       layer,
+                       has_post_norm ? Stage::kToNextStage : Stage::kAddedToStream,
+                       {},
+                       has_side_inputs});
+    add_norm(has_post_norm, post_norm, Stage::kAddedToStream);
+  };
+  const bool shares_kv = own.grouped() != nullptr && own.grouped()->kv_shared_layer;
+  add_norm(own.norms.before_blocks, Role::kAttentionNorm, Stage::kToNextStage);
+  add_block(Block::kAttention, own.norms.after_attention, Role::kPostAttentionNorm,
+            shares_kv || kv_sources_.contains(layer));
+  // An MLP and experts that stand side by side each normalise the stream themselves.
+  add_norm(own.norms.before_blocks && !(own.experts && own.mlp > 0), Role::kMlpNorm,
+           Stage::kToNextStage);
+  add_block(Block::kMlp, own.norms.after_mlp, Role::kPostMlpNorm, false);
+  if (architecture_.per_layer_input)
+    add_block(Block::kPerLayerInput, true, Role::kPostPerLayerInputNorm, true);
+  if (own.has_layer_scalar) stages_.push_back({Block::kLayerScalar, layer, Stage::kBecomesStream});
+}
+
+Activations Transformer::embed() {
+  const Value embedded = operation("embedding", -1, [&] {
+    return backend_.embed(conventions_.param(Role::kEmbedding, -1), conventions_.embedding_scale);
   });
+  if (!architecture_.per_layer_input) return {embedded, embedded};
+  return {embedded, embedded,
+          operation("per layer embedding", -1, [&] { return embed_per_layer(embedded); })};
 }
 
-Value Transformer::run(const Stage& stage, const Value& x) {
-  return operation(stage.role, stage.layer, [&] {
-    if (stage.block == "norm") return norm(stage.role, stage.layer, x);
-    Value y;
-    if (stage.block == "attention" && architecture_.is_linear(stage.layer)) {
-      y = linear_attention(stage.layer, x);
-    } else if (stage.block == "attention") {
-      y = architecture_.latent ? latent_attention(stage.layer, x) : attention(stage.layer, x);
-    } else {
-      y = architecture_.has_experts(stage.layer) ? mixture(stage.layer, x)
-                                                 : mlp("", stage.layer, x);
-    }
-    require_alike(x, y, "the residual stream and what is added to it");
+// Half of each layer's input is looked up by the token, and half is projected from its embedding.
+Value Transformer::embed_per_layer(const Value& embedded) {
+  const int64_t size = architecture_.per_layer_input->size;
+  const Param table = conventions_.param(Role::kPerLayerEmbedding, -1);
+  require_equal({architecture_.depth() * size}, table.inputs, table);
+  Value projected = project(Role::kPerLayerModelProjection, -1, embedded);
+  require_equal(projected.features(), table.inputs, table);
+  projected = backend_.scale_and_cap(projected, 1 / std::sqrt(embedded.width()), 0);
+  projected = norm(Role::kPerLayerProjectionNorm, -1,
+                   projected.with_features({architecture_.depth(), size}));
+  const Value sum =
+      backend_.add(backend_.embed(table, std::sqrt(size)), projected.with_features(table.inputs));
+  return backend_.scale_and_cap(sum, 1 / std::numbers::sqrt2, 0);
+}
+
+Value Transformer::per_layer_input(int64_t layer, const Activations& state) {
+  const int64_t size = architecture_.per_layer_input->size;
+  require(state.per_layer_inputs.memory &&
+              state.per_layer_inputs.width() == architecture_.depth() * size,
+          "shape-mismatch", "the per-layer inputs are of another size");
+  const Value gate = project(Role::kPerLayerInputGate, layer, state.x);
+  const Value input = backend_.slice(state.per_layer_inputs, layer * size, size);
+  require_alike(gate, input, "the layer's input and its gate");
+  return project(Role::kPerLayerProjection, layer,
+                 backend_.gate(gate, input, architecture_.activation));
+}
+
+Value Transformer::output_of(const Stage& stage, Activations& state) {
+  const int64_t layer = stage.layer;
+  switch (stage.block) {
+    case Block::kNorm:
+      return norm(stage.norm, layer, state.x);
+    case Block::kMlp:
+      return feed_forward(layer, state.x);
+    case Block::kPerLayerInput:
+      return per_layer_input(layer, state);
+    case Block::kLayerScalar:
+      return multiply(Role::kLayerScalar, layer, state.x);
+    default:
+      break;
+  }
+  if (spec(layer).linear() != nullptr) return linear_attention(layer, state.x);
+  if (spec(layer).latent() != nullptr) return latent_attention(layer, state.x);
+  return grouped_attention(layer, state);
+}
+
+void Transformer::run(const Stage& stage, Activations& state) {
+  state.x = operation(stage.name(), stage.layer, [&] {
+    Value y = output_of(stage, state);
+    require_alike(state.x, y, "the residual stream and what is added to it");
     return y;
   });
 }
 
+void Transformer::finish(const Stage& stage, Activations& state) {
+  if (stage.output == Stage::kAddedToStream) state.x = backend_.add(state.stream, state.x);
+  if (stage.output != Stage::kToNextStage) state.stream = state.x;
+}
+
 Value Transformer::hidden_states() {
-  Value stream = embed();
-  Value x = stream;
+  Activations state = embed();
   for (const Stage& stage : stages_) {
-    x = run(stage, x);
-    if (stage.joins_residual) x = stream = backend_.add(stream, x);
+    run(stage, state);
+    finish(stage, state);
   }
-  return x;
+  return state.x;
 }
 
 Param Transformer::head() const {
   return operation("logits", -1, [&] {
-    return conventions_.param(architecture_.tied ? "embedding" : "head", -1);
+    return conventions_.param(architecture_.tied ? Role::kEmbedding : Role::kHead, -1);
   });
 }
 
@@ -64,7 +140,7 @@ Value Transformer::logits(const Value& hidden, int64_t first, int64_t count) {
   return operation("logits", -1, [&] {
     const Param kernel = head();
     require_equal(hidden.features(), kernel.inputs, kernel);
-    const int64_t rows = conventions_.param("embedding", -1).outputs[0];
+    const int64_t rows = conventions_.param(Role::kEmbedding, -1).outputs[0];
     require(kernel.outputs[0] == rows, "shape-mismatch",
             fmt::format("the head gives {} logits, but the embedding has {} tokens",
                         kernel.outputs[0], rows));
@@ -74,100 +150,37 @@ Value Transformer::logits(const Value& hidden, int64_t first, int64_t count) {
   });
 }
 
-Value Transformer::norm(const std::string& role, int64_t layer, const Value& x) {
-  return operation(role, layer, [&] {
+Value Transformer::norm(const Role& role, int64_t layer, const Value& x) {
+  return operation(role.name(), layer, [&] {
     const Param scale = conventions_.param(role, layer);
     require_equal({x.shape.back()}, scale.outputs, scale);
-    const double epsilon =
-        role.ends_with("_down_norm") ? architecture_.latent->epsilon : architecture_.epsilon;
-    return backend_.rms_norm(x, scale, epsilon,
-                             role == "linear_norm" ? 0 : conventions_.norm_offset);
+    const bool is_of_latent = role == Role::kQueryDownNorm || role == Role::kKvDownNorm;
+    // Linear attention's own norm is a plain one.
+    return backend_.rms_norm(x, scale,
+                             is_of_latent ? spec(layer).latent()->epsilon : architecture_.epsilon,
+                             role == Role::kLinearNorm ? 0 : conventions_.norm_offset);
   });
 }
 
-Affine Transformer::affine(const std::string& role, int64_t layer, bool has_bias) const {
+Value Transformer::multiply(const Role& role, int64_t layer, const Value& x) {
+  const Param factors = conventions_.param(role, layer);
+  require_equal({role == Role::kLayerScalar ? 1 : x.width()}, factors.outputs, factors);
+  return backend_.multiply(x, factors);
+}
+
+Affine Transformer::affine(const Role& role, int64_t layer, bool has_bias) const {
   Affine found{conventions_.param(role, layer)};
-  if (has_bias) found.bias = conventions_.param(role + "_bias", layer);
+  if (has_bias) found.bias = conventions_.param(role.bias(), layer);
   return found;
 }
 
-Value Transformer::project(const std::string& role, int64_t layer, const Value& x) {
-  return operation(role + " projection", layer, [&] {
-    const bool is_qkv = is_one_of(role, {"query", "key", "value"});
-    const Affine weights = affine(
-        role, layer, is_qkv ? architecture_.qkv_bias : role == "out" && architecture_.out_bias);
+Value Transformer::project(const Role& role, int64_t layer, const Value& x, bool has_bias) {
+  return operation(role.name() + " projection", layer, [&] {
+    const Affine weights = affine(role, layer, has_bias);
     require_equal(x.features(), weights.kernel.inputs, weights.kernel);
     if (weights.bias) require_equal(weights.kernel.outputs, weights.bias->outputs, *weights.bias);
     return backend_.project(x, weights.kernel, weights.bias);
   });
-}
-
-Value Transformer::mlp(const std::string& prefix, int64_t layer, const Value& x) {
-  const Value up = project(prefix + "up", layer, x);
-  const Value gate = conventions_.gated_mlp ? project(prefix + "gate", layer, x) : up;
-  require_alike(gate, up, "the gate and up projections");
-  return project(prefix + "down", layer, backend_.gate(gate, up, architecture_.activation));
-}
-
-RoutedExperts Transformer::routed_experts(int64_t layer, const Value& x) const {
-  const Experts& described = *architecture_.experts;
-  const Routing& routing = described.routing;
-  RoutedExperts experts{affine("router", layer, routing.bias != RouterBias::kNone),
-                        conventions_.gate_place,
-                        affine("expert_gate", layer, described.biases),
-                        affine("expert_up", layer, described.biases),
-                        affine("expert_down", layer, described.biases),
-                        &described,
-                        architecture_.activation};
-  const Param& router = experts.router.kernel;
-  const int64_t count = router.outputs[0];
-  if (const auto& bias = experts.router.bias) require_equal(router.outputs, bias->outputs, *bias);
-  for (const Affine* each : {&experts.gate, &experts.up, &experts.down}) {
-    for (const Param* part : {&each->kernel, each->bias ? &*each->bias : &each->kernel}) {
-      require(part->experts == count, "shape-mismatch",
-              fmt::format("the router chooses among {} experts, but {} has {}", count,
-                          part->tensor->name, part->experts));
-    }
-  }
-  require(described.per_token <= count, "expert-count",
-          fmt::format("each token is sent to {} of only {} experts", described.per_token, count),
-          "Lower num_experts_per_tok.");
-  require(routing.groups <= 1 ||
-              (count % routing.groups == 0 && routing.groups_per_token <= routing.groups),
-          "expert-count",
-          fmt::format("{} experts cannot be routed through {} of {} equal groups", count,
-                      routing.groups_per_token, routing.groups),
-          "n_routing_groups must divide num_experts, and be at least topk_routing_group.");
-  const Param& up = experts.up.kernel;
-  const Param& down = experts.down.kernel;
-  for (const Param* each : std::initializer_list<const Param*>{&router, &experts.gate.kernel, &up})
-    require_equal(x.features(), each->inputs, *each);
-  require_equal(experts.gate.kernel.outputs, up.outputs, up);
-  require_equal(x.features(), down.outputs, down);
-  // The inputs' kernels may be padded.
-  const int64_t width = up.outputs[0] / (experts.gate_place == GatePlace::kApart ? 1 : 2);
-  if (width < down.inputs[0]) require_equal({width}, down.inputs, down);
-  if (!described.biases) return experts;
-  const int64_t biases = down.inputs[0] * (experts.gate_place == GatePlace::kEvenColumns ? 2 : 1);
-  for (const Affine* each : {&experts.gate, &experts.up})
-    require_equal({biases}, each->bias->outputs, *each->bias);
-  require_equal(down.outputs, experts.down.bias->outputs, *experts.down.bias);
-  return experts;
-}
-
-Value Transformer::mixture(int64_t layer, const Value& x) {
-  Value routed = operation("routed experts", layer,
-                           [&] { return backend_.run_experts(x, routed_experts(layer, x)); });
-  if (architecture_.experts->shared == 0) return routed;
-  Value shared = mlp("shared_", layer, x);
-  require_alike(routed, shared, "the routed and the shared experts' outputs");
-  if (architecture_.experts->shared_gate) {
-    const Value shared_gate = project("shared_damper", layer, x);
-    require(shared_gate.width() == 1, "shape-mismatch",
-            fmt::format("the shared expert's gate has {} outputs, not 1", shared_gate.width()));
-    shared = backend_.scale_by_sigmoid(shared, shared_gate);
-  }
-  return backend_.add(routed, shared);
 }
 
 }  // namespace tensorferry

@@ -1,28 +1,66 @@
 #pragma once
 
+#include <set>
+
 #include "forward/conventions/conventions.h"
 
 namespace tensorferry {
 
+enum class Block : uint8_t {
+  kEmbedding,
+  kPerLayerEmbedding,
+  kNorm,
+  kAttention,
+  kMlp,
+  kPerLayerInput,
+  kLayerScalar,
+  kHead,
+};
+
+// As reports spell it.
+std::string name_of(Block block);
+
 // One step of the pass. Within a layer each takes the output of the one before.
 struct Stage {
-  std::string block;  // "norm", "attention" or "mlp".
-  std::string role;   // Which norm; else the block again.
+  enum Output : uint8_t { kToNextStage, kAddedToStream, kBecomesStream };
+
+  Block block;
   int64_t layer = -1;
-  bool joins_residual = false;  // Its output is added to the stream, which the next stage takes.
+  Output output = kToNextStage;
+  Role norm;  // Which one it is, if it is a norm.
+  // Whether it reads or leaves more in `Activations` than its input and output.
+  bool has_side_inputs = false;
+
+  std::string name() const { return block == Block::kNorm ? norm.name() : name_of(block); }
+};
+
+// All that one stage hands to the next.
+struct Activations {
+  struct KeysAndValues {
+    Value key;
+    Value value;
+  };
+
+  Value stream;  // The residual stream.
+  Value x;       // The last stage's output.
+  Value per_layer_inputs;
+  std::map<int64_t, KeysAndValues> shared_kv;  // By the layer that made them.
 };
 
 // The model code of every family, written once over a back end. Sizes come from the weights, and
-// behaviour from the architecture. Throws a ShapeError, naming the operation, where shapes
+// behaviour from each layer's description. Throws a ShapeError, naming the operation, where shapes
 // disagree.
 class Transformer {
  public:
   Transformer(const Architecture& architecture, const Conventions& conventions, Backend& backend);
 
-  Value embed();
+  Activations embed();
   // All layers, then the final norm.
   const std::vector<Stage>& stages() const { return stages_; }
-  Value run(const Stage& stage, const Value& x);
+  // Replaces `x` by the stage's output.
+  void run(const Stage& stage, Activations& state);
+  // Takes that output into the stream, if it is the stage's to do so.
+  void finish(const Stage& stage, Activations& state);
   // The embedding and every stage.
   Value hidden_states();
 
@@ -31,29 +69,42 @@ class Transformer {
   Value logits(const Value& hidden, int64_t first, int64_t count);
 
  private:
-  Value norm(const std::string& role, int64_t layer, const Value& x);
-  Affine affine(const std::string& role, int64_t layer, bool has_bias) const;
-  Value project(const std::string& role, int64_t layer, const Value& x);
-  // Cuts the outputs into parts of these sizes. Each of `groups` holds its share of all in turn.
-  std::vector<Value> project_parts(const std::string& role, int64_t layer, const Value& x,
-                                   int64_t groups, const Shape& sizes);
+  void add_stages(int64_t layer);
+  Value output_of(const Stage& stage, Activations& state);
+  const LayerSpec& spec(int64_t layer) const { return architecture_.layer(layer); }
 
-  Value attention(int64_t layer, const Value& x);
+  Value norm(const Role& role, int64_t layer, const Value& x);
+  Value multiply(const Role& role, int64_t layer, const Value& x);
+  Affine affine(const Role& role, int64_t layer, bool has_bias) const;
+  Value project(const Role& role, int64_t layer, const Value& x, bool has_bias = false);
+  // Cuts the outputs into parts of these sizes. Each of `groups` holds its share of all in turn.
+  std::vector<Value> project_parts(const Role& role, int64_t layer, const Value& x, int64_t groups,
+                                   const Shape& sizes);
+  Value embed_per_layer(const Value& embedded);
+  Value per_layer_input(int64_t layer, const Activations& state);
+  Param head() const;
+
+  // In attention.cc.
+  Value grouped_attention(int64_t layer, Activations& state);
+  Activations::KeysAndValues keys_and_values(int64_t layer, const Value& x);
   Value latent_attention(int64_t layer, const Value& x);
   Value linear_attention(int64_t layer, const Value& x);
-  Value head_norm(const std::string& role, int64_t layer, const Value& x);
+  Value head_norm(const Role& role, int64_t layer, const Value& x);
   Value attend(int64_t layer, const Value& query, const Value& key, const Value& value);
   Value rotate(int64_t layer, const Value& x);
 
-  Value mlp(const std::string& prefix, int64_t layer, const Value& x);
+  // In feed_forward.cc.
+  Value feed_forward(int64_t layer, const Value& x);
+  Value mlp(int64_t layer, const Value& x, bool is_shared);
   RoutedExperts routed_experts(int64_t layer, const Value& x) const;
-  Value mixture(int64_t layer, const Value& x);
-  Param head() const;
+  Value run_experts(int64_t layer, const Value& x, const Value& router_input);
+  Value mlp_beside_experts(int64_t layer, const Value& stream);
 
   const Architecture& architecture_;
   const Conventions& conventions_;
   Backend& backend_;
   std::vector<Stage> stages_;
+  std::set<int64_t> kv_sources_;  // The layers whose keys and values later ones use.
 };
 
 }  // namespace tensorferry

@@ -1,129 +1,130 @@
 #include "model/blocks/latent_attention.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "base/json.h"
-#include "model/blocks/blocks.h"
+#include "model/maxtext_rope.h"
 
 namespace tensorferry {
 namespace {
 
 // transformers gives the latents' norms its default, whatever rms_norm_eps says.
-constexpr double kHfEpsilon = 1e-6;
-
-double rope_factor(const Architecture& a) {
-  return a.rope.type == "default" ? 1 : std::max(1.0, a.rope.scaling.at("factor"));
-}
-
-// YaRN's gain goes into the softmax, squared, under any rotary scaling.
-void finish(Architecture& a, double factor, double mscale) {
-  a.head_dim = a.latent->plain_dim + a.latent->rope_dim;
-  a.kv_heads = a.query_heads;
-  a.query_scalar =
-      static_cast<double>(a.head_dim) / std::pow(0.1 * mscale * std::log(factor) + 1, 4);
-}
-
-double mscale_of(const Architecture& a) {
-  if (rope_factor(a) == 1) return 1;
-  const double gain = std::pow(static_cast<double>(a.head_dim) / a.query_scalar, 0.25);
-  return std::round(1e9 * (gain - 1) / (0.1 * std::log(rope_factor(a)))) / 1e9;
-}
+constexpr double kHfLatentEpsilon = 1e-6;
 
 // Both sides spell these alike.
-std::map<std::string, int64_t> sizes_of(const LatentAttention& latent) {
-  return {{"q_lora_rank", latent.query_rank},
-          {"kv_lora_rank", latent.kv_rank},
-          {"qk_nope_head_dim", latent.plain_dim},
-          {"qk_rope_head_dim", latent.rope_dim},
-          {"v_head_dim", latent.value_dim}};
+std::vector<std::pair<ModelKey, int64_t LatentAttention::*>> latent_sizes() {
+  return {{"q_lora_rank"_key, &LatentAttention::q_lora_rank},
+          {"kv_lora_rank"_key, &LatentAttention::kv_lora_rank},
+          {"qk_nope_head_dim"_key, &LatentAttention::qk_nope_head_dim},
+          {"qk_rope_head_dim"_key, &LatentAttention::qk_rope_head_dim},
+          {"v_head_dim"_key, &LatentAttention::v_head_dim}};
 }
 
-template <typename Source>
-LatentAttention read_sizes(const Source& source, bool has_query_latent) {
-  return {has_query_latent ? source.positive("q_lora_rank") : 0, source.positive("kv_lora_rank"),
-          source.positive("qk_nope_head_dim"), source.positive("qk_rope_head_dim"),
-          source.positive("v_head_dim")};
+double rope_factor(const Rope& rope) {
+  return rope.scaling.contains("factor") ? std::max(1.0, rope.scaling.at("factor")) : 1;
+}
+
+// YaRN's gain goes into the softmax, squared, under any RoPE scaling.
+void use_latent(LatentAttention latent, double factor, double mscale, Architecture& a) {
+  latent.heads = a.layers[0].heads().query_heads;
+  const double gain = 0.1 * mscale * std::log(factor) + 1;
+  for (LayerSpec& layer : a.layers) {
+    layer.attention = latent;
+    layer.query_scalar = static_cast<double>(latent.qk_head_dim()) / std::pow(gain, 4);
+  }
+}
+
+double mscale_of(const LayerSpec& layer) {
+  const double factor = rope_factor(layer.rope);
+  if (factor == 1) return 1;
+  const double gain =
+      std::pow(static_cast<double>(layer.heads().head_dim) / layer.query_scalar, 0.25);
+  return std::round(1e9 * (gain - 1) / (0.1 * std::log(factor))) / 1e9;
 }
 
 }  // namespace
 
-void add_latent_attention(WeightList& weights, const std::string& module) {
-  const Architecture& a = weights.architecture();
-  const LatentAttention& latent = *a.latent;
-  const auto kernel = [&](const char* role, const char* maxtext, const char* hf, const Dims& inputs,
-                          const Dims& outputs) {
-    weights.kernel({role, fmt::format("{}.{}.kernel", module, maxtext),
-                    fmt::format("self_attn.{}.weight", hf)},
-                   inputs, outputs);
+void add_latent_attention(const Module& module, const LatentAttention& latent) {
+  const auto heads = [&](const char* logical) {
+    return Dim{logical, latent.heads, "base_num_query_heads"};
   };
   const auto query_rank = [&](const char* logical) {
-    return Dim{logical, latent.query_rank, "q_lora_rank"};
+    return Dim{logical, latent.q_lora_rank, "q_lora_rank"};
   };
-  const auto kv_rank = [&](const char* logical) {
-    return Dim{logical, latent.kv_rank, "kv_lora_rank"};
-  };
-
-  const Dims query = {query_heads_dim(a), {"kv", latent.plain_dim + latent.rope_dim}};
-  if (latent.query_rank == 0) {
-    kernel("query", "query", "q_proj", {embed_dim(a)}, query);
+  const Dim kv_rank{"kv_lora", latent.kv_lora_rank, "kv_lora_rank"};
+  const Dim embed = module.embed();
+  const Dims query = {heads("q_heads"), {"kv", latent.qk_head_dim()}};
+  if (latent.q_lora_rank == 0) {
+    module.dense({Role::kQuery, "query", "q_proj"}, {embed}, query);
   } else {
-    kernel("query_down", "wq_a", "q_a_proj", {embed_dim(a)}, {query_rank("q_lora_up_proj")});
-    weights.vector({"query_norm", module + ".q_norm.scale", "self_attn.q_a_layernorm.weight"},
-                   {query_rank("norm")});
-    kernel("query_up", "wq_b", "q_b_proj", {query_rank("q_lora")}, query);
+    module.dense({Role::kQueryDown, "wq_a", "q_a_proj"}, {embed}, {query_rank("q_lora_up_proj")});
+    module.norm({Role::kQueryDownNorm, "q_norm", "q_a_layernorm"}, query_rank(""));
+    module.dense({Role::kQueryUp, "wq_b", "q_b_proj"}, {query_rank("q_lora")}, query);
   }
-  kernel("kv_down", "wkv_a", "kv_a_proj_with_mqa", {embed_dim(a)},
-         {{"kv_lora_up_proj", latent.kv_rank + latent.rope_dim}});
-  weights.vector({"kv_norm", module + ".kv_norm.scale", "self_attn.kv_a_layernorm.weight"},
-                 {kv_rank("norm")});
-  kernel("kv_up", "wkv_b", "kv_b_proj", {kv_rank("kv_lora")},
-         {query_heads_dim(a, "kv_heads"), {"kv_head_dim", latent.plain_dim + latent.value_dim}});
-  kernel("out", "out", "o_proj",
-         {query_heads_dim(a, "heads"), {"kv", latent.value_dim, "v_head_dim"}}, {embed_dim(a)});
+  module.dense({Role::kKvDown, "wkv_a", "kv_a_proj_with_mqa"}, {embed},
+               {{"kv_lora_up_proj", latent.kv_lora_rank + latent.qk_rope_head_dim}});
+  module.norm({Role::kKvDownNorm, "kv_norm", "kv_a_layernorm"}, kv_rank);
+  module.dense({Role::kKvUp, "wkv_b", "kv_b_proj"}, {kv_rank},
+               {heads("kv_heads"), {"kv_head_dim", latent.qk_nope_head_dim + latent.v_head_dim}});
+  module.dense({Role::kOut, "out", "o_proj"},
+               {heads("heads"), {"kv", latent.v_head_dim, "v_head_dim"}}, {embed});
 }
 
-void read_hf_latent(const HfConfig& config, Architecture& a) {
-  a.latent = read_sizes(config, config.number("q_lora_rank", 0) != 0);
-  a.latent->epsilon = kHfEpsilon;
+std::vector<ModelKey> latent_size_keys() {
+  std::vector<ModelKey> keys;
+  for (const auto& [key, size] : latent_sizes()) keys.push_back(key);
+  return keys;
+}
+
+void read_hf_latent(const HfConfig& config, bool rope_interleave, Architecture& a) {
+  LatentAttention latent{.rope_interleave = rope_interleave, .epsilon = kHfLatentEpsilon};
+  for (const auto& [key, size] : latent_sizes()) {
+    if (size != &LatentAttention::q_lora_rank || config.number(key.name(), 0) != 0)
+      latent.*size = config.positive(key.name());
+  }
   const HfConfig scaling =
       config.child(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  finish(a, rope_factor(a), scaling.number("mscale_all_dim", 0));
+  use_latent(latent, rope_factor(a.layers[0].rope), scaling.number("mscale_all_dim", 0), a);
 }
 
 void write_hf_latent(const Architecture& a, Json& config) {
-  for (const auto& [key, size] : sizes_of(*a.latent)) config[key] = size > 0 ? Json(size) : Json();
-  config["head_dim"] = a.latent->rope_dim;
-  config["qk_head_dim"] = a.head_dim;
-  if (!is_one_of(a.rope.type, {"linear", "llama3", "yarn"})) return;
+  const LayerSpec& layer = a.global_layer();
+  const LatentAttention& latent = *layer.latent();
+  for (const auto& [key, size] : latent_sizes())
+    config[key.name()] = latent.*size > 0 ? Json(latent.*size) : Json();
+  config["head_dim"] = latent.qk_rope_head_dim;
+  config["qk_head_dim"] = latent.qk_head_dim();
+  if (!is_one_of(layer.rope.type, {"linear", "llama3", "yarn"})) return;
   for (const char* key : {"rope_scaling", "rope_parameters"}) {
     Json& scaling = config[key];
-    scaling["mscale"] = scaling["mscale_all_dim"] = mscale_of(a);
+    scaling["mscale"] = scaling["mscale_all_dim"] = mscale_of(layer);
     // Two equal scales cancel, unless they are zero.
-    if (member(scaling, "attention_factor") == 1 && mscale_of(a) != 0)
+    if (member(scaling, "attention_factor") == 1 && mscale_of(layer) != 0)
       scaling.erase("attention_factor");
   }
-  config["rope_scaling"]["type"] = a.rope.type;  // As DeepSeek's own code reads it.
+  config["rope_scaling"]["type"] = layer.rope.type;  // As DeepSeek's own code reads it.
 }
 
-void read_maxtext_latent(const Settings& settings, Architecture& a) {
-  a.latent = read_sizes(settings, settings.integer("q_lora_rank") > 0);
-  a.latent->epsilon = a.epsilon;
-  a.latent->rope_pairs = rotates_pairs(settings);
-  const bool extended = settings.number("max_position_embeddings") >
-                        settings.number("original_max_position_embeddings");
-  finish(a, extended ? settings.number("rope_factor") : 1, settings.number("mscale"));
+void read_maxtext_latent(const ModelSettings& settings, Architecture& a) {
+  LatentAttention latent{.rope_interleave = rotates_pairs(settings), .epsilon = a.epsilon};
+  for (const auto& [key, size] : latent_sizes())
+    latent.*size =
+        size == &LatentAttention::q_lora_rank ? settings.count(key) : settings.positive(key);
+  const bool is_extended = settings.number("max_position_embeddings"_key) >
+                           settings.number("original_max_position_embeddings"_key);
+  use_latent(latent, is_extended ? settings.number("rope_factor"_key) : 1,
+             settings.number("mscale"_key), a);
 }
 
-void write_maxtext_latent(const Architecture& a, Overrides& out) {
-  for (const auto& [key, size] : sizes_of(*a.latent)) out[key] = format_setting(size);
-  out.erase("head_dim");
-  out["mscale"] = format_setting(mscale_of(a));
-  out["rope_interleave"] = format_setting(a.latent->rope_pairs);
-  if (a.rope.type != "default") return;
+void write_maxtext_latent(const Architecture& a, SettingsWriter& out) {
+  const LayerSpec& layer = a.global_layer();
+  for (const auto& [key, size] : latent_sizes()) out.set(key, layer.latent()->*size);
+  out.set("mscale"_key, mscale_of(layer));
+  out.set("rope_interleave"_key, layer.latent()->rope_interleave);
+  if (layer.rope.type != "default") return;
   // Only MaxText's YaRN rotates pairs, and at a factor of 1 it does nothing else.
-  out["rope_type"] = "yarn";
-  out["rope_factor"] = "1";
+  out.set("rope_type"_key, "yarn");
+  out.set("rope_factor"_key, "1");
 }
 
 }  // namespace tensorferry

@@ -1,16 +1,21 @@
 #pragma once
 
 #include "config/hf_config.h"
-#include "model/weights.h"
+#include "model/module.h"
 
-// DeepSeek's attention: its weights, and its sizes on both sides.
 namespace tensorferry {
 
-void add_latent_attention(WeightList& weights, const std::string& module);
+// DeepSeek's multi-head latent attention (MLA): its weights, and its sizes on both sides.
 
-void read_hf_latent(const HfConfig& config, Architecture& architecture);
+// `module` is the attention's own.
+void add_latent_attention(const Module& module, const LatentAttention& latent);
+
+std::vector<ModelKey> latent_size_keys();
+
+// The two that read give every layer this kind of attention.
+void read_hf_latent(const HfConfig& config, bool rope_interleave, Architecture& architecture);
 void write_hf_latent(const Architecture& architecture, Json& config);
-void read_maxtext_latent(const Settings& settings, Architecture& architecture);
-void write_maxtext_latent(const Architecture& architecture, Overrides& out);
+void read_maxtext_latent(const ModelSettings& settings, Architecture& architecture);
+void write_maxtext_latent(const Architecture& architecture, SettingsWriter& out);
 
 }  // namespace tensorferry

@@ -3,27 +3,14 @@
 #include <regex>
 
 #include "base/error.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {
 
-// MaxText chooses the modules by the start of the model's name.
-std::string default_modules(const std::string& model) {
-  if (model.starts_with("gpt3"))
-    return "decoder/layers.*/(self_attention/(qkv_proj|out)|mlp/(wi|wo))";
-  if (model.starts_with("deepseek2")) {
-    return R"(decoder/dense_layers(_\d+)?/(self_attention/(query|out|wkv_a|wkv_b)|mlp/(wi_0|wi_1|wo)))";
-  }
-  std::string attention = R"(self_attention\w*)";
-  if (model.starts_with("olmo3")) attention = "attention";
-  if (model.starts_with("gpt-oss")) attention = "GptOssAttention";
-  return fmt::format(R"(decoder/layers.*/({}/(query|key|value|out)|mlp\w*/(wi_0|wi_1|wo)))",
-                     attention);
-}
-
 std::regex module_pattern(const Model& model) {
-  std::string pattern = model.settings.text("lora.lora_module_path");
-  if (pattern.empty()) pattern = default_modules(model.name());
+  std::string pattern = ModelSettings(model.settings).text("lora.lora_module_path"_key);
+  if (pattern.empty()) pattern = model.architecture.family->maxtext.lora_modules;
   try {
     return std::regex(pattern);
   } catch (const std::regex_error& error) {
@@ -45,7 +32,9 @@ Weight factor(const Model& model, const Weight& kernel, const char* suffix, cons
   }
   WeightList list(model);
   list.enter(scope);
-  list.table({kernel.role + suffix, kernel.maxtext.name + suffix, ""}, rows, columns);
+  Role role;
+  role.module = kernel.role.name() + suffix;
+  Module(list).table({role, kernel.maxtext.name + suffix, ""}, rows, columns);
   return list.take().front();
 }
 
@@ -91,7 +80,7 @@ LoraFactors lora_factors(const Model& model, const Weight& kernel, int64_t rank)
 
 void add_lora_factors(const Model& model, std::vector<Weight>& weights) {
   const std::regex pattern = module_pattern(model);
-  const int64_t rank = model.settings.positive("lora.lora_rank");
+  const int64_t rank = ModelSettings(model.settings).positive("lora.lora_rank"_key);
   for (size_t i = 0, count = weights.size(); i < count; ++i) {
     const std::string& name = weights[i].maxtext.name;
     const std::string module = replace_all(name.substr(0, name.rfind('.')), ".", "/");

@@ -1,42 +1,31 @@
-#include "model/blocks/blocks.h"
-#include "model/families/blueprints.h"
-#include "model/families/families.h"
+#include "model/families/all.h"
 
 namespace tensorferry {
 namespace {
 
-// V3, with an indexer that picks the keys that each query attends to.
-class DeepSeek32 : public BlueprintFamily {
- public:
-  DeepSeek32() : BlueprintFamily("DeepSeek-V3.2", "deepseek") {}
-
-  bool claims(const Settings& settings) const override { return settings.flag("use_indexer"); }
-
-  void describe_layer(WeightList& weights, int64_t layer) const override {
-    deepseek3().describe_layer(weights, layer);
-    const Modules indexer = Modules(weights).under("self_attention.indexer");
-    const Dim embed = embed_dim(weights.architecture());
-    const Dim heads = indexer.size("indexer_n_heads", "q_heads");
-    const Dim head = indexer.size("indexer_head_dim", "kv");
-    indexer.dense("wq_b", {indexer.size("q_lora_rank", "q_lora")}, {heads, head});
-    indexer.dense("wk", {embed}, {head});
-    indexer.layer_norm("k_norm", head);
-    indexer.dense("weights_proj", {embed}, {heads});
-  }
-
-  LayerSlot slot(const Architecture& a, int64_t layer) const override {
-    return deepseek3().slot(a, layer);
-  }
-
-  void read_maxtext(const Settings& settings, Architecture& a) const override {
-    deepseek3().read_maxtext(settings, a);
-  }
-};
+void describe_deepseek3_2_layer(const Module& layer, const LayerSpec& spec, int64_t number) {
+  static const auto describe_v3_layer = deepseek3_family().describe_layer;
+  describe_v3_layer(layer, spec, number);
+  const Module indexer = layer.under("self_attention.indexer");
+  const Dim heads = indexer.size("indexer_n_heads"_key, "q_heads");
+  const Dim head = indexer.size("indexer_head_dim"_key, "kv");
+  indexer.dense("wq_b", {indexer.size("q_lora_rank"_key, "q_lora")}, {heads, head});
+  indexer.dense("wk", {layer.embed()}, {head});
+  indexer.layer_norm("k_norm", head);
+  indexer.dense("weights_proj", {layer.embed()}, {heads});
+}
 
 }  // namespace
 
-const Family& deepseek3_2() {
-  static const DeepSeek32 family;
+// V3, with an indexer that picks the keys that each query attends to.
+Family deepseek3_2_family() {
+  Family family{.title = "DeepSeek-V3.2",
+                .maxtext = deepseek3_family().maxtext,
+                .describe_layer = describe_deepseek3_2_layer};
+  family.maxtext.claims = [](const ModelSettings& settings) {
+    return settings.flag("use_indexer"_key);
+  };
+  family.maxtext.default_version = MaxTextVersion::k0_2_7;
   return family;
 }
 

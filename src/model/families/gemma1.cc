@@ -1,26 +1,23 @@
-#include "model/blocks/blocks.h"
-#include "model/families/blueprints.h"
+#include "model/blocks/attention.h"
+#include "model/blocks/mlp.h"
+#include "model/families/all.h"
 
 namespace tensorferry {
 namespace {
 
-class Gemma1 : public BlueprintFamily {
- public:
-  Gemma1() : BlueprintFamily("Gemma", "gemma") {}
-
-  void describe_layer(WeightList& weights, int64_t /*layer*/) const override {
-    add_norm(weights, {"attention_norm", "pre_self_attention_norm", "input_layernorm"});
-    add_attention(weights, "self_attention", {});
-    add_norm(weights, {"mlp_norm", "pre_ffw_norm", "post_attention_layernorm"});
-    add_gated_mlp(weights, "mlp");
-  }
-};
+void describe_gemma1_layer(const Module& layer, const LayerSpec& spec, int64_t /*number*/) {
+  layer.norm({Role::kAttentionNorm, "pre_self_attention_norm", "input_layernorm"});
+  add_attention(layer, *spec.grouped());
+  layer.norm({Role::kMlpNorm, "pre_ffw_norm", "post_attention_layernorm"});
+  add_plain_mlp(layer, spec);
+}
 
 }  // namespace
 
-const Family& gemma1() {
-  static const Gemma1 family;
-  return family;
+Family gemma1_family() {
+  return {.title = "Gemma",
+          .maxtext = {.decoder_block = "gemma"},
+          .describe_layer = describe_gemma1_layer};
 }
 
 }  // namespace tensorferry

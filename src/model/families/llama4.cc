@@ -1,55 +1,42 @@
-#include "model/blocks/blocks.h"
+#include "model/blocks/attention.h"
 #include "model/blocks/experts.h"
-#include "model/families/blueprints.h"
+#include "model/blocks/mlp.h"
+#include "model/families/all.h"
 
 namespace tensorferry {
 namespace {
 
-// Every few layers have experts in place of the MLP. Envy is MaxText's model after Switch.
-class Interleaved : public BlueprintFamily {
- public:
-  using BlueprintFamily::BlueprintFamily;
+void describe_llama4_layer(const Module& layer, const LayerSpec& spec, int64_t /*number*/) {
+  add_llama_attention(layer, spec);
+  if (!spec.experts) return add_plain_mlp(layer, spec);
+  const Module moe = layer.under("Llama4MoEBlock_0", "feed_forward");
+  add_routed_experts(moe.under("MoeBlock_0"), *spec.experts);
+  add_shared_experts(moe.under("shared_experts", "shared_expert"), *spec.experts);
+}
 
-  void describe_layer(WeightList& weights, int64_t layer) const override {
-    const Architecture& a = weights.architecture();
-    add_llama_attention(weights);
-    const int64_t step = weights.model().settings.integer("interleave_moe_layer_step");
-    const int64_t place = weights.model().form.scanned ? layer % a.cycle : layer;
-    if (step < 1 || (place + 1) % step != 0) {
-      add_gated_mlp(weights, "mlp");
-    } else if (this == &envy()) {
-      add_routed_experts(weights, {"MoeBlock_0"});
-    } else {
-      add_routed_experts(weights, {"Llama4MoEBlock_0.MoeBlock_0"});
-      add_gated_mlp(weights, {"shared_", "Llama4MoEBlock_0.shared_experts", "mlp.shared_expert"},
-                    {"mlp", a.experts->shared * a.experts->mlp});
-    }
-    if (a.post_mlp_norm) Modules(weights).norm("post_ffw_norm", embed_dim(a));
+// Scanned, the count of layers starts anew in each cycle.
+void read_maxtext_llama4(const ModelSettings& settings, Architecture& a) {
+  a.cycle = settings.positive("inhomogeneous_layer_cycle_interval"_key);
+  Experts experts = read_maxtext_experts(settings, ExpertSize::kOwn, a);
+  experts.shared = settings.count("shared_experts"_key);
+  const int64_t step = settings.count("interleave_moe_layer_step"_key);
+  const bool is_scanned = settings.flag("scan_layers"_key);
+  for (int64_t layer = 0; step > 0 && layer < a.depth(); ++layer) {
+    if (((is_scanned ? layer % a.cycle : layer) + 1) % step != 0) continue;
+    a.layers[layer].mlp = 0;
+    a.layers[layer].experts = experts;
   }
-
-  LayerSlot slot(const Architecture& a, int64_t layer) const override {
-    return slot_in_cycle(a, layer);
-  }
-
-  // Llama 4's query and key norms have no weights.
-  void read_maxtext(const Settings& settings, Architecture& a) const override {
-    read_experts_beside_mlp(settings, a);
-    a.cycle = settings.positive("inhomogeneous_layer_cycle_interval");
-    a.qk_norm = this == &envy() && settings.flag("use_qk_norm");
-    a.post_mlp_norm = this == &envy() && settings.flag("use_post_ffw_norm");
-  }
-};
+}
 
 }  // namespace
 
-const Family& llama4() {
-  static const Interleaved family("Llama 4", "llama4");
-  return family;
-}
-
-const Family& envy() {
-  static const Interleaved family("Envy", "envy");
-  return family;
+// Every few layers have experts in place of the MLP. Its query and key norms have no weights.
+Family llama4_family() {
+  return {.title = "Llama 4",
+          .maxtext = {.decoder_block = "llama4",
+                      .read = read_maxtext_llama4,
+                      .scan = {.kind = ScanLayout::kStackPerPlace}},
+          .describe_layer = describe_llama4_layer};
 }
 
 }  // namespace tensorferry

@@ -1,87 +1,93 @@
 #include "base/json.h"
-#include "model/blocks/blocks.h"
-#include "model/families/families.h"
-#include "model/hf_model.h"
+#include "model/blocks/attention.h"
+#include "model/blocks/mlp.h"
+#include "model/blocks/sliding_window.h"
+#include "model/families/all.h"
+#include "model/hf_rope.h"
 
 namespace tensorferry {
 namespace {
 
 constexpr int64_t kOlmoCycle = 4;
-constexpr double kDefaultBase = 5e5;
 
-// Norms after each block and none before, and three sliding layers to each full one.
-class Olmo3 : public Family {
- public:
-  Olmo3()
-      : Family({"OLMo 3", "olmo3", "olmo3", "Olmo3ForCausalLM",
-                R"({"vocab_size": 50304, "hidden_size": 4096, "intermediate_size": 11008,
-                    "max_position_embeddings": 2048,
-                    "num_hidden_layers": 32, "num_attention_heads": 32, "rms_norm_eps": 1e-5,
-                    "sliding_window": 4096})"}) {}
+void describe_olmo3_layer(const Module& layer, const LayerSpec& spec, int64_t /*number*/) {
+  add_attention(layer, *spec.grouped(), {.maxtext = "attention"});
+  layer.norm(
+      {Role::kPostAttentionNorm, "post_self_attention_layer_norm", "post_attention_layernorm"});
+  add_plain_mlp(layer, spec);
+  layer.norm({Role::kPostMlpNorm, "post_mlp_layer_norm", "post_feedforward_layernorm"});
+}
 
-  void describe_layer(WeightList& weights, int64_t /*layer*/) const override {
-    add_attention(weights, "attention", {});
-    add_norm(weights,
-             {"post_attention_norm", "post_self_attention_layer_norm", "post_attention_layernorm"});
-    add_gated_mlp(weights, "mlp");
-    add_norm(weights, {"post_mlp_norm", "post_mlp_layer_norm", "post_feedforward_layernorm"});
-  }
+void set_olmo3_layers(bool biases, QkNorm qk_norm, Architecture& a) {
+  set_attention_biases(a, biases, biases);
+  set_qk_norm(a, qk_norm);
+  for (LayerSpec& layer : a.layers)
+    layer.norms = {.before_blocks = false, .after_attention = true, .after_mlp = true};
+}
 
-  std::string disagreement(const std::string& property) const override {
-    return property == kWindowScalingProperty
-               ? "MaxText applies YaRN in every layer, and transformers only in those with full "
-                 "attention. No "
-                 "MaxText setting changes that, so their logits differ."
-               : "";
-  }
+void read_maxtext_olmo3(const ModelSettings& settings, Architecture& a) {
+  const bool spans_heads = settings.text("model_name"_key).starts_with("olmo3");
+  const QkNorm norm = spans_heads ? QkNorm::kAcrossHeads : QkNorm::kPerHead;
+  set_olmo3_layers(settings.flag("attention_bias"_key),
+                   settings.flag("use_qk_norm"_key) ? norm : QkNorm::kNone, a);
+  read_maxtext_window_cycle(settings, kOlmoCycle, a);
+}
 
-  void read_hf(const HfConfig& config, Architecture& a) const override {
-    place_norms(a);
-    a.qk_norm = a.qk_norm_spans_heads = true;
-    a.qkv_bias = a.out_bias = config.flag("attention_bias");
-    a.cycle = kOlmoCycle;
-    a.windows = cycled_windows(a.layers, kOlmoCycle, config.positive("sliding_window", 0));
-    read_layer_types(config, a);
-    const HfConfig parameters = config.child("rope_parameters");
-    a.rope = read_hf_rope(
-        config, parameters.has("full_attention") ? parameters.child("full_attention") : parameters,
-        {"rope_theta", "rope_scaling", kDefaultBase});
-    a.window_rope =
-        read_hf_rope(config, parameters.child("sliding_attention"), {"", "", a.rope.base});
-  }
+void write_maxtext_olmo3(const Architecture& a, SettingsWriter& out) {
+  out.set("attention_bias"_key, a.layers[0].grouped()->qkv_bias);
+  write_maxtext_window(a, out);
+}
 
-  void write_hf(const Architecture& a, Json& config) const override {
-    write_windows(a, config);
-    config["attention_bias"] = a.qkv_bias;
-    config["rope_parameters"] = {{"full_attention", rope_parameters(a.rope)},
-                                 {"sliding_attention", rope_parameters({a.window_rope.base})}};
-  }
+void read_hf_olmo3(const HfConfig& config, Architecture& a) {
+  set_olmo3_layers(config.flag("attention_bias"), QkNorm::kAcrossHeads, a);
+  a.cycle = kOlmoCycle;
+  read_hf_window_cycle(config, kOlmoCycle, a);
+  const HfConfig parameters = config.child("rope_parameters");
+  const Rope global =
+      read_hf_rope(config, parameters.has(kFullLayers) ? parameters.child(kFullLayers) : parameters,
+                   {"rope_theta", "rope_scaling", a.family->hf.default_rope_theta});
+  set_rope_by_window(a, global,
+                     read_hf_rope(config, parameters.child(kSlidingLayers), {"", "", global.base}));
+}
 
-  void read_maxtext(const Settings& settings, Architecture& a) const override {
-    place_norms(a);
-    read_window_cycle(settings, kOlmoCycle, a);
-    a.qk_norm = settings.flag("use_qk_norm");
-    a.qk_norm_spans_heads = a.qk_norm && settings.text("model_name").starts_with("olmo3");
-    a.qkv_bias = a.out_bias = settings.flag("attention_bias");
-  }
-
-  void write_maxtext(const Architecture& a, Overrides& out) const override {
-    out["attention_bias"] = format_setting(a.qkv_bias);
-    if (a.widest_window() > 0) out["sliding_window_size"] = format_setting(a.widest_window());
-  }
-
- private:
-  static void place_norms(Architecture& a) {
-    a.pre_norms = false;
-    a.post_attention_norm = a.post_mlp_norm = true;
-  }
-};
+void write_hf_olmo3(const Architecture& a, Json& config) {
+  write_hf_rope(a.global_layer().rope, config);
+  write_hf_windows(a, config);
+  config["attention_bias"] = a.layers[0].grouped()->qkv_bias;
+  config["rope_parameters"] = {{kFullLayers, rope_parameters(a.global_layer().rope)},
+                               {kSlidingLayers, rope_parameters({a.local_layer().rope.base})}};
+}
 
 }  // namespace
 
-const Family& olmo3() {
-  static const Olmo3 family;
-  return family;
+// It has norms after each block and none before, and three sliding layers to each full one.
+Family olmo3_family() {
+  return {.title = "OLMo 3",
+          .maxtext = {.decoder_block = "olmo3",
+                      .read = read_maxtext_olmo3,
+                      .write = write_maxtext_olmo3,
+                      .default_version = MaxTextVersion::kE591f30,
+                      .lora_modules =
+                          "decoder/layers.*/(attention/(query|key|value|out)|mlp/(wi_0|wi_1|wo))"},
+          .hf = {.model_type = "olmo3",
+                 .causal_lm_class = "Olmo3ForCausalLM",
+                 .defaults = {{"vocab_size", 50304},
+                              {"hidden_size", 4096},
+                              {"intermediate_size", 11008},
+                              {"max_position_embeddings", 2048},
+                              {"num_hidden_layers", 32},
+                              {"num_attention_heads", 32},
+                              {"rms_norm_eps", 1e-05},
+                              {"sliding_window", 4096}},
+                 .default_rope_theta = 5e5,
+                 .read = read_hf_olmo3,
+                 .write = write_hf_olmo3,
+                 .has_rope_by_layer_type = true},
+          .describe_layer = describe_olmo3_layer,
+          .disagreements = {
+              {Property::kLocalRopeScaling,
+               "MaxText applies YaRN in every layer, and transformers only in those with full "
+               "attention. No MaxText setting changes that, so their logits differ."}}};
 }
 
 }  // namespace tensorferry

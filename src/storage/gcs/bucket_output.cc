@@ -27,8 +27,6 @@
 namespace tensorferry {
 namespace {
 
-using Role = WorkShare::Role;
-
 constexpr const char* kJoinsRecord = "joins";
 constexpr int kSmallFileUploaders = 8;
 
@@ -43,9 +41,9 @@ class BucketOutput : public StagedOutput {
         local_(tensorferry::scratch_folder()) {}
 
   void begin() {
-    const Role role = staging_.share.role;
+    const WorkShare::Role role = staging_.share.role;
     require_ordinary_bucket(staging_.destination);
-    if (role != Role::kPart && !lease_.acquire()) fail_busy(staging_.destination);
+    if (role != WorkShare::Role::kPart && !lease_.acquire()) fail_busy(staging_.destination);
     const Parts staged = list_objects(root_, true).objects;
     const BucketObject* joins = nullptr;
     bool has_record = false;
@@ -74,9 +72,9 @@ class BucketOutput : public StagedOutput {
       take_joins(find_joins(record, staged));
       if (is_switching_) take_joins(find_joins(record, old));
     }
-    if (role == Role::kPart)
+    if (role == WorkShare::Role::kPart)
       require_removable(upload_text(own_ / "parts" / part_name(staging_.share), "\n"));
-    if (role != Role::kCommit && !has_record)
+    if (role != WorkShare::Role::kCommit && !has_record)
       replace_text(own_ / record_name(), staging_.sources, "0");
   }
 
@@ -301,15 +299,15 @@ std::unique_ptr<StagedOutput> stage_in_bucket(const Staging& staging) {
   return output;
 }
 
-int64_t bucket_requests(const Path& destination, Role role, int64_t pieces,
+int64_t bucket_requests(const Path& destination, WorkShare::Role role, int64_t pieces,
                         int64_t declared_files) {
   // For listings, the lease, the records and the small files of a usual model.
   constexpr int64_t kToBegin = 6;
   constexpr int64_t kToCommit = 25;
   require_ordinary_bucket(destination);
   const int64_t composes = ceil_div(pieces, kMaxComposedObjects) + 2 * declared_files;
-  return kToBegin + (role == Role::kCommit ? 0 : pieces) +
-         (role == Role::kPart ? 0 : composes + kToCommit);
+  return kToBegin + (role == WorkShare::Role::kCommit ? 0 : pieces) +
+         (role == WorkShare::Role::kPart ? 0 : composes + kToCommit);
 }
 
 }  // namespace tensorferry

@@ -11,7 +11,7 @@ namespace tensorferry {
 
 constexpr std::string_view kHubScheme = "hf://";
 
-// Beats HF_TOKEN for the models that this thread goes on to open, unless it is empty.
+// Overrides HF_TOKEN for the models that this thread goes on to open, unless it is empty.
 std::string& given_hub_token();
 
 // Whether the text has the form org/name[@revision].

@@ -11,7 +11,7 @@
 namespace tensorferry {
 namespace {
 
-size_t vocabulary_axis(const Pair& pair) { return pair.role == "head" ? 1 : 0; }
+size_t vocabulary_axis(const Pair& pair) { return pair.role == Role::kHead ? 1 : 0; }
 
 // The statistics of the subject's rows [first, end) of an embedding or head.
 Statistics rows_of(Pair pair, int64_t first, int64_t end, const Resources& resources) {
@@ -46,20 +46,20 @@ void check_padding(const Subject& subject, const Pair& pair, const Resources& re
   if (subject.tree().side == Side::kHf || rows == tokens) return;
   const Statistics padding = rows_of(pair, tokens, rows, resources);
   if (padding.zeros == padding.count) return;
-  Finding& finding = result.error(
-      "vocab-padding",
-      fmt::format("the {} rows of padding in the {} are not zeros", rows - tokens, pair.role),
-      "If the model was trained further, that is expected; otherwise convert again.");
+  Finding& finding =
+      result.error("vocab-padding",
+                   fmt::format("the {} rows of padding in the {} are not zeros", rows - tokens,
+                               pair.role.label()),
+                   "If the model was trained further, that is expected; otherwise convert again.");
   finding.tensor = pair.subject.tensor->name;
-  finding.role = pair.role;
+  finding.role = pair.role.row();
   // An export of a trained model rightly leaves them behind.
   finding.severity = Severity::kWarning;
 }
 
 Finding describe(const Pair& pair, const Tally& tally, const Diagnosis& diagnosis) {
   const Explanation& explanation = diagnosis.explanation;
-  const std::string name =
-      pair.role.empty() ? pair.subject.tensor->name : replace_all(pair.role, "_", " ");
+  const std::string name = pair.role.is_empty() ? pair.subject.tensor->name : pair.role.label();
   std::string what = fmt::format("{} {}", name, explanation.text);
   if (!explanation.headline.empty()) what = fmt::format("{} ({})", explanation.headline, what);
   std::string size = fmt::format("{} of {} elements differ", format_grouped(tally.differing),
@@ -74,7 +74,7 @@ Finding describe(const Pair& pair, const Tally& tally, const Diagnosis& diagnosi
                   explanation.fix,
                   pair.subject.tensor->name,
                   pair.layer,
-                  pair.role};
+                  pair.role.row()};
   finding.facts = {{"reference_tensor", pair.reference.tensor->name},
                    {"elements", pair.count()},
                    {"differing", tally.differing},
@@ -151,16 +151,16 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
     const Pair& pair = pairs[i];
     elements += pair.count();
     rounded += tallies[i].equal_once_rounded > 0 ? 1 : 0;
-    const bool is_vocabulary = pair.role == "embedding" || pair.role == "head";
+    const bool is_vocabulary = pair.role.is_vocabulary();
     if (is_vocabulary) check_padding(subject, pair, resources, result);
     const auto found = diagnoses.find(i);
     if (pair.expert <= 0 || found != diagnoses.end()) {
-      result.cells.push_back({column_of(pair.role), pair.layer,
+      result.cells.push_back({pair.role.row(), pair.layer,
                               found == diagnoses.end() ? 0 : found->second.relative_error});
     }
     if (found == diagnoses.end()) continue;
     Explanation& explanation = found->second.explanation;
-    if (pair.role == "tied_head") {
+    if (pair.role == Role::kTiedHead) {
       explanation = {"tied-head",
                      "is a stale copy: it differs from the embedding that it is tied to",
                      "Remove the head, and tie it to the embedding."};

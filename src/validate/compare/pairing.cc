@@ -9,10 +9,6 @@
 namespace tensorferry {
 namespace {
 
-bool is_vocabulary(const Weight& weight) {
-  return weight.role == "embedding" || weight.role == "head";
-}
-
 void describe_matrix(const Weight& weight, Pair& pair) {
   const auto& axes = pair.subject.placement.axes;
   const auto first =
@@ -39,7 +35,7 @@ class Matcher {
       if (const Weight* other = theirs_.find(key)) match_weights(ours_.weights.at(key), *other);
     }
     match_heads();
-    for (const auto part : {&WeightTree::tensors, &WeightTree::vision, &WeightTree::hf_only_mtp})
+    for (const auto part : {&WeightTree::tensors, &WeightTree::vision, &WeightTree::hf_only})
       match_by_name(part);
     report_unpaired(ours_, theirs_, pairs_, result_);
     return std::move(pairs_);
@@ -52,9 +48,9 @@ class Matcher {
     if (same_side()) return theirs.fold;
     const bool ours_is_hf = ours_.tree.side == Side::kHf;
     // Only MaxText's settings know of normalize_embedding_logits.
-    if (ours.role == "final_norm") return ours_is_hf ? theirs.fold : ours.fold;
+    if (ours.role == Role::kFinalNorm) return ours_is_hf ? theirs.fold : ours.fold;
     // Only config.json knows a query scale that MaxText has folded away.
-    const bool is_query = ours.role.starts_with("query") && !ours.role.ends_with("norm");
+    const bool is_query = ours.role.kind == Role::kQuery;
     return ours_is_hf && is_query ? ours.fold : theirs.fold;
   }
 
@@ -91,7 +87,7 @@ class Matcher {
         "Convert again with `tensorferry convert`, whose --dtype leaves such tensors as they are.");
     finding.tensor = ours.name;
     finding.layer = pair.layer;
-    finding.role = pair.role;
+    finding.role = pair.role.row();
     if (!decides_experts(ours.name)) finding.severity = Severity::kWarning;
   }
 
@@ -116,8 +112,9 @@ class Matcher {
   void match_weights(const Weight& ours, const Weight& theirs) {
     if (ours.is_copy && theirs.is_copy && same_side()) return;
     Pair pair = make_pair(ours, theirs);
-    if (is_vocabulary(ours) && ours.hf.shape[1] == theirs.hf.shape[1]) {
-      pair.block[ours.role == "embedding" ? 0 : 1] = std::min(ours.hf.shape[0], theirs.hf.shape[0]);
+    if (ours.role.is_vocabulary() && ours.hf.shape[1] == theirs.hf.shape[1]) {
+      pair.block[ours.role == Role::kEmbedding ? 0 : 1] =
+          std::min(ours.hf.shape[0], theirs.hf.shape[0]);
       check_rows(ours, theirs);
     } else if (ours.block != theirs.block) {
       // Hugging Face's matrices are flat, so they can be equal though their heads are cut
@@ -146,23 +143,23 @@ class Matcher {
       return;
     Finding& finding = result_.error(
         "vocab-padding",
-        fmt::format("the {} has {} rows and the reference's {}: {}", ours.role, rows, tokens,
-                    rows > tokens ? "padding was exported" : "real rows were cut off"),
+        fmt::format("the {} has {} rows and the reference's {}: {}", ours.role.label(), rows,
+                    tokens, rows > tokens ? "padding was exported" : "real rows were cut off"),
         fmt::format("Convert again with a vocabulary of {}.", tokens));
     finding.tensor = ours_.tensor_of(ours)->name;
-    finding.role = ours.role;
+    finding.role = ours.role.row();
   }
 
   void match_heads() {
-    const PresentWeights::Key head{-1, -1, "head"};
-    const PresentWeights::Key embedding{-1, -1, "embedding"};
+    const PresentWeights::Key head{-1, -1, Role::kHead};
+    const PresentWeights::Key embedding{-1, -1, Role::kEmbedding};
     const Weight* our_table = ours_.find(embedding);
     const Weight* their_table = theirs_.find(embedding);
     if (our_table == nullptr || their_table == nullptr ||
         our_table->block[1] != their_table->block[1])
       return;
     const auto against_embedding = [&](Pair pair, int64_t rows) {
-      pair.role = "tied_head";
+      pair.role = Role::kTiedHead;
       pair.block = {std::min(rows, their_table->block[0]), their_table->block[1]};
       keep(std::move(pair));
     };

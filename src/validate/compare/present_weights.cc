@@ -12,19 +12,19 @@ namespace {
 void report_lost_mtp_layers(const PresentWeights& ours, PresentWeights& theirs,
                             CheckResult& result) {
   const Architecture& full = theirs.architecture;
-  if (ours.architecture.mtp_layers > 0 || full.mtp_layers == 0 || !full.family->publishes_mtp())
+  if (ours.architecture.mtp_layers > 0 || full.mtp_layers == 0 || !full.family->hf.has_mtp_layers)
     return;
   std::erase_if(theirs.order, [&](const PresentWeights::Key& key) {
-    const bool is_lost = std::get<0>(key) >= full.layers;
+    const bool is_lost = std::get<0>(key) >= full.depth();
     if (is_lost) theirs.used.insert(theirs.tensor_of(theirs.weights.at(key)));
     return is_lost;
   });
   result
       .error("missing-tensor",
-             fmt::format("the reference has {} for multi-token prediction, and the checkpoint none",
-                         count_of(full.mtp_layers, "extra layer")),
+             fmt::format("the reference has {}, and the checkpoint none",
+                         count_of(full.mtp_layers, "MTP layer")),
              "Convert again, or pass mtp_num_layers=0 if they were left out on purpose.")
-      .layer = full.layers;
+      .layer = full.depth();
 }
 
 bool compares_towers(const PresentWeights& ours, const PresentWeights& theirs) {
@@ -34,9 +34,18 @@ bool compares_towers(const PresentWeights& ours, const PresentWeights& theirs) {
          (!ours.tree.vision.empty() && !theirs.tree.vision.empty());
 }
 
+const char* why_towers_are_not_compared(const PresentWeights& side, const PresentWeights& other) {
+  if (side.tree.side == Side::kHf && !side.architecture.vision)
+    return "MaxText has no such tower, so an import leaves it out.";
+  return other.tree.vision.empty()
+             ? "The checkpoint that it is compared with has none. If it should, convert again."
+             : "Only this family's text model is compared across formats.";
+}
+
 bool matched_whole(const std::vector<Pair>& pairs, const Tensor* tensor) {
   return std::any_of(pairs.begin(), pairs.end(), [&](const Pair& pair) {
-    return pair.role.empty() && (pair.subject.tensor == tensor || pair.reference.tensor == tensor);
+    return pair.role.is_empty() &&
+           (pair.subject.tensor == tensor || pair.reference.tensor == tensor);
   });
 }
 
@@ -74,7 +83,8 @@ void report_side(const PresentWeights& side, const PresentWeights& other, bool i
     const Weight* twin = other.find(key);
     if (twin != nullptr && !reported.insert(tensor).second) continue;
     reported.insert(tensor);
-    report(*tensor, twin == nullptr ? nullptr : other.tensor_of(*twin), weight.layer, weight.role);
+    report(*tensor, twin == nullptr ? nullptr : other.tensor_of(*twin), weight.layer,
+           weight.role.row());
   }
   for (const auto& [name, tensor] : side.tree.tensors) {
     if (side.used.contains(&tensor) || reported.contains(&tensor)) continue;
@@ -89,8 +99,7 @@ void report_side(const PresentWeights& side, const PresentWeights& other, bool i
     result.warning(
         "not-checked",
         fmt::format("the vision tower of {} was not compared", side.tree.checkpoint.path.string()),
-        other.tree.vision.empty() ? "The other side has none. If it should, convert again."
-                                  : "Only this family's text model is compared across formats.");
+        why_towers_are_not_compared(side, other));
     break;
   }
 }

@@ -11,7 +11,7 @@ namespace tensorferry {
 
 // One checkpoint's weights that are really there.
 struct PresentWeights {
-  using Key = std::tuple<int64_t, int64_t, std::string>;  // Layer, expert and role.
+  using Key = std::tuple<int64_t, int64_t, Role>;  // Layer, expert and role.
 
   explicit PresentWeights(const Subject& subject);
 

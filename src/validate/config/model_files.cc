@@ -7,6 +7,7 @@
 #include "forward/generate.h"
 #include "model/hf_model.h"
 #include "model/hf_rope.h"
+#include "model/unknown_rope_keys.h"
 #include "model_files/chat_templates.h"
 #include "model_files/remote_code.h"
 
@@ -34,8 +35,9 @@ std::string content_of(const std::string& name, const Path& file) {
 // A MaxText checkpoint's config.json is that of its import, which training may have outgrown.
 bool describes_rope(const Subject& side) {
   if (side.tree().side == Side::kHf) return true;
-  const Rope& now = side.architecture().rope;
-  return now.type != "yarn" || now.scaling == architecture_from_hf(*side.known.config).rope.scaling;
+  const Rope& now = side.architecture().global_layer().rope;
+  return now.type != "yarn" ||
+         now.scaling == architecture_from_hf(*side.known.config).global_layer().rope.scaling;
 }
 
 class FileComparison {
@@ -187,8 +189,10 @@ class FileComparison {
   }
 
   void compare_unknown_rope_keys() {
-    const Json ours = unknown_rope_keys(*subject_.known.config, subject_.architecture().rope);
-    const Json theirs = unknown_rope_keys(*reference_.known.config, reference_.architecture().rope);
+    const Json ours =
+        unknown_rope_keys(*subject_.known.config, subject_.architecture().global_layer().rope);
+    const Json theirs =
+        unknown_rope_keys(*reference_.known.config, reference_.architecture().global_layer().rope);
     Json all = ours;
     all.update(theirs);
     for (const auto& item : all.items()) {
@@ -213,7 +217,7 @@ class FileComparison {
     if (subject_.tree().side != Side::kHf || !is_of_4) return;
     Strings misread;
     for (const Difference& d : misread_by_transformers4(*subject_.known.config))
-      misread.push_back(fmt::format("the {} as {}, not {}", d.property, d.first, d.second));
+      misread.push_back(fmt::format("the {} as {}, not {}", d.label(), d.first, d.second));
     if (misread.empty()) return;
     result_.warning(
         "rope-spelling",

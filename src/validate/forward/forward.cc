@@ -10,7 +10,7 @@
 namespace tensorferry {
 namespace {
 
-// Rotary faults hardly show in a few tokens.
+// RoPE faults hardly show in a few tokens.
 constexpr size_t kDefaultTokens = 512;
 constexpr size_t kDefaultPromptTokens = 8;
 
@@ -33,6 +33,14 @@ std::string why_not(const Subject& side) {
   return "";
 }
 
+bool have_same_stages(const Architecture& a, const Architecture& b) {
+  const auto are_alike = [](const LayerSpec& x, const LayerSpec& y) {
+    return x.norms == y.norms && (x.experts && x.mlp > 0) == (y.experts && y.mlp > 0);
+  };
+  return a.per_layer_input.has_value() == b.per_layer_input.has_value() &&
+         std::equal(a.layers.begin(), a.layers.end(), b.layers.begin(), b.layers.end(), are_alike);
+}
+
 void run_parts(const Subject& subject, const Subject* reference, const ForwardOptions& options,
                const Resources& resources, CheckResult& result) {
   const Architecture& a = subject.architecture();
@@ -43,13 +51,12 @@ void run_parts(const Subject& subject, const Subject* reference, const ForwardOp
   double tie = 0;
   if (reference != nullptr) {
     const Architecture& b = reference->architecture();
-    if (a.layers != b.layers || a.post_attention_norm != b.post_attention_norm ||
-        a.post_mlp_norm != b.post_mlp_norm || a.pre_norms != b.pre_norms) {
+    if (!have_same_stages(a, b)) {
       result.summary = "the two sides cannot run in step";
       result.error(
           "layer-count",
           fmt::format("the model has {} layers and the reference {}, or their norms differ",
-                      a.layers, b.layers),
+                      a.depth(), b.depth()),
           "Use the reference that this checkpoint was converted from.");
       return;
     }

@@ -13,18 +13,19 @@ class Limits {
   Limits(const Subject& subject, const Subject& reference);
 
   // Of one block's relative error, when both sides are given the same input.
-  double block(const std::string& name) const;
+  double block(Block block) const;
   // Of the tokens' mean KL divergence.
   double mean_kl() const;
   // Of the logits' relative error, from end to end.
   double logits() const;
-  bool has_rounded_weights() const { return roundoff("") > 0; }
+  bool has_rounded_weights() const { return roundoff(std::nullopt) > 0; }
 
  private:
-  double roundoff(const std::string& block) const;
+  // Of one block's weights, or of all.
+  double roundoff(std::optional<Block> block) const;
 
   double narrowest_ = 0;
-  Strings rounded_blocks_;
+  std::set<Block> rounded_blocks_;
   bool rounds_embedding_scale_ = false;
 };
 

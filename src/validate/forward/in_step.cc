@@ -33,49 +33,38 @@ class InStep {
   }
 
   void run_layers() {
-    Value stream = theirs_.model().embed();
-    Value own_stream = ours_.model().embed();
-    judge({"embedding", "embedding"}, distance_between(own_stream, stream));
-    expected_ = stream;
-    own_ = own_stream;
+    expected_ = theirs_.model().embed();
+    own_ = ours_.model().embed();
+    judge({Block::kEmbedding}, distance_between(own_.x, expected_.x));
+    if (own_.per_layer_inputs.memory)
+      judge({Block::kPerLayerEmbedding},
+            distance_between(own_.per_layer_inputs, expected_.per_layer_inputs));
     const std::vector<Stage>& stages = theirs_.model().stages();
     for (size_t i = 0; i < stages.size(); ++i) {
       const Stage& stage = stages[i];
-      const double drift = distance_between(own_, expected_).relative_error;
-      const Value input = std::exchange(expected_, theirs_.model().run(stage, expected_));
-      const double slack = kRouterSlack * limits_.block("mlp");
-      ours_.backend().follow(&theirs_.backend(), slack);
-      const Value synced = ours_.model().run(stage, input);
-      ours_.backend().follow(&theirs_.backend(),
-                             slack + kDriftSlack * std::min(drift, limits_.logits()));
-      own_ = drift > kSameStream ? ours_.model().run(stage, own_) : synced;
-      judge(stage, stage.role == "final_norm" ? match_final_norm(synced)
-                                              : distance_between(synced, expected_));
-      if (!stage.joins_residual) continue;
-      expected_ = stream = theirs_.backend().add(stream, expected_);
-      own_ = own_stream = ours_.backend().add(own_stream, own_);
-      if (stages[i + 1].layer != stage.layer)
-        close_layer(stage.layer, distance_between(own_stream, stream));
+      run_stage(stage, ours_.model().stages()[i]);
+      if (stage.layer >= 0 && stages[i + 1].layer != stage.layer)
+        close_layer(stage.layer, distance_between(own_.stream, expected_.stream));
     }
   }
 
   LogitMetrics run_head() {
     const int64_t rows = ours_.model().vocabulary();
     const int64_t shared = std::min(rows, theirs_.model().vocabulary());
-    const bool apart = distance_between(own_, head_input_).relative_error > kSameStream;
-    LogitMetrics metrics(own_.tokens(), store_.threads());
-    DistanceSums head(own_.tokens());
-    theirs_.for_each_logits(expected_, shared, [&](int64_t first, const Value& expected) {
+    const bool apart = distance_between(own_.x, head_input_).relative_error > kSameStream;
+    LogitMetrics metrics(own_.x.tokens(), store_.threads());
+    DistanceSums head(own_.x.tokens());
+    theirs_.for_each_logits(expected_.x, shared, [&](int64_t first, const Value& expected) {
       const Value synced = ours_.model().logits(head_input_, first, expected.width());
       head.add(synced, expected);
-      metrics.add(first, apart ? ours_.model().logits(own_, first, expected.width()) : synced,
+      metrics.add(first, apart ? ours_.model().logits(own_.x, first, expected.width()) : synced,
                   expected);
     });
     for (int64_t first = shared; first < rows; first += ParamStore::kVocabularyRange) {
-      metrics.add_extra(
-          ours_.model().logits(own_, first, std::min(ParamStore::kVocabularyRange, rows - first)));
+      metrics.add_extra(ours_.model().logits(own_.x, first,
+                                             std::min(ParamStore::kVocabularyRange, rows - first)));
     }
-    judge({"head", "head"}, head.result());
+    judge({Block::kHead}, head.result());
     return metrics;
   }
 
@@ -83,16 +72,36 @@ class InStep {
   Coverage coverage() { return coverage_of(ours_.backend()); }
 
  private:
+  void run_stage(const Stage& stage, const Stage& own_stage) {
+    const double drift = distance_between(own_.x, expected_.x).relative_error;
+    Activations synced = expected_;
+    theirs_.model().run(stage, expected_);
+    const double slack = kRouterSlack * limits_.block(Block::kMlp);
+    ours_.backend().follow(&theirs_.backend(), slack);
+    ours_.model().run(stage, synced);
+    ours_.backend().follow(&theirs_.backend(),
+                           slack + kDriftSlack * std::min(drift, limits_.logits()));
+    if (drift > kSameStream || own_stage.has_side_inputs) {
+      ours_.model().run(stage, own_);
+    } else {
+      own_.x = synced.x;
+    }
+    judge(stage, stage.norm == Role::kFinalNorm ? match_final_norm(synced.x)
+                                                : distance_between(synced.x, expected_.x));
+    theirs_.model().finish(stage, expected_);
+    ours_.model().finish(stage, own_);
+  }
+
   // One side may scale its logits where the other has that factor in its final norm, as an export
   // does under normalize_embedding_logits. If neither has made up for it, the head will diverge.
   Distance match_final_norm(const Value& actual) {
-    head_input_ = expected_;
-    const Distance plain = distance_between(actual, expected_);
+    head_input_ = expected_.x;
+    const Distance plain = distance_between(actual, expected_.x);
     const double factor = theirs_.logit_scale() / ours_.logit_scale();
     if (factor == 1) return plain;
-    const Value scaled = theirs_.backend().scale_and_cap(expected_, factor, 0);
+    const Value scaled = theirs_.backend().scale_and_cap(expected_.x, factor, 0);
     const Distance folded = distance_between(actual, scaled);
-    if (folded.relative_error > limits_.block("norm")) return plain;
+    if (folded.relative_error > limits_.block(Block::kNorm)) return plain;
     head_input_ = scaled;
     return folded;
   }
@@ -100,16 +109,16 @@ class InStep {
   void judge(const Stage& stage, const Distance& distance) {
     const double limit = limits_.block(stage.block);
     result_.tables["blocks"].push_back({{"layer", stage.layer},
-                                        {"block", stage.block},
-                                        {"role", stage.role},
+                                        {"block", name_of(stage.block)},
+                                        {"role", stage.name()},
                                         {"relative_error", distance.relative_error},
                                         {"cosine", distance.cosine},
                                         {"limit", limit}});
     if (distance.relative_error <= limit) return;
-    const std::string name =
-        stage.block == "mlp" ? "MLP" : replace_all(replace_all(stage.role, "_", " "), "mlp", "MLP");
+    const std::string name = replace_all(replace_all(stage.name(), "_", " "), "mlp", "MLP");
     const bool is_first =
-        result_.facts.emplace("first_divergence", place_text(stage.layer) + stage.block).second;
+        result_.facts.emplace("first_divergence", place_text(stage.layer) + name_of(stage.block))
+            .second;
     Finding& finding = result_.error(
         "diverges",
         fmt::format(
@@ -119,8 +128,8 @@ class InStep {
         "The compare check names a fault in its weights, and the config check one in its "
         "settings.");
     finding.layer = stage.layer;
-    finding.role = stage.role;
-    finding.facts = {{"block", stage.block},
+    finding.role = stage.name();
+    finding.facts = {{"block", name_of(stage.block)},
                      {"relative_error", distance.relative_error},
                      {"cosine", distance.cosine},
                      {"limit", limit}};
@@ -133,7 +142,7 @@ class InStep {
     if (!progress_) return;
     int64_t bytes = 0;
     for (const auto& [name, tensor] : subject_.tree().tensors) bytes += tensor.bytes();
-    progress_(bytes / subject_.architecture().layers * layer, bytes);
+    progress_(bytes / subject_.architecture().depth() * layer, bytes);
   }
 
   const Subject& subject_;
@@ -143,9 +152,9 @@ class InStep {
   Limits limits_;
   const ProgressCallback& progress_;
   CheckResult& result_;
-  Value own_;         // What the subject's last block gave on its own stream.
-  Value expected_;    // And the reference's.
-  Value head_input_;  // The reference's, at the scale that the subject's head takes.
+  Activations own_;       // What the subject's last block gave on its own stream.
+  Activations expected_;  // And the reference's.
+  Value head_input_;      // The reference's, at the scale that the subject's head takes.
 };
 
 // KL over the shared ids cannot see the others.
@@ -191,7 +200,8 @@ void compare_in_step(const Subject& subject, const Subject& reference, const Tok
                     error, limits.logits(), metrics.mean_kl(), limits.mean_kl()),
         "Look for a small difference in every layer with the compare and config checks.");
     // Linear attention norms outputs that may be nearly zero, so no limit holds for every model.
-    if (subject.architecture().linear && limits.has_rounded_weights() && std::isfinite(error)) {
+    if (subject.architecture().linear() != nullptr && limits.has_rounded_weights() &&
+        std::isfinite(error)) {
       finding.severity = Severity::kWarning;
       finding.fix =
           "Linear attention magnifies the rounding of weights. If the compare and config checks "

@@ -4,6 +4,7 @@
 
 #include "lora/merge.h"
 #include "model/family.h"
+#include "model/folds.h"
 #include "model/precision.h"
 #include "validate/forward/forward_parts.h"
 
@@ -31,34 +32,36 @@ Limits::Limits(const Subject& subject, const Subject& reference) {
   // With one dtype, only a folded constant rounds anything.
   const Architecture& a = subject.architecture();
   if (dtypes.size() > 1) {
-    rounded_blocks_ = {"embedding", "norm", "attention", "mlp", "head"};
-  } else if (a.family->scales_embedding()) {
-    rounded_blocks_ = {"embedding", "norm", "attention", "head"};
-  } else {
-    if (folds_query_scale(subject.known.model)) rounded_blocks_.emplace_back("attention");
-    if (subject.known.model.form.scales_logits != reference.known.model.form.scales_logits)
-      rounded_blocks_.emplace_back("norm");
+    rounded_blocks_ = {
+        Block::kEmbedding, Block::kPerLayerEmbedding, Block::kNorm,        Block::kAttention,
+        Block::kMlp,       Block::kPerLayerInput,     Block::kLayerScalar, Block::kHead};
   }
-  // MaxText's Gemma 3 holds the scale rounded to bfloat16, as trained; float32 transformers does
-  // not.
-  rounds_embedding_scale_ =
-      a.family->names().decoder_block == "gemma3" && subject.tree().side != reference.tree().side;
+  if (a.family->scales_embedding())
+    rounded_blocks_.insert({Block::kEmbedding, Block::kPerLayerEmbedding, Block::kHead});
+  // Attention has norms too.
+  if (!a.family->norm_fold.to_hf.is_none())
+    rounded_blocks_.insert({Block::kNorm, Block::kAttention});
+  if (folds_query_scale(subject.known.model)) rounded_blocks_.insert(Block::kAttention);
+  if (folds_logit_scale(subject.known.model) != folds_logit_scale(reference.known.model))
+    rounded_blocks_.insert(Block::kNorm);
+  // MaxText holds that scale rounded, as it was trained, and transformers in float32 does not.
+  rounds_embedding_scale_ = a.family->embedding_scale == EmbeddingScale::kRoundedToBfloat16 &&
+                            subject.tree().side != reference.tree().side;
 }
 
-double Limits::roundoff(const std::string& block) const {
-  const bool whole_model = block.empty();
-  if (rounds_embedding_scale_ && (whole_model || block == "embedding" || block == "head"))
+double Limits::roundoff(std::optional<Block> block) const {
+  if (rounds_embedding_scale_ && (!block || block == Block::kEmbedding || block == Block::kHead))
     return roundoff_of(DType::kBFloat16);
-  const bool rounded = whole_model ? !rounded_blocks_.empty() : is_one_of(block, rounded_blocks_);
-  return rounded ? narrowest_ : 0;
+  const bool is_rounded = block ? rounded_blocks_.contains(*block) : !rounded_blocks_.empty();
+  return is_rounded ? narrowest_ : 0;
 }
 
-double Limits::block(const std::string& name) const {
-  const double roundings = name == "attention" ? kAttentionRoundings : kOtherRoundings;
-  return roundings * std::max(roundoff(name), kFloat32Noise / kOtherRoundings);
+double Limits::block(Block block) const {
+  const double roundings = block == Block::kAttention ? kAttentionRoundings : kOtherRoundings;
+  return roundings * std::max(roundoff(block), kFloat32Noise / kOtherRoundings);
 }
 
-double Limits::logits() const { return 64 * std::max(roundoff(""), kFloat32Noise); }
+double Limits::logits() const { return 64 * std::max(roundoff(std::nullopt), kFloat32Noise); }
 
 double Limits::mean_kl() const { return logits() * logits(); }
 

@@ -31,10 +31,7 @@ Finding wrong_setting(const std::string& key, const std::string& stated, const s
 Mismatches mismatches_of(const WeightTree& tree, const Model& model) {
   Mismatches found = find_mismatches(expected_in(tree, weights_of(model)), tree);
   // transformers' optional biases, which no blueprint has.
-  const Strings& unsupported = model.architecture.unsupported;
-  if (tree.side == Side::kHf &&
-      std::any_of(unsupported.begin(), unsupported.end(),
-                  [](const std::string& feature) { return contains(feature, "bias"); }) &&
+  if (tree.side == Side::kHf && model.architecture.has_unsupported_biases &&
       std::erase_if(found.extra, [](const std::string& name) { return name.ends_with(".bias"); }) ==
           0) {
     found.missing.emplace_back("the biases that config.json asks for");

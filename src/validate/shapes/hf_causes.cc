@@ -3,11 +3,11 @@
 #include <set>
 
 #include "base/json.h"
-#include "model/blocks/blocks.h"
+#include "model/blocks/embedding.h"
 #include "model/blocks/experts.h"
-#include "model/blocks/mtp.h"
 #include "model/hf_model.h"
 #include "validate/shapes/causes.h"
+#include "weight_tree/mtp_tensors.h"
 
 namespace tensorferry {
 namespace {
@@ -60,7 +60,8 @@ Architecture fit_config(const KnownModel& known, std::vector<Finding>& causes) {
   const WeightTree& tree = known.tree;
   Model model = known.model;
   Json config = text_config(*known.config).json();
-  config.emplace("head_dim", model.architecture.head_dim);
+  if (const int64_t head_dim = model.architecture.local_layer().heads().head_dim; head_dim > 0)
+    config.emplace("head_dim", head_dim);
   while (true) {
     const Mismatches found = mismatches_of(tree, model);
     // One odd tensor is that tensor's fault, unless it is the only one that has the size.
@@ -69,18 +70,19 @@ Architecture fit_config(const KnownModel& known, std::vector<Finding>& causes) {
     if (found.count() < 2 && !only_embedding) return model.architecture;
     const Architecture& a = model.architecture;
     const Blueprint expected = blueprint_of(weights_of(model), Side::kHf);
-    std::vector<std::pair<std::string, int64_t>> sizes = {{"num_hidden_layers", a.layers},
-                                                          {"vocab_size", a.vocab},
-                                                          {"hidden_size", a.embed},
-                                                          {"intermediate_size", a.mlp},
-                                                          {"num_attention_heads", a.query_heads},
-                                                          {"num_key_value_heads", a.kv_heads},
-                                                          {"head_dim", a.head_dim}};
-    if (a.experts)
-      sizes.insert(sizes.end(),
-                   {{hf_expert_count_key(text_config(*known.config)), a.experts->count},
-                    {"moe_intermediate_size", a.experts->mlp}});
-
+    const Heads heads = a.local_layer().heads();
+    std::vector<std::pair<std::string, int64_t>> sizes = {
+        {"num_hidden_layers", a.depth()},
+        {"vocab_size", a.vocab},
+        {"hidden_size", a.embed},
+        {"intermediate_size", a.mlp()},
+        {"num_attention_heads", heads.query_heads},
+        {"num_key_value_heads", heads.kv_heads},
+        {"head_dim", heads.head_dim}};
+    if (const Experts* experts = a.experts()) {
+      sizes.emplace_back(hf_expert_count_key(text_config(*known.config)), experts->count);
+      sizes.emplace_back("moe_intermediate_size", experts->mlp);
+    }
     size_t fewest = found.count();
     Json best;
     Architecture fitted;
@@ -93,7 +95,11 @@ Architecture fit_config(const KnownModel& known, std::vector<Finding>& causes) {
         if (value < 1) continue;
         Json trial = config;
         Model tried = model;
-        tried.architecture = with_size(trial, key, value, known);
+        try {
+          tried.architecture = with_size(trial, key, value, known);
+        } catch (const InputError&) {
+          continue;  // The config's other members rule that value out.
+        }
         if (const size_t count = mismatches_of(tree, tried).count(); count < fewest) {
           fewest = count;
           best = trial;

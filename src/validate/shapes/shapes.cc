@@ -21,7 +21,7 @@ class ShapesCheck {
     for (const Weight& weight : weights_) {
       if (weight.is_copy) continue;
       const auto [entry, is_new] =
-          owners_.emplace(weight.location(tree_.side).name, Owner{weight.role, weight.layer});
+          owners_.emplace(weight.location(tree_.side).name, Owner{weight.role.row(), weight.layer});
       if (!is_new && entry->second.layer != weight.layer) entry->second.layer = -1;
     }
   }
@@ -71,7 +71,7 @@ class ShapesCheck {
       result_.warning("model-not-named",
                       fmt::format("no model is named, so the tensors were checked only against "
                                   "each other, as a {} model's",
-                                  subject_.architecture().family->names().title),
+                                  subject_.architecture().family->title),
                       "Pass --model and the run's key=value settings.");
     }
     const auto is_unsaved = [&](const Weight& weight) {
@@ -83,19 +83,26 @@ class ShapesCheck {
           "the checkpoint has the parameters alone, without the routers' tables and biases",
           "MaxText will start those from zero. To keep them, save its other variables too.");
     }
-    if (!tree_.hf_only_mtp.empty() && subject_.architecture().mtp_layers == 0) {
-      result_.warning("not-checked",
-                      fmt::format("the prediction module's {} were not checked",
-                                  count_of(tree_.hf_only_mtp.size(), "tensor")),
-                      "transformers ignores them too.");
-    }
-    if (!tree_.vision.empty() && !subject_.architecture().vision &&
-        !subject_.known.model.settings.flag("use_multimodal")) {
-      result_.warning("not-checked",
-                      fmt::format("the vision tower's {} were not checked",
-                                  count_of(tree_.vision.size(), "tensor")),
-                      "For a MaxText checkpoint, pass use_multimodal=true.");
-    }
+    warn_of_unchecked_parts();
+  }
+
+  void warn_of_unchecked_parts() {
+    const auto warn = [&](const char* part, size_t tensors, const char* fix) {
+      if (tensors == 0) return;
+      result_.warning(
+          "not-checked",
+          fmt::format("the {}'s {} were not checked", part, count_of(tensors, "tensor")), fix);
+    };
+    const Architecture& a = subject_.architecture();
+    const size_t audio = tree_.hf_only_names(HfOnly::kAudio).size();
+    if (a.mtp_layers == 0)
+      warn("MTP module", tree_.hf_only.size() - audio, "transformers ignores them too.");
+    warn("audio tower", audio, "MaxText has no such tower, so an import leaves it out.");
+    if (a.vision || subject_.known.model.settings.flag("use_multimodal")) return;
+    warn("vision tower", tree_.vision.size(),
+         tree_.side == Side::kHf
+             ? "MaxText has no such tower, so an import leaves it out."
+             : "Pass use_multimodal=true, with the name of a model that has one.");
   }
 
   void check_dtypes(std::optional<DType> stated) {

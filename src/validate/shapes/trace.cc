@@ -29,7 +29,7 @@ HollowBackend::Run read_run(const Settings& settings, int64_t devices) {
           size("dtype"), settings.text("attention") == "dot_product"};
 }
 
-// Prediction layers, LoRA factors and their like are not traced, but they do lie on the mesh.
+// MTP layers, LoRA factors and their like are not traced, but they do lie on the mesh.
 void hold_the_rest(const Subject& subject, HollowBackend& backend) {
   if (subject.tree().side == Side::kHf) return;
   for (const Weight& weight : weights_of(subject.known.model)) {
@@ -78,7 +78,7 @@ void trace(const Subject& subject, const Mesh& mesh, CheckResult& result) {
 
 CheckResult check_trace(const Subject& subject, std::optional<int64_t> devices) {
   if (const Family& family = *subject.architecture().family; !family.converts())
-    return CheckResult::skip(fmt::format("the trace is unsupported for {}", family.names().title));
+    return CheckResult::skip(fmt::format("the trace is unsupported for {}", family.title));
   if (subject.known.model.pipeline)
     return CheckResult::skip("the trace does not implement pipeline stages");
   CheckResult result;

@@ -46,7 +46,7 @@ std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vecto
     }
     const bool is_matrix =
         tensor.shape.size() > 1 && !contains(tensor.name, "norm") && !contains(tensor.name, "bias");
-    units.resize(units.size() + element_count(counts), {&tensor, "", -1, -1, is_matrix});
+    units.resize(units.size() + element_count(counts), {&tensor, {}, -1, -1, is_matrix});
     return entry->second;
   };
   const std::vector<Weight> weights =
@@ -70,9 +70,9 @@ std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vecto
   for (const auto* part : {&tree.tensors, &tree.vision}) {
     for (const auto& [name, tensor] : *part) add(tensor, Shape(tensor.shape.size(), 1));
   }
-  for (const auto& [name, tensor] : tree.hf_only_mtp) {
+  for (const auto& [name, tensor] : tree.hf_only) {
     Unit& unit = units[add(tensor, Shape(tensor.shape.size(), 1)).first_unit];
-    unit.is_copy = !name.starts_with("mtp.");
+    unit.is_copy = hf_only_kind(name) == HfOnly::kMtpCopy;
   }
   return sources;
 }
@@ -117,6 +117,11 @@ std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, B
   return totals;
 }
 
+void note_damage(const Tensor* tensor, const DamageError& error, Survey& found) {
+  const bool is_first = found.damaged.emplace(tensor, error.problem()).second;
+  if (is_first && dynamic_cast<const AbsenceError*>(&error) != nullptr) found.absent.insert(tensor);
+}
+
 void read_tables(std::map<const Tensor*, Source>& sources, Survey& found) {
   std::vector<Source*> all;
   bool waits = false;
@@ -130,7 +135,7 @@ void read_tables(std::map<const Tensor*, Source>& sources, Survey& found) {
       all[i]->table = all[i]->tensor->storage->chunks();
     } catch (const DamageError& error) {
       const std::lock_guard lock(mutex);
-      found.damaged[all[i]->tensor] = error.problem();
+      note_damage(all[i]->tensor, error, found);
     }
   });
 }
@@ -208,7 +213,7 @@ Survey survey(const Subject& subject, const Resources& resources, Portion portio
       if (resources.progress) resources.progress(done, found.bytes);
     } catch (const DamageError& error) {
       const std::lock_guard lock(mutex);
-      found.damaged.emplace(source.tensor, error.problem());
+      note_damage(source.tensor, error, found);
     }
   });
   return found;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "base/resources.h"
 #include "kernels/statistics.h"
 #include "validate/portion.h"
@@ -10,7 +12,7 @@ namespace tensorferry {
 // One layer's or one expert's part of a tensor; or all of a tensor that is not stacked.
 struct Unit {
   const Tensor* tensor = nullptr;
-  std::string role;  // Empty for a tensor that the model does not have.
+  Role role;  // Empty for a tensor that the model does not have.
   int64_t layer = -1;
   int64_t expert = -1;
   bool is_matrix = false;
@@ -28,6 +30,7 @@ struct Unit {
 struct Survey {
   std::vector<Unit> units;
   std::map<const Tensor*, std::string> damaged;  // With what is wrong.
+  std::set<const Tensor*> absent;                // Those of them whose bytes are not there.
   // These decode, so their values are judged too.
   std::map<const Tensor*, std::string> failed_digests;
   int64_t bytes = 0;

@@ -22,11 +22,18 @@ constexpr int64_t kTellingCount = 16;
 constexpr const char* kConvertAgain = "Convert again, or go back to an earlier step.";
 
 std::string name_of(const Unit& unit) {
-  return unit.layer < 0 ? unit.tensor->name : fmt::format("{} ({})", unit.role, unit.tensor->name);
+  return unit.layer < 0 ? unit.tensor->name
+                        : fmt::format("{} ({})", unit.role.name(), unit.tensor->name);
 }
 
 bool is_vocabulary(const Unit& unit) {
-  return unit.role == "embedding" || unit.role == "head" || unit.is_copy;
+  return unit.role.is_vocabulary() || unit.role == Role::kPerLayerEmbedding || unit.is_copy;
+}
+
+// Gemma 4's towers clip what goes in and out of some matrices. An infinite bound clips nothing.
+bool is_clipping_bound(const Unit& unit) {
+  const std::string& name = unit.tensor->name;
+  return unit.tensor->shape.empty() && (name.ends_with("put_min") || name.ends_with("put_max"));
 }
 
 bool is_constant(const Statistics& stats) { return stats.spread() <= 1e-5 * stats.squares; }
@@ -34,14 +41,15 @@ bool is_constant(const Statistics& stats) { return stats.spread() <= 1e-5 * stat
 class Judge {
  public:
   explicit Judge(const Subject& subject)
-      : zero_centered_norms_(subject.basis == Basis::kNone ||
-                             subject.architecture().family->centres_norms(subject.tree().side)) {}
+      : zero_centered_norms_(
+            subject.basis == Basis::kNone ||
+            subject.architecture().family->has_zero_centered_norms(subject.tree().side)) {}
 
   void judge_alone(const Unit& unit) {
     const Statistics& stats = unit.stats;
     const double rms = stats.rms();
     const bool must_be_filled = !may_be_zero(unit);
-    if (stats.nans + stats.infinities > 0) {
+    if (stats.nans + (is_clipping_bound(unit) ? 0 : stats.infinities) > 0) {
       add(unit, Severity::kError, "non-finite",
           fmt::format("has {} NaN and {} infinite values among {}", stats.nans, stats.infinities,
                       stats.count),
@@ -49,7 +57,8 @@ class Judge {
     } else if (stats.zeros == stats.count) {
       if (must_be_filled) add(unit, Severity::kError, "all-zero", "is all zeros", kConvertAgain);
     } else if (!unit.tensor->shape.empty() &&
-               (rms > kLargestPlausibleRms || (must_be_filled && rms < kSmallestPlausibleRms))) {
+               ((rms > kLargestPlausibleRms && unit.role.kind != Role::kStdBias) ||
+                (must_be_filled && rms < kSmallestPlausibleRms))) {
       add(unit, Severity::kError, "outlying-scale",
           fmt::format("has a root mean square of {:.3g}", rms), kConvertAgain);
     } else if (unit.is_matrix && stats.count >= kTellingCount && is_constant(stats)) {
@@ -79,7 +88,7 @@ class Judge {
   }
 
   void judge_scales() {
-    std::map<std::string, std::vector<const Unit*>> kinds;
+    std::map<Role, std::vector<const Unit*>> kinds;
     for (const Unit* unit : sound_) {
       if (unit->layer >= 0 && !may_be_zero(*unit)) kinds[unit->role].push_back(unit);
     }
@@ -156,7 +165,7 @@ class Judge {
         fix,
         unit.tensor->name,
         unit.layer,
-        unit.role};
+        unit.role.row()};
     if (unit.expert >= 0) finding.facts["expert"] = unit.expert;
     result_.findings.push_back(std::move(finding));
   }
@@ -172,11 +181,11 @@ std::vector<Cell> heat_map(const std::vector<Unit>& units) {
   std::vector<Statistics> merged;
   std::map<std::pair<std::string, int64_t>, size_t> places;
   for (const Unit& unit : units) {
-    if (unit.role.empty()) continue;
+    if (unit.role.is_empty()) continue;
     const size_t place =
-        places.try_emplace({column_of(unit.role), unit.layer}, cells.size()).first->second;
+        places.try_emplace({unit.role.row(), unit.layer}, cells.size()).first->second;
     if (place == cells.size()) {
-      cells.push_back({column_of(unit.role), unit.layer});
+      cells.push_back({unit.role.row(), unit.layer});
       merged.emplace_back();
     }
     merged[place].merge(unit.stats);
@@ -190,12 +199,15 @@ std::vector<Cell> heat_map(const std::vector<Unit>& units) {
 CheckResult check_values(const Subject& subject, const Survey& found) {
   Judge judge(subject);
   CheckResult& result = judge.result();
-  std::map<std::string, std::string> damaged;
-  for (const auto& [tensor, problem] : found.damaged) damaged[tensor->name] = problem;
-  for (const auto& [tensor, problem] : found.failed_digests) damaged[tensor->name] = problem;
-  for (const auto& [name, problem] : damaged) {
+  std::map<std::string, std::pair<std::string, bool>> damaged;
+  for (const auto* problems : {&found.damaged, &found.failed_digests}) {
+    for (const auto& [tensor, problem] : *problems)
+      damaged[tensor->name] = {problem, found.absent.contains(tensor)};
+  }
+  for (const auto& [name, damage] : damaged) {
+    const auto& [problem, is_absent] = damage;
     result
-        .error(contains(problem, "missing") ? "absent-chunk" : "checksum", problem,
+        .error(is_absent ? "absent-chunk" : "checksum", problem,
                "Copy the checkpoint again, or use an earlier step.")
         .tensor = name;
   }

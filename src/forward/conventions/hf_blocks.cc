@@ -1,0 +1,39 @@
+#include "forward/conventions/hf_blocks.h"
+
+#include <map>
+
+namespace tensorferry {
+
+const HfBlock& hf_block(const std::string& model_type) {
+  constexpr HfBlock kGemma{.scales_embedding = true,
+                           .zero_centered_norms = true,
+                           .mlp_norm = "pre_feedforward_layernorm"};
+  constexpr HfBlock kQwen35{
+      .zero_centered_norms = true, .shards_norms = false, .splits_linear_inputs = true};
+  constexpr HfBlock kDeepSeek{.shared_experts = "shared_experts"};
+  static const std::map<std::string, HfBlock> blocks = {
+      {"llama", {}},
+      {"mistral", {}},
+      {"mixtral",
+       {.legacy_moe = "block_sparse_moe.",
+        .expert_gate = "w1",
+        .expert_up = "w3",
+        .expert_down = "w2"}},
+      {"qwen2", {}},
+      {"qwen3", {}},
+      {"qwen3_moe", {}},
+      {"qwen3_next", {.zero_centered_norms = true, .shards_norms = false}},
+      {"qwen3_5_moe_text", kQwen35},
+      {"qwen3_5_text", kQwen35},
+      {"gemma2", kGemma},
+      {"gemma3_text", kGemma},
+      {"gemma4_text",
+       {.scales_embedding = true, .mlp_norm = kGemma.mlp_norm, .moe = "", .router = "router.proj"}},
+      {"deepseek_v2", kDeepSeek},
+      {"deepseek_v3", kDeepSeek},
+      {"gpt_oss", {.router = "router", .router_bias = "bias", .interleaves_experts = true}},
+      {"olmo3", {}}};
+  return blocks.at(model_type);
+}
+
+}  // namespace tensorferry
