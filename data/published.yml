@@ -56,6 +56,12 @@ gemma3-4b:
 gemma3-12b: {hub: google/gemma-3-12b-it, like: gemma3-4b}
 gemma3-27b: {hub: google/gemma-3-27b-it, like: gemma3-4b}
 
+gemma4-31b:
+  hub: google/gemma-4-31b-it
+  hf: {bos_token_id: 2, eos_token_id: [1, 106], pad_token_id: 0, max_position_embeddings: 262144}
+gemma4-26b: {hub: google/gemma-4-26b-a4b-it, like: gemma4-31b}
+gemma4-e2b: {hub: google/gemma-4-E2B-it, like: gemma4-31b, hf: {max_position_embeddings: 131072}}
+gemma4-e4b: {hub: google/gemma-4-E4B-it, like: gemma4-e2b}
 mixtral-8x7b: {hub: mistralai/Mixtral-8x7B-Instruct-v0.1, like: mistral-7b}
 mixtral-8x22b: {hub: mistralai/Mixtral-8x22B-Instruct-v0.1, like: mixtral-8x7b, hf: {max_position_embeddings: 65536}}
 
@@ -69,6 +75,7 @@ qwen3.5-35b-a3b:
   hf: {eos_token_id: 248044, max_position_embeddings: 262144}
 qwen3.5-397b-a17b: {hub: Qwen/Qwen3.5-397B-A17B, like: qwen3.5-35b-a3b}
 
+qwen3.5-9b: {hub: Qwen/Qwen3.5-9B, like: qwen3.5-35b-a3b}
 deepseek2-16b:
   hub: deepseek-ai/DeepSeek-V2-Lite
   hf: {bos_token_id: 100000, eos_token_id: 100001}
@@ -97,10 +104,6 @@ olmo3-32b: {hub: allenai/Olmo-3-32B-Think, like: olmo3-7b}
 # These have a blueprint alone.
 gemma-2b: {}
 gemma-7b: {}
-gemma4-e2b: {hub: google/gemma-4-E2B-it}
-gemma4-e4b: {hub: google/gemma-4-E4B-it}
-gemma4-26b: {hub: google/gemma-4-26b-a4b-it}
-gemma4-31b: {hub: google/gemma-4-31b-it}
 llama4-17b-16e: {}
 llama4-17b-128e: {}
 deepseek3.2-671b: {hub: deepseek-ai/DeepSeek-V3.2}

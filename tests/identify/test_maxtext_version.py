@@ -6,7 +6,7 @@ import shlex
 import pytest
 import tensorferry
 from run_support import warnings_of
-from support import as_words, printed_arguments, refused, report_of, run
+from support import as_words, printed_arguments, refused, report_of, restore, run
 
 OLD, RELEASE = "e591f30", "0.2.7"
 VARIABLE = "TENSORFERRY_MAXTEXT_VERSION"
@@ -129,3 +129,12 @@ def test_pre_trainer_saves_no_weights_under_lora(loading):
     lora = loading | {"lora.enable_lora": "true", "lora.lora_rank": 4}
     assert checked(lora, status=1).error["code"] == "lora-not-saved"
     assert checked(lora, "--trainer=sft").errors == []
+
+
+def test_a_model_that_only_the_release_has_selects_it(golden, out, monkeypatch):
+    model = golden("qwen3.5-9b")
+    older = run("convert", model.hf, out, "--maxtext-version", "e591f30", status=2)
+    assert "has no Qwen3.5 dense" in older.stderr
+    monkeypatch.setenv("TENSORFERRY_MAXTEXT_VERSION", "e591f30")
+    run("convert", model.hf, out, "use_multimodal=false")
+    assert sorted(restore(out / "0/items")) == sorted(restore(model / "scanned"))

@@ -23,7 +23,7 @@ def blueprint(*words):
 def test_every_model_is_listed(blueprints):
     names = {file.stem.removesuffix(".multimodal") for file in blueprints.iterdir()}
     assert {name.removesuffix("-Instruct") for name in MODELS} == names
-    assert len(list(blueprints.iterdir())) == 77
+    assert len(list(blueprints.iterdir())) == 78
 
 
 @pytest.mark.parametrize("name", [*MODELS, "gemma3-4b.multimodal"])

@@ -227,7 +227,7 @@ def test_prediction_layers_go_both_ways(with_prediction, tmp_path, out):
     )
     report = validate(tmp_path / "orbax", "--reference", with_prediction)
     assert report["findings"] == []
-    assert "prediction layers are not run" in report.check("forward")["summary"]
+    assert "MTP layers are not run" in report.check("forward")["summary"]
     run("convert", tmp_path / "orbax", out)
     assert_same(load_hf(out), source)
     assert validate(out, "--reference", with_prediction)["findings"] == []
@@ -236,17 +236,17 @@ def test_prediction_layers_go_both_ways(with_prediction, tmp_path, out):
 def test_prediction_layers_are_dropped_only_on_request(golden, with_prediction, out):
     assert "leaving out" in run("convert", with_prediction, out, "mtp_num_layers=0").stderr
     assert_same(restore(out / "0/items"), restore(golden("deepseek3") / "scanned"))
-    assert "prediction" in validate(out, "--reference", with_prediction, status=1).error["message"]
+    assert "MTP" in validate(out, "--reference", with_prediction, status=1).error["message"]
     validate(out, "--reference", with_prediction, "mtp_num_layers=0")
 
 
-def test_parts_that_maxtext_has_no_place_for(golden, tmp_path, out):
+def test_the_text_model_alone_on_request(golden, tmp_path, out):
     parts = {"mtp.fc.weight": np.ones((2, 2), np.float32), "model.visual.x": np.ones(2, np.float32)}
     model = golden("qwen3.5")
     source = edited_hf(model.hf, tmp_path / "hf", parts)
     whole = {"model_type": "qwen3_5_moe", "text_config": load_config(model.hf)}
     (source / "config.json").write_text(json.dumps(whole))
-    refused(source, out, naming=["mtp.fc.weight", "use_multimodal=false mtp_num_layers=0"])
+    refused(source, out, naming=["missing: visual.blocks.0"])
     run("convert", source, out, "use_multimodal=false", "mtp_num_layers=0", *model.version)
     assert_same(restore(out / "0/items"), restore(model / "scanned"))
 

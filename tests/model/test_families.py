@@ -13,6 +13,7 @@ from support import (
     recorded,
     restore,
     run,
+    text_model,
     validate,
 )
 
@@ -34,7 +35,7 @@ def test_family(golden, family, tmp_path):
     for model in goldens_of(family, golden):
         folder = tmp_path / model.folder.name
         folder.mkdir()
-        for layout, other in (("scanned", "unscanned"), ("unscanned", "scanned")):
+        for layout, other in zip(model.layouts, reversed(model.layouts), strict=True):
             check_conversions(model, layout, other, folder)
             check_logits(model, layout, folder)
         check_logits(model, "hf", folder)
@@ -45,13 +46,15 @@ def test_family(golden, family, tmp_path):
 def check_conversions(model, layout, other, folder):
     expected = restore(model / layout)
     scan = [f"scan_layers={layout == 'scanned'}", *model.version]
-    run("convert", model.hf, folder / "import", *model.words, *scan, "--force")
+    text_only = [] if model.folder.name == "gemma3-multimodal" else ["use_multimodal=false"]
+    run("convert", model.hf, folder / "import", *model.words, *scan, *text_only, "--force")
     assert_same(restore(folder / "import/0/items"), expected)
     run("convert", model / other, folder / "rescan", "--to", "maxtext", *scan, "--force")
     assert_same(restore(folder / "rescan/0/items"), expected)
     run("convert", model / layout, folder / "export", *model.words, "--force")
     if model.folder.name != "qwen3.5":  # Exported as published, which is not as it is saved.
-        assert_same(load_hf(folder / "export"), load_hf(model.hf), atol=1.2e-7)
+        original = text_model(load_hf(model.hf)) if text_only else load_hf(model.hf)
+        assert_same(load_hf(folder / "export"), original, atol=1.2e-7)
     validate(folder / "export", "--reference", model.hf, "--checks", "shapes,compare")
 
 
@@ -68,7 +71,7 @@ def check_logits(model, layout, folder):
 
 def check_validation(model):
     known = DISAGREEMENTS.get(model.folder.name)
-    words = [model / "scanned", *model.words, "--reference", model.hf]
+    words = [model / model.layouts[0], *model.words, "--reference", model.hf]
     report = validate(*words, status=1 if known else 0)
     failed = [check["name"] for check in report["checks"] if check["status"] != "SUCCESS"]
     assert failed == (["forward"] if known else [])
@@ -92,4 +95,6 @@ def test_family_needs_no_flags(golden, family, tmp_path):
         assert ("YaRN" in done.stderr) == known
         validate(tmp_path / "orbax", *arguments, "--reference", model.hf, status=int(known))
         run("convert", tmp_path / "orbax", tmp_path / "hf", "--force")
-        assert validate(tmp_path / "hf", "--reference", model.hf)["findings"] == []
+        findings = validate(tmp_path / "hf", "--reference", model.hf)["findings"]
+        lacks_tower = family == "Gemma 4 E"
+        assert [f["code"] for f in findings] == (["not-checked"] if lacks_tower else [])

@@ -1,0 +1,116 @@
+"""Gemma 4 and dense Qwen3.5 in each layout, against MaxText's and transformers' own files."""
+
+import numpy as np
+import pytest
+from rollout_support import QUIET, fused_experts, roll, shard_major
+from support import assert_same, load_hf, restore, run, text_model
+
+from tensorferry import rollout
+
+pytestmark = pytest.mark.filterwarnings(QUIET)
+
+NAMES = ["qwen3.5-9b", "gemma4-31b", "gemma4-26b", "gemma4-e2b"]
+VLLM = "vllm_model.language_model."
+
+
+def streamed(model, layout, target, shards=1):
+    options = {"model": model.name, "overrides": model.overrides, "shards": shards}
+    return dict(rollout.stream(model / layout, target=target, **options))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_direct_is_maxtexts_unscanned_tree(golden, name):
+    model = golden(name)
+    flat = {k.removeprefix("params.params."): v for k, v in restore(model / "unscanned").items()}
+    live = roll(
+        restore(model / model.layouts[0]),
+        model=name,
+        target="direct",
+        shards=1,
+        overrides=model.overrides,
+    )
+    for found in (streamed(model, model.layouts[0], "direct"), live):
+        assert sorted(found) == sorted(flat)
+        for key, tensor in flat.items():
+            # Experts are padded for the grouped product.
+            np.testing.assert_array_equal(found[key][tuple(map(slice, tensor.shape))], tensor)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_hf_is_the_original(golden, name):
+    model = golden(name)
+    assert_same(streamed(model, model.layouts[0], "hf"), text_model(load_hf(model.hf)), atol=1.2e-7)
+
+
+@pytest.mark.parametrize("name", ["qwen3.5-9b", "gemma4-31b"])
+def test_hf_with_a_tower_has_the_published_names(golden, name, tmp_path, out):
+    model = golden(name)
+    run("convert", model.hf, tmp_path / "orbax")
+    run("rollout", tmp_path / "orbax", out, "--target", "hf", "--shards", 1)
+    assert_same(load_hf(out), load_hf(model.hf), atol=1.2e-7)
+    native = [
+        "rollout",
+        tmp_path / "orbax",
+        tmp_path / "native",
+        "--target",
+        "native",
+        "--shards",
+        1,
+    ]
+    assert "use_multimodal=false" in run(*native, status=2).stderr
+    run(*native, "use_multimodal=false")
+
+
+def test_each_layer_repeats_its_own_kv_heads(golden):
+    model = golden("gemma4-31b")
+    found, flat = streamed(model, "scanned", "direct", 6), restore(model / "unscanned")
+    for layer, copies in ((4, 2), (5, 3)):
+        key = f"decoder.layers_{layer}.self_attention.key.kernel"
+        np.testing.assert_array_equal(found[key], flat["params.params." + key].repeat(copies, 1))
+
+
+def test_native_gemma4_is_as_maxtexts_converter_writes_it(golden):
+    model = golden("gemma4-31b")
+    found, hf = streamed(model, "scanned", "native", 6), text_model(load_hf(model.hf))
+    for layer, head, values in ((4, 8, "v"), (5, 16, "k")):
+        module = f"model.layers.{layer}.self_attn."
+        query, *others = (hf[f"{module}{part}_proj.weight"] for part in ("q", "k", values))
+        heads = [x.reshape(-1, head, 20) for x in others]
+        repeated = [x.repeat(6 // len(x), 0).reshape(-1, 20) for x in heads]
+        expected = shard_major([query, *repeated], 6)
+        np.testing.assert_array_equal(found[f"{VLLM}{module}qkv_proj.weight"], expected)
+    assert f"{VLLM}model.layers.0.mlp.gate_proj.weight" in found
+    np.testing.assert_array_equal(
+        found[VLLM + "lm_head.weight"], found[VLLM + "model.embed_tokens.weight"]
+    )
+
+
+def test_native_gemma4_experts(golden):
+    model = golden("gemma4-26b")
+    found, hf = streamed(model, "scanned", "native"), text_model(load_hf(model.hf))
+    layer = "model.layers.3."
+    gate, up = np.split(hf[layer + "experts.gate_up_proj"].swapaxes(1, 2), 2, axis=2)
+    expected = {
+        "moe.experts.w13_weight": fused_experts(gate, up, 1, 128),
+        "moe.per_expert_scale": hf[layer + "router.per_expert_scale"],
+        "router.scale": hf[layer + "router.scale"],
+        "mlp.gate_up_proj.weight": np.concatenate(
+            [hf[f"{layer}mlp.{part}_proj.weight"] for part in ("gate", "up")]
+        ),
+    }
+    assert_same({name: found[VLLM + layer + name] for name in expected}, expected)
+
+
+def test_native_dense_qwen(golden):
+    model = golden("qwen3.5-9b")
+    found, hf = streamed(model, "scanned", "native", 2), text_model(load_hf(model.hf))
+    mlp = "model.layers.1.mlp."
+    expected = shard_major([hf[mlp + "gate_proj.weight"], hf[mlp + "up_proj.weight"]], 2)
+    np.testing.assert_array_equal(found[VLLM + mlp + "gate_up_proj.weight"], expected)
+    assert f"{VLLM}model.layers.1.linear_attn.in_proj_qkvz.weight" in found
+
+
+def test_gemma4_e_has_no_native_layout(golden, out):
+    model = golden("gemma4-e2b")
+    words = ["rollout", model / "unscanned", out, *model.words, "--shards", 1, "--target"]
+    assert "Use the hf or the direct target" in run(*words, "native", status=2).stderr
