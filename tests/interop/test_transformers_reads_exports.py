@@ -14,6 +14,11 @@ EXPORTS = {
 }
 BEYOND_4 = {
     "qwen3.5": "transformers 4 has no Qwen3.5",
+    "qwen3.5-dense": "transformers 4 has no Qwen3.5",
+    "gemma4": "transformers 4 has no Gemma 4",
+    "gemma4-moe": "transformers 4 has no Gemma 4",
+    "gemma4-e2b": "transformers 4 has no Gemma 4",
+    "gemma4-e4b": "transformers 4 has no Gemma 4",
     "deepseek2": "transformers 4 ignores mscale_all_dim in DeepSeek-V2",
 }
 

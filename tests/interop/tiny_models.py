@@ -47,6 +47,34 @@ def gemma3(**changes):
     return model("gemma3_text", **GEMMA, rope_parameters=ropes, **changes)
 
 
+def gemma4(cycle, cycles, **changes):
+    """transformers makes the last layer a global one, so there are only whole cycles."""
+    ropes = {
+        "sliding_attention": rope(theta=700.0),
+        "full_attention": rope("proportional", 40000.0, partial_rotary_factor=0.4),
+    }
+    sizes = GEMMA | {
+        "num_hidden_layers": cycle * cycles,
+        "layer_types": (["sliding_attention"] * (cycle - 1) + ["full_attention"]) * cycles,
+        "global_head_dim": 20,
+        "final_logit_softcapping": 3.0,
+        "hidden_size_per_layer_input": 0,
+    }
+    return model("gemma4_text", rope_parameters=ropes, **sizes | changes)
+
+
+KEYS_AS_VALUES = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+GEMMA4_EXPERTS = {
+    "enable_moe_block": True,
+    "num_experts": 11,
+    "top_k_experts": 3,
+    "moe_intermediate_size": 14,
+}
+PER_LAYER_INPUT = {
+    "hidden_size_per_layer_input": 10,
+    "vocab_size_per_layer_input": SIZES["vocab_size"],
+}
+
 LLAMA3_ROPE = rope(
     "llama3",
     400000.0,
@@ -59,9 +87,7 @@ YARN_ROPE = rope("yarn", factor=4.0, original_max_position_embeddings=32)
 
 DEEPSEEK_ROPE = YARN_ROPE | {"mscale": 0.8, "mscale_all_dim": 0.8}
 EXPERTS = {"num_experts_per_tok": 3, "moe_intermediate_size": 14}
-LINEAR = EXPERTS | {
-    "num_experts": 11,
-    "shared_expert_intermediate_size": 14,
+DENSE_LINEAR = {
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 6,
     "linear_key_head_dim": 8,
@@ -70,6 +96,7 @@ LINEAR = EXPERTS | {
     "num_hidden_layers": 4,
     "rope_parameters": rope(partial_rotary_factor=0.5),
 }
+LINEAR = DENSE_LINEAR | EXPERTS | {"num_experts": 11, "shared_expert_intermediate_size": 14}
 
 
 def deepseek(model_type, **changes):
@@ -124,12 +151,63 @@ MODELS = {
     ),
     "qwen3-next": model("qwen3_next", **LINEAR),
     "qwen3.5": model("qwen3_5_moe_text", **LINEAR),
+    "qwen3.5-dense": model("qwen3_5_text", **DENSE_LINEAR | {"num_hidden_layers": 8}),
+    "gemma4": gemma4(6, 2, **KEYS_AS_VALUES),
+    "gemma4-moe": gemma4(6, 2, **KEYS_AS_VALUES, **GEMMA4_EXPERTS),
+    "gemma4-e2b": gemma4(5, 3, **PER_LAYER_INPUT, num_kv_shared_layers=7, use_double_wide_mlp=True),
+    "gemma4-e4b": gemma4(6, 2, **PER_LAYER_INPUT, num_kv_shared_layers=6),
+}
+
+
+def with_tower(model_type, text, tower):
+    tied = text["tie_word_embeddings"]
+    parts = {"text_config": text, "vision_config": tower}
+    return {"model_type": model_type, "tie_word_embeddings": tied, **parts}
+
+
+QWEN_TOWER = {
+    "depth": 2,
+    "hidden_size": 24,
+    "intermediate_size": 30,
+    "num_heads": 3,
+    "patch_size": 4,
+    "temporal_patch_size": 2,
+    "spatial_merge_size": 2,
+    "num_position_embeddings": 25,
+    "out_hidden_size": SIZES["hidden_size"],
+}
+MROPE = {
+    "rope_parameters": rope(
+        partial_rotary_factor=0.5, mrope_section=[2, 1, 1], mrope_interleaved=True
+    )
+}
+GEMMA4_TOWER = {
+    "num_hidden_layers": 2,
+    "hidden_size": 24,
+    "intermediate_size": 30,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "head_dim": 12,
+    "patch_size": 4,
+    "pooling_kernel_size": 2,  # The presets have 3, and no shape shows it.
+    "position_embedding_size": 70,
+    "standardize": True,
+}
+MULTIMODAL = {
+    "qwen3.5-dense": with_tower("qwen3_5", MODELS["qwen3.5-dense"] | MROPE, QWEN_TOWER),
+    "qwen3.5": with_tower("qwen3_5_moe", MODELS["qwen3.5"] | MROPE, QWEN_TOWER),
+    "gemma4": with_tower("gemma4", MODELS["gemma4"], GEMMA4_TOWER),
 }
 
 
 def tolerance_of(name):
-    """Linear attention magnifies rounding, so that even transformers 4 and 5 are 1e-4 apart."""
-    return 1e-3 if "linear_num_key_heads" in MODELS[name] else 1e-4
+    """Linear attention magnifies rounding, so that even transformers 4 and 5 are 1e-4 apart.
+
+    So does Gemma 4, which does not divide its attention scores by the root of the head size.
+    """
+    config = MODELS[name]
+    magnifies = "linear_num_key_heads" in config or config["model_type"] == "gemma4_text"
+    return 1e-3 if magnifies else 1e-4
 
 
 @dataclass(frozen=True)
@@ -152,6 +230,9 @@ CASES = {name: Case(name) for name in MODELS} | {
     "llama-unscanned": Case("llama-rope-llama3", UNSCANNED),
     "gemma2-unscanned": Case("gemma2", UNSCANNED),
     "gemma3-unscanned": Case("gemma3", UNSCANNED),
+    "gemma4-unscanned": Case("gemma4", UNSCANNED),
+    "gemma4-moe-unscanned": Case("gemma4-moe", UNSCANNED),
+    "qwen3.5-dense-unscanned": Case("qwen3.5-dense", UNSCANNED),
     "qwen2-unscanned": Case("qwen2", UNSCANNED),
     "qwen3-compressed": Case("qwen3", ("--compress",)),
     "qwen3-scan-axis-0": Case("qwen3", ("param_scan_axis=0",)),

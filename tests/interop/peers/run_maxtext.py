@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
+import orbax.checkpoint as ocp
 from flax import nnx
 from jobs import serve
 from maxtext.configs import pyconfig
@@ -65,6 +67,25 @@ def logits(arguments: list[str], tokens: list[int]) -> dict[str, Any]:
     return forward(*build(arguments, len(tokens)), tokens)
 
 
+def leaf_names(tree: Any) -> list[str]:
+    paths = [path for path, _ in jax.tree.leaves_with_path(tree)]
+    return sorted(jax.tree_util.keystr(path, simple=True, separator=".") for path in paths)
+
+
+def logits_and_image(arguments: list[str], tokens: list[int], pixels: str) -> dict[str, Any]:
+    """Also gives the vision tower's embeddings, and the parameters that are built and stored."""
+    model, config = build([*arguments, "dtype_mm=float32"], len(tokens))
+    step = nnx.jit(lambda m, x: m.vision_encoder(x, deterministic=True)[0])
+    with model.mesh, nnx.logical_axis_rules(config.logical_axis_rules):
+        image = np.asarray(step(model, np.load(pixels)))
+    stored = ocp.PyTreeCheckpointer().metadata(config.load_parameters_path).item_metadata.tree
+    return forward(model, config, tokens) | {
+        "image": image.reshape(-1, image.shape[-1]),
+        "built": leaf_names(nnx.to_pure_dict(nnx.state(model, nnx.Param))),
+        "stored": leaf_names(stored["params"]["params"]),
+    }
+
+
 def tunix_logits(
     arguments: list[str], tokens: list[int], root: str, adapter: bool, keep_rngs: bool
 ) -> dict[str, Any]:
@@ -88,4 +109,4 @@ def tunix_logits(
 
 
 if __name__ == "__main__":
-    serve(logits, tunix_logits)
+    serve(logits, logits_and_image, tunix_logits)
