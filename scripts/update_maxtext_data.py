@@ -1,9 +1,10 @@
 """Regenerates data/maxtext_*.txt from a MaxText checkout or installation.
 
-Usage: python scripts/update_maxtext_data.py PATH/TO/maxtext [MODEL...]
+Usage: python scripts/update_maxtext_data.py PATH/TO/maxtext [RELEASE]
 
 PATH/TO/maxtext is the package's folder, which holds configs/. Its source is read, never imported.
-With names of models, it adds only their presets, as for a model that a later MaxText brings.
+Without RELEASE, it writes the data of the oldest version that is followed. With one, such as 0.2.7,
+it writes what that release changes: a line that starts with a minus names what it has removed.
 """
 
 import ast
@@ -77,8 +78,14 @@ def schema_lines(source: Source) -> Iterator[str]:
 def file_lines(configs: Path, source: Source) -> Iterator[str]:
     paths = [configs / name for name in TRAINER_FILES]
     for folder in ("custom_mesh_and_rule", "models"):
-        paths += sorted((configs / folder).glob("*.yml"))
-    files = {p.relative_to(configs).as_posix(): yaml.load(p.read_bytes(), Loader) for p in paths}
+        paths += sorted((configs / folder).rglob("*.yml"))
+    # MaxText still loads the models whose files it has moved aside.
+    files = {
+        p.relative_to(configs).as_posix().replace("deprecated/", ""): yaml.load(
+            p.read_bytes(), Loader
+        )
+        for p in paths
+    }
     files["tokenizers"] = source.value_of(source.constants["HF_IDS"])
     files["topologies"] = devices_per_slice(source)
     for name, values in files.items():
@@ -99,38 +106,55 @@ def write(name: str, legend: str, lines: list[str]) -> None:
     (DATA / name).write_text("\n".join([HEADER + legend, *lines, ""]))
 
 
-def add_presets(configs: Path, names: list[str]) -> None:
-    schema, files = read("maxtext_schema.txt"), read("maxtext_files.txt")
-    for name in names:
-        heading = f"[models/{name}.yml]"
-        if heading in files:
-            sys.exit(f"The data has {name} already.")
-        values = yaml.load((configs / f"models/{name}.yml").read_bytes(), Loader)
-        end = files.index("[tokenizers]")
-        files[end:end] = [heading, *(f"{key} {spell(value)}" for key, value in flatten(values))]
-        schema = [re.sub(r"^(model_name [^}]*)", rf"\1,{name}", line) for line in schema]
-    write_schema_and_files(schema, files)
+def sections_of(lines: list[str]) -> dict[str, list[str]]:
+    sections: dict[str, list[str]] = {}
+    for line in lines:
+        if line.startswith("["):
+            section = sections[line] = []
+        else:
+            section.append(line)
+    return sections
 
 
-def write_schema_and_files(schema: list[str], files: list[str]) -> None:
-    write("maxtext_schema.txt", "Name, schema, type, default.", schema)
-    write("maxtext_files.txt", "The values in MaxText's configs/ folder.", files)
+def changes(old: list[str], new: list[str], words: int) -> list[str]:
+    """The lines that differ. The first `words` of a line say what it is about."""
+
+    def subject(line: str) -> str:
+        return " ".join(line.split()[:words])
+
+    kept, same = {subject(line) for line in new}, set(old)
+    removed = [f"-{subject(line)}" for line in old if subject(line) not in kept]
+    return removed + [line for line in new if line not in same]
+
+
+def file_changes(old: list[str], new: list[str]) -> Iterator[str]:
+    before, after = sections_of(old), sections_of(new)
+    for heading, lines in after.items():
+        if changed := changes(before.get(heading, []), lines, 1):
+            yield from [heading, *changed]
 
 
 def main() -> None:
     if len(sys.argv) < 2 or not Path(sys.argv[1], "configs/types.py").is_file():
         sys.exit(__doc__)
     package = Path(sys.argv[1])
-    if names := sys.argv[2:]:
-        return add_presets(package / "configs", names)
     source = Source([*(package / name for name in TABLES), *modules_of(package / "configs")])
     schema = list(schema_lines(source))
     files = list(file_lines(package / "configs", source))
     # Users keep command lines longer than MaxText keeps keys, so no name is ever forgotten.
     seen = names_in(read("maxtext_schema.txt")) | set(" ".join(read("maxtext_keys.txt")).split())
-    others = textwrap.wrap(" ".join(sorted(seen - names_in(schema))), width=100)
-    write("maxtext_keys.txt", "Settings that only other releases have.", others)
-    write_schema_and_files(schema, files)
+    others = sorted(seen - names_in(schema + (read("maxtext_schema.txt") if sys.argv[2:] else [])))
+    write(
+        "maxtext_keys.txt",
+        "Settings that only other releases have.",
+        textwrap.wrap(" ".join(others), 100),
+    )
+    suffix = "".join(f"_{release}" for release in sys.argv[2:3])
+    if suffix:
+        schema = changes(read("maxtext_schema.txt"), schema, 2)
+        files = list(file_changes(read("maxtext_files.txt"), files))
+    write(f"maxtext_schema{suffix}.txt", "Name, schema, type, default.", schema)
+    write(f"maxtext_files{suffix}.txt", "The values in MaxText's configs/ folder.", files)
 
 
 if __name__ == "__main__":

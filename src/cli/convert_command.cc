@@ -4,8 +4,8 @@
 #include <chrono>
 
 #include "cli/console.h"
+#include "config/settings/maxtext_version.h"
 #include "inspect/tensor_table.h"
-#include "model/maxtext_version.h"
 #include "storage/local/mount.h"
 #include "storage/staged_output.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "config/settings/maxtext_version.h"
 #include "identify/identify.h"
-#include "model/maxtext_version.h"
 
 // Which MaxText a checkpoint is written for, where versions lay a family out differently.
 namespace tensorferry {

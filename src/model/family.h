@@ -4,7 +4,7 @@
 
 #include "base/json_fwd.h"
 #include "config/hf_config.h"
-#include "model/maxtext_version.h"
+#include "config/settings/maxtext_version.h"
 #include "model/module.h"
 #include "model/property.h"
 #include "model/scan_layout.h"

@@ -17,10 +17,12 @@ struct Declaration {
   std::string_view fallback;  // Its value where no file sets one, as YAML.
 };
 
-// Sorted by key.
+// Sorted by key. Without a version, those of all versions, with the oldest default of each.
 const std::vector<Declaration>& declarations();
+const std::vector<Declaration>& declarations(MaxTextVersion version);
 // Of the training schema, if both have the key. Null if neither does.
 const Declaration* find_declaration(std::string_view key);
+const Declaration* find_declaration(std::string_view key, MaxTextVersion version);
 // The words of an enumeration's type. None for any other type.
 Strings choices_of(std::string_view type);
 // Every model_name but "default".
@@ -29,6 +31,8 @@ const Strings& model_names();
 std::string spelled_model_name(const std::string& name);
 
 // A file of MaxText's configs/ folder, such as "base.yml" or "models/qwen3-8b.yml".
+std::optional<Overrides> builtin_file(const std::string& name, MaxTextVersion version);
+// As the oldest version that has it.
 std::optional<Overrides> builtin_file(const std::string& name);
 // The file that holds a model's settings.
 std::string model_file_name(const std::string& model);

@@ -103,7 +103,7 @@ std::string name_of(Trainer trainer) { return trainer_names()[static_cast<size_t
 
 Schema builtin_schema(Trainer trainer) {
   Schema schema;
-  for (const Declaration& entry : declarations()) {
+  for (const Declaration& entry : declarations(MaxTextVersion::kE591f30)) {
     if (entry.schema == (trainer == Trainer::kRl ? "train" : "rl")) continue;
     schema.emplace_hint(schema.end(), entry.key,
                         Field{std::string(entry.type), std::string(entry.fallback)});

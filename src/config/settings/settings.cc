@@ -22,6 +22,7 @@ constexpr double kLargestInteger = 0x1p31;
 const Settings& defaults() {
   static const Settings values = [] {
     Overrides all = builtin_file("base.yml").value_or(Overrides{});
+    all.merge(builtin_file("base.yml", MaxTextVersion::k0_2_7).value_or(Overrides{}));
     for (const Declaration& entry : declarations())
       all.try_emplace(std::string(entry.key), entry.fallback);
     return Settings().with(all);

@@ -1,4 +1,4 @@
-#include "model/maxtext_version.h"
+#include "config/settings/maxtext_version.h"
 
 #include <algorithm>
 
