@@ -34,9 +34,9 @@ void choose_version(Model& target, const Identity& source, const ConvertOptions&
                     Notes& notes) {
   std::optional<VersionEvidence> evidence = stated_version(options.maxtext_version);
   const Family& family = *target.architecture.family;
-  if (family.maxtext.is_new_in_0_2_7) {
+  if (needs_release(target)) {
     if (options.maxtext_version == MaxTextVersion::kE591f30)
-      fail("MaxText e591f30 has no {}. Leave --maxtext-version out.", family.title);
+      fail("MaxText e591f30 has no {}. Leave --maxtext-version out.", target.name());
     return lay_out_for(MaxTextVersion::k0_2_7, target);
   }
   if (!depends_on_version(target)) return;

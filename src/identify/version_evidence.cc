@@ -30,14 +30,6 @@ MaxTextVersion version_if(bool is_released) {
   return is_released ? MaxTextVersion::k0_2_7 : MaxTextVersion::kE591f30;
 }
 
-bool nests_in_release(const Model& model) {
-  return model.architecture.family->maxtext.scan.nests_since_0_2_7;
-}
-
-bool has_router_bias(const Architecture& a) {
-  return a.experts() != nullptr && a.experts()->routing.bias == RouterBias::kChoice;
-}
-
 std::optional<VersionEvidence> version_of_config(const Path& file) {
   if (file.empty()) return std::nullopt;
   Notes unheard;
@@ -89,20 +81,6 @@ std::optional<VersionEvidence> version_of_source(const Identity& source) {
 std::optional<VersionEvidence> version_in_use(const Path& config_file) {
   std::optional<VersionEvidence> found = version_of_config(config_file);
   return found ? found : installed_version();
-}
-
-bool depends_on_version(const Model& model) {
-  return has_router_bias(model.architecture) || (nests_in_release(model) && model.form.scanned);
-}
-
-MaxTextVersion version_of_layout(const Model& model) {
-  return version_if(model.variant.nests_cycles || model.variant.router_bias_is_state);
-}
-
-void lay_out_for(MaxTextVersion version, Model& model) {
-  const bool is_released = version == MaxTextVersion::k0_2_7;
-  model.variant.nests_cycles = is_released && nests_in_release(model);
-  model.variant.router_bias_is_state = is_released && has_router_bias(model.architecture);
 }
 
 }  // namespace tensorferry

@@ -7,6 +7,7 @@
 #include "model/family.h"
 #include "model/maxtext_rope.h"
 #include "model/presets.h"
+#include "model/version_layout.h"
 #include "model/vision.h"
 
 namespace tensorferry {
@@ -137,8 +138,7 @@ Model model_from_settings(const Settings& settings) {
   Model model{settings, {}, read_form(settings)};
   model.architecture = read_architecture(family_of(settings), settings);
   model.pipeline = read_pipeline(settings, model.architecture);
-  const MaxTextTraits& traits = model.architecture.family->maxtext;
-  model.variant.nests_cycles = traits.is_new_in_0_2_7 && traits.scan.nests_since_0_2_7;
+  if (needs_release(model)) lay_out_for(MaxTextVersion::k0_2_7, model);
   return model;
 }
 

@@ -134,7 +134,7 @@ def test_pre_trainer_saves_no_weights_under_lora(loading):
 def test_a_model_that_only_the_release_has_selects_it(golden, out, monkeypatch):
     model = golden("qwen3.5-9b")
     older = run("convert", model.hf, out, "--maxtext-version", "e591f30", status=2)
-    assert "has no Qwen3.5 dense" in older.stderr
+    assert "has no qwen3.5-9b" in older.stderr
     monkeypatch.setenv("TENSORFERRY_MAXTEXT_VERSION", "e591f30")
     run("convert", model.hf, out, "use_multimodal=false")
     assert sorted(restore(out / "0/items")) == sorted(restore(model / "scanned"))
