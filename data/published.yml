@@ -74,8 +74,17 @@ qwen3.5-35b-a3b:
   hub: Qwen/Qwen3.5-35B-A3B
   hf: {eos_token_id: 248044, max_position_embeddings: 262144}
 qwen3.5-397b-a17b: {hub: Qwen/Qwen3.5-397B-A17B, like: qwen3.5-35b-a3b}
-
 qwen3.5-9b: {hub: Qwen/Qwen3.5-9B, like: qwen3.5-35b-a3b}
+qwen3.8-2.4t-a95b: {hub: Qwen/Qwen3.8-2.4T-A95B, like: qwen3.5-35b-a3b}
+
+qwen3-vl-2b: {hub: Qwen/Qwen3-VL-2B-Instruct, like: qwen3-4b-thinking-2507}
+qwen3-vl-4b: {hub: Qwen/Qwen3-VL-4B-Instruct, like: qwen3-vl-2b}
+qwen3-vl-30b-a3b: {hub: Qwen/Qwen3-VL-30B-A3B-Instruct, like: qwen3-30b-a3b}
+
+llama4-17b-16e:
+  hf: {bos_token_id: 200000, eos_token_id: [200001, 200007, 200008], max_position_embeddings: 10485760}
+llama4-17b-128e: {like: llama4-17b-16e, hf: {max_position_embeddings: 1048576}}
+
 deepseek2-16b:
   hub: deepseek-ai/DeepSeek-V2-Lite
   hf: {bos_token_id: 100000, eos_token_id: 100001}
@@ -89,6 +98,18 @@ deepseek3-test: {}
 deepseek3-tiny: {}
 kimi-k2-1t:
   hf: {bos_token_id: 163584, eos_token_id: 163585}
+deepseek3.2-671b: {hub: deepseek-ai/DeepSeek-V3.2, like: deepseek3-671b}
+deepseek4-284b:
+  hub: deepseek-ai/DeepSeek-V4-Flash
+  hf: {bos_token_id: 0, eos_token_id: 1, max_position_embeddings: 1048576}
+deepseek4-1600b: {hub: deepseek-ai/DeepSeek-V4-Pro, like: deepseek4-284b}
+deepseek4-tiny: {}
+glm5.1-744b:
+  hub: zai-org/GLM-5.1
+  hf: {max_position_embeddings: 202752}
+glm5.2-744b:
+  hub: zai-org/GLM-5.2
+  hf: {max_position_embeddings: 1048576}
 
 gpt-oss-20b:
   hub: unsloth/gpt-oss-20b-BF16
@@ -104,14 +125,6 @@ olmo3-32b: {hub: allenai/Olmo-3-32B-Think, like: olmo3-7b}
 # These have a blueprint alone.
 gemma-2b: {}
 gemma-7b: {}
-llama4-17b-16e: {}
-llama4-17b-128e: {}
-deepseek3.2-671b: {hub: deepseek-ai/DeepSeek-V3.2}
-deepseek4-284b: {hub: deepseek-ai/DeepSeek-V4-Flash}
-deepseek4-tiny: {}
-qwen3-vl-2b: {hub: Qwen/Qwen3-VL-2B-Instruct}
-qwen3-vl-4b: {hub: Qwen/Qwen3-VL-4B-Instruct}
-qwen3-vl-30b-a3b: {hub: Qwen/Qwen3-VL-30B-A3B-Instruct}
 qwen3-omni-30b-a3b: {hub: Qwen/Qwen3-Omni-30B-A3B-Instruct}
 qwen3-custom-30b-a3b: {}
 gpt3-52k: {}

@@ -18,6 +18,7 @@ struct Pair {
   struct End {
     const Tensor* tensor = nullptr;
     Placement placement;
+    std::shared_ptr<const Tensor> computed;  // Keeps one that is in no tree.
   };
 
   Shape block;

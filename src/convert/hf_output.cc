@@ -10,6 +10,7 @@
 #include "model/family.h"
 #include "model/folds.h"
 #include "model/hf_model.h"
+#include "model/hf_names.h"
 #include "model/presets.h"
 #include "model/vision.h"
 #include "model_files/remote_code.h"
@@ -17,6 +18,7 @@
 #include "plan/model_plan.h"
 #include "storage/hub/hub.h"
 #include "storage/location.h"
+#include "weight_tree/hash_tables.h"
 
 namespace tensorferry {
 namespace {
@@ -199,7 +201,11 @@ Output hf_output(ModelSource source, const ConvertOptions& given, Notes& notes) 
   Model target = known.model;
   target.variant = architecture.family->hf.published;
   target.variant.mtp_final_norms = known.model.variant.mtp_final_norms;
+  if (const Experts* experts = architecture.experts())
+    read_hash_tables_as_integers(known.tree, experts->count);
   output.plan = plan_model(known.tree, known.model, target, Side::kHf, options.dtype);
+  for (OutputTensor& tensor : output.plan.outputs)
+    tensor.name = published_name(*architecture.family, tensor.name);
   choose_tiles(output.plan, Tiling::kOutputOrder);
 
   Json config = starting_config(known, options, notes);

@@ -5,8 +5,25 @@
 #include "formats/safetensors/writer.h"
 #include "lora/peft.h"
 #include "model/folds.h"
+#include "model/vision.h"
 
 namespace tensorferry {
+namespace {
+
+// PEFT finds a module by its path in the class that the base is loaded as.
+void name_for_base(const Identity& identity, std::vector<Weight>& kernels, Notes& notes) {
+  const Family& family = *identity.model.architecture.family;
+  const HfTraits& hf = family.hf;
+  if (hf.multimodal_class.empty()) return;
+  const bool is_nested =
+      hf.is_loaded_with_tower && (!identity.config || identity.config->has("text_config"));
+  notes.say(fmt::format("the adapter fits a base that is loaded as {}.",
+                        is_nested ? hf.multimodal_class : hf.causal_lm_class));
+  if (!is_nested) return;
+  for (Weight& kernel : kernels) kernel.hf.name = multimodal_name(family, kernel.hf.name);
+}
+
+}  // namespace
 
 Output peft_output(ModelSource source, const ConvertOptions& options, Notes& notes) {
   const bool is_alone = has_only_lora_factors(source.tree);
@@ -29,7 +46,8 @@ Output peft_output(ModelSource source, const ConvertOptions& options, Notes& not
   const Identity identity = identify(std::move(source), Purpose::kExport, notes);
   const Model& model = identity.model;
   warn_of_assumptions(identity, notes);
-  const std::vector<Weight> kernels = adapted_kernels(adapter, model);
+  std::vector<Weight> kernels = adapted_kernels(adapter, model);
+  name_for_base(identity, kernels, notes);
   const std::string config = format_json(peft_config(adapter, model, kernels));
   announce_folds(model, kernels, notes);
   if (is_alone && options.target != Target::kPeft) {

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "base/error.h"
 #include "convert/run_files.h"
 #include "convert/source_model.h"
@@ -10,6 +12,7 @@
 #include "model/precision.h"
 #include "model_files/tokenizer_size.h"
 #include "plan/model_plan.h"
+#include "weight_tree/hash_tables.h"
 
 namespace tensorferry {
 namespace {
@@ -19,11 +22,22 @@ constexpr const char* kStep = "0";
 // Scanned on axis 1 where MaxText can, unless the request says otherwise. Fused projections stay as
 // they are.
 Model in_requested_layout(Model model, const ModelRequest& request) {
-  Overrides layout = {{"scan_layers", format_setting(can_scan(model))}, {"param_scan_axis", "1"}};
+  const Architecture before = model_from_settings(model.settings).architecture;
+  // MaxText's scanned blocks of a few families ignore some settings.
+  const auto changes_with = [&](const Overrides& layout) {
+    return differences(before, model_from_settings(model.settings.with(layout)).architecture);
+  };
+  const bool scans = can_scan(model) && changes_with({{"scan_layers", "true"}}).empty();
+  Overrides layout = {{"scan_layers", format_setting(scans)}, {"param_scan_axis", "1"}};
   for (const std::string& key : layout_keys()) {
     for (const Overrides* said : {&request.file, &request.overrides}) {
       if (said->contains(key)) layout[key] = said->at(key);
     }
+  }
+  if (const std::vector<Difference> changed = changes_with(layout); !changed.empty()) {
+    fail("the {} is {}, but MaxText makes it {} with scan_layers={}. Pass scan_layers={}.",
+         changed[0].label(), changed[0].first, changed[0].second, layout["scan_layers"],
+         format_setting(model.form.scanned));
   }
   model.settings = model.settings.with(layout);
   model.form = model_from_settings(model.settings).form;
@@ -57,10 +71,19 @@ void choose_version(Model& target, const Identity& source, const ConvertOptions&
     notes.warn(text + ". With that MaxText, convert with --model deepseek3-671b.");
 }
 
-std::string stored_name(const std::string& name, TreeKind kind, const Variant& variant) {
-  const bool is_state = variant.router_bias_is_state && decides_experts(name);
-  if (kind == TreeKind::kLinen) return (is_state ? "params.MoEBiasVar." : "params.params.") + name;
-  return (kind == TreeKind::kNnxRl ? "base." : "") + name + ".value";
+// A Linen tree has a collection for each kind of state, beside that of the parameters.
+void name_as_stored(TreeKind kind, const Model& model, Plan& plan) {
+  std::set<std::string> state;
+  for (const Weight& weight : weights_of(model)) {
+    if (weight.is_state) state.insert(weight.maxtext.name);
+  }
+  for (OutputTensor& tensor : plan.outputs) {
+    const char* of_state = is_hash_table(tensor.name) ? "Tid2EidVar" : "MoEBiasVar";
+    tensor.name = kind == TreeKind::kLinen
+                      ? fmt::format("params.{}.{}",
+                                    state.contains(tensor.name) ? of_state : "params", tensor.name)
+                      : (kind == TreeKind::kNnxRl ? "base." : "") + tensor.name + ".value";
+  }
 }
 
 std::string load_arguments(const Model& model, bool is_identified, const Path& tree) {
@@ -78,7 +101,13 @@ std::string load_arguments(const Model& model, bool is_identified, const Path& t
   if (form.fused_qkv) words.emplace_back("fused_qkv=true");
   if (form.fused_mlp) words.emplace_back("fused_mlp=true");
   if (form.fused_experts) words.emplace_back("prefuse_moe_weights=true");
-  if (model.architecture.vision) words.emplace_back("use_multimodal=true");
+  const bool has_tower = model.architecture.vision.has_value();
+  if (!has_tower && is_identified && find_preset(model.name()).settings().flag("use_multimodal")) {
+    if (!contains(join(words, " "), "override_model_config"))
+      words.emplace_back("override_model_config=true");
+    words.emplace_back("use_multimodal=false");
+  }
+  if (has_tower) words.emplace_back("use_multimodal=true");
   words.push_back(format_overrides({{"load_parameters_path", tree}}));
   return join(words, " ");
 }
@@ -115,8 +144,7 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
   output.maxtext_arguments =
       load_arguments(target, known.is_identified, options.destination / kStep / orbax.item);
   output.plan = plan_model(known.tree, known.model, target, Side::kMaxText, options.dtype);
-  for (OutputTensor& tensor : output.plan.outputs)
-    tensor.name = stored_name(tensor.name, options.tree, target.variant);
+  name_as_stored(options.tree, target, output.plan);
   choose_tiles(output.plan, Tiling::kSourceOrder);
 
   FileSet files = files_to_carry(known, options);

@@ -15,7 +15,7 @@ namespace {
 void leave_out(const Strings& names, const char* part, Notes& notes) {
   if (names.empty()) return;
   notes.warn(
-      fmt::format("leaving out {}, which MaxText does not have for this model ({}, such as {}).",
+      fmt::format("leaving out {}, which MaxText cannot take from this model ({}, such as {}).",
                   part, count_of(names.size(), "tensor"), names[0]));
 }
 
@@ -90,7 +90,7 @@ void require_convertible(const Model& model, Side target) {
   }
   for (const Weight& weight : weights_of(model)) {
     const bool is_mtp = weight.maxtext.name.starts_with(kMtpBlock);
-    if (weight.hf.name.empty() && target == Side::kHf && !is_mtp) {
+    if (weight.hf.name.empty() && weight.needs_hf_tensor() && target == Side::kHf && !is_mtp) {
       fail("{} has no counterpart in Hugging Face's {}, so this model cannot be converted.",
            weight.maxtext.name, family.title);
     }
@@ -115,6 +115,9 @@ Identity checked_source(ModelSource source, const ConvertOptions& options, Side 
          known.model.architecture.family->title);
   }
   require_exact_tensors(known);
+  if (lacks_state(known.tree, weights_of(known.model)))
+    fail("{}: {}. Convert one that was saved with its other variables.",
+         known.tree.checkpoint.path.string(), kLacksState);
   merge_adapter(known, adapter, notes);
   if (!is_tied_copy_equal(known)) {
     fail(

@@ -7,10 +7,11 @@
 
 namespace tensorferry {
 
-Evaluation::Evaluation(const KnownModel& known, ParamStore& store, bool caches)
+Evaluation::Evaluation(const KnownModel& known, const Architecture& architecture, ParamStore& store,
+                       bool caches)
     : conventions_(conventions_of(known.tree, known.model)),
       backend_(store, caches),
-      transformer_(known.model.architecture, *conventions_, backend_) {}
+      transformer_(architecture, *conventions_, backend_) {}
 
 void Evaluation::feed(const Tokens& tokens) {
   if (tokens.empty()) fail("the list of tokens is empty. Give ids such as 1,2,3.");
@@ -39,6 +40,7 @@ std::string why_not_runnable(const KnownModel& known) {
   Strings features = RealBackend::lacks(known.model.architecture);
   if (known.model.pipeline && known.model.architecture.cycle > 1)
     features.emplace_back("pipeline stages of unlike layers");
+  if (lacks_state(known.tree, weights_of(known.model))) return kLacksState;
   for (const auto& [name, tensor] : known.tree.tensors) {
     const char* feature = contains(name, "lora_") ? "LoRA without its alpha" : nullptr;
     if (!is_plain_float(tensor.dtype)) feature = "quantised weights";
@@ -55,6 +57,7 @@ ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
   int64_t widest_step = (streams + 1) * std::min(a.vocab, ParamStore::kVocabularyRange);
   int64_t inputs = a.embed;
   int64_t shared_kv = 0;
+  int64_t selected = 0;
   for (const LayerSpec& layer : a.layers) {
     const Heads sizes = layer.heads();
     const int64_t heads = sizes.query_heads * sizes.head_dim;
@@ -66,14 +69,19 @@ ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
     widest_step = std::max(
         {widest_step, 3 * mlp, (layer.latent() != nullptr ? 7 : 5) * heads, 9 * linear, routed});
     inputs = std::max({inputs, mlp, heads, linear});
+    if (const auto& indexer = layer.indexer) {
+      widest_step = std::max(widest_step, 5 * heads + 2 * indexer->heads * indexer->head_dim);
+      selected = 2 * std::min(indexer->top_k, tokens);
+    }
     // One layer of each of the two types leaves its keys and values.
     if (layer.grouped() != nullptr && layer.grouped()->kv_shared_layer)
       shared_kv = std::max(shared_kv, 4 * sizes.kv_heads * sizes.head_dim);
   }
   const int64_t per_layer = a.per_layer_input ? a.depth() * a.per_layer_input->size : 0;
   widest_step = std::max(widest_step, 3 * per_layer);
-  inputs = std::max(inputs, per_layer);
-  const int64_t kept = streams * (4 * a.embed + per_layer + shared_kv);
+  const int64_t residual = a.embed * (a.hyper_connections ? a.hyper_connections->streams : 1);
+  inputs = std::max({inputs, per_layer, residual});
+  const int64_t kept = streams * (4 * residual + per_layer + shared_kv + selected);
   const int64_t activations = kFloat * tokens * (widest_step + kept) + extra_bytes;
   const int64_t per_thread =
       ParamStore::workspace_bytes(inputs, std::max(a.embed, a.vocab)) + 128 * kFloat * tokens;
@@ -93,6 +101,9 @@ int64_t cache_bytes(const Architecture& a, int64_t tokens) {
     // A growing vector may hold twice what it needs.
     floats += linear != nullptr ? linear->key_dim * linear->values()
                                 : 4 * layer.heads().kv_heads * layer.heads().head_dim * tokens;
+    if (layer.indexer) floats += 2 * layer.indexer->head_dim * tokens;
+    if (const CompressedAttention* own = layer.compressed())
+      floats += own->head_dim * (tokens + 16 * own->compress_ratio);
   }
   return floats * int64_t{sizeof(float)};
 }

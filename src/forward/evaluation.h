@@ -14,7 +14,11 @@ namespace tensorferry {
 // A checkpoint, ready to run. It keeps references to the model and the store.
 class Evaluation {
  public:
-  Evaluation(const KnownModel& known, ParamStore& store, bool caches);
+  Evaluation(const KnownModel& known, ParamStore& store, bool caches)
+      : Evaluation(known, known.model.architecture, store, caches) {}
+  // Runs the same weights as another architecture says, to which it also keeps a reference.
+  Evaluation(const KnownModel& known, const Architecture& architecture, ParamStore& store,
+             bool caches);
 
   // Refuses an empty list, or an id that the model does not have.
   void feed(const Tokens& tokens);

@@ -27,7 +27,8 @@ Model named_preset(const Architecture& architecture, const ModelRequest& request
          plain.name(), plain.architecture.family->title, architecture.family->title);
   }
   Model model = model_like(architecture, base, given);
-  if (architecture.latent() != nullptr || model.form.rope_pairs == plain.form.rope_pairs)
+  if (architecture.global_layer().grouped() == nullptr ||
+      model.form.rope_pairs == plain.form.rope_pairs)
     return model;
   // The weights must suit the name alone: in the wrong RoPE order they would load without a word.
   return model_from_settings(
@@ -176,7 +177,9 @@ Model nearest_maxtext_model(const Architecture& architecture, const ModelRequest
     // A preset that brings a mesh of its own is for those who name it.
     if (base.flag("override_logical_axis_rules")) continue;
     // Only a model that needs Llama 3.1's scaling gets the RoPE order that comes with it.
-    if (uses_llama_rope(base) && architecture.global_layer().rope.type != "llama3") continue;
+    const bool has_choice = architecture.family->maxtext.has_both_rope_orders;
+    if (has_choice && uses_llama_rope(base) && architecture.global_layer().rope.type != "llama3")
+      continue;
     Model model = model_like(architecture, base, request.model_settings());
     const std::pair cost(
         lost_behaviour(architecture, model).size() + model.architecture.unsupported.size(),
@@ -205,7 +208,8 @@ Model choose_maxtext_model(Architecture architecture, const ModelRequest& reques
       named ? named_preset(architecture, request) : nearest_maxtext_model(architecture, request);
   require_same_tensors(architecture, model, given);
   if (named) check_named_size(architecture, model, given, notes);
-  if (!named && model.form.rope_pairs && architecture.latent() == nullptr) {
+  if (!named && uses_llama_rope(model.settings) && architecture.latent() == nullptr &&
+      !family.hf.rope_pairs) {
     notes.say(
         "the weights are in Llama 3.1's RoPE order. Under another model_name, llama3.3-70b too, "
         "add rope_type=llama3.1.");

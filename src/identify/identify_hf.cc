@@ -7,8 +7,10 @@
 #include "model/blocks/embedding.h"
 #include "model/family.h"
 #include "model/hf_model.h"
+#include "model/hf_names.h"
 #include "model/hf_rope.h"
 #include "model/vision.h"
+#include "weight_tree/hash_tables.h"
 #include "weight_tree/mtp_tensors.h"
 #include "weight_tree/quantization.h"
 
@@ -34,10 +36,36 @@ bool have_equal_bytes(const Tensor& a, const Tensor& b) {
   return these == those;
 }
 
+void take_module_names(const Family& family, WeightTree& tree) {
+  if (family.hf.published_names.empty()) return;
+  tree.hf_family = &family;
+  for (auto& [stored, tensor] : std::exchange(tree.tensors, {})) {
+    const auto [twin, is_new] =
+        tree.tensors.try_emplace(module_tensor_name(family, stored), tensor);
+    if (is_new) continue;
+    fail("{} has both {} and {}, which are the same weight. Save only one.",
+         tree.checkpoint.path.string(), twin->second.name, tensor.name);
+  }
+}
+
+// A family that is published so may be saved either way. At most one of the two can be square.
+bool has_experts_inputs_first(const WeightTree& tree, const Architecture& a) {
+  if (!a.family->hf.published.hf_experts_inputs_first) return false;
+  for (const auto& [name, tensor] : tree.tensors) {
+    if (tensor.shape.size() != 3 || tensor.shape[1] == tensor.shape[2]) continue;
+    if (name.ends_with(".experts.gate_up_proj")) return tensor.shape[1] == a.embed;
+    if (name.ends_with(".experts.down_proj")) return tensor.shape[2] == a.embed;
+  }
+  return false;
+}
+
 // What config.json does not say, or says of files that lack it.
 void complete_from_tensors(KnownModel& known) {
   Architecture& a = known.model.architecture;
+  take_module_names(*a.family, known.tree);
+  read_hash_tables_as_floats(known.tree);
   known.model.variant = observe_variant(known.tree);
+  known.model.variant.hf_experts_inputs_first = has_experts_inputs_first(known.tree, a);
   if (a.family->hf.has_mtp_layers) a.mtp_layers = count_mtp_layers(known.tree);
   if (!known.tree.vision.empty()) a.vision = read_hf_vision(*a.family, *known.config);
   require_sane(a, known.config->origin());

@@ -23,6 +23,7 @@ void restore_routing(const Routing& original, const std::vector<Difference>& set
 
 void restore_layer(const Architecture& original, const std::vector<Difference>& set,
                    LayerSpec& layer) {
+  if (layer.compressed() != nullptr) return;  // MaxText lacks nothing that an import accepts.
   const bool is_local = layer.window > 0;
   const Rope& rope = (is_local ? original.local_layer() : original.global_layer()).rope;
   // A proportional RoPE that the user has given another share is no scaling to restore.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 
@@ -16,5 +17,7 @@ void sigmoid_gate(const float* x, const float* up, float* out, int64_t count, fl
 
 // out = x / sqrt(mean(x^2) + epsilon) * gains.
 void rms_normalize(const float* x, const float* gains, float* out, int64_t count, double epsilon);
+
+inline float softplus(float x) { return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))); }
 
 }  // namespace tensorferry

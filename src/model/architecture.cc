@@ -32,6 +32,17 @@ void require_sane(const LayerSpec& layer, const Architecture& a, const std::stri
                   origin);
   }
   checked_bytes({depth, a.embed, std::max(layer.mlp, a.vocab)}, 1, origin);
+  if (const auto& indexer = layer.indexer)
+    checked_bytes({depth, a.embed, indexer->heads, indexer->head_dim}, 1, origin);
+  if (const CompressedAttention* own = layer.compressed()) {
+    if (own->heads * own->head_dim % own->o_groups != 0 || own->qk_rope_head_dim > own->head_dim) {
+      fail(
+          "{} has {} heads of {}, which do not fit o_groups={} and qk_rope_head_dim={}. Correct "
+          "it.",
+          origin, own->heads, own->head_dim, own->o_groups, own->qk_rope_head_dim);
+    }
+    checked_bytes({depth, a.embed, own->o_groups, own->o_lora_rank}, 1, origin);
+  }
   if (!layer.experts) return;
   if (layer.experts->count > kMaxLayers)
     fail("{} asks for {} experts. Correct it.", origin, layer.experts->count);
@@ -75,6 +86,12 @@ const Experts* Architecture::experts() const {
   return first < depth() ? &*layers[first].experts : nullptr;
 }
 
+const Indexer* Architecture::indexer() const {
+  const LayerSpec* found =
+      find_layer(*this, [](const LayerSpec& layer) { return layer.indexer.has_value(); });
+  return found != nullptr ? &*found->indexer : nullptr;
+}
+
 int64_t Architecture::mlp() const {
   const LayerSpec* found = find_layer(*this, [](const LayerSpec& layer) { return layer.mlp > 0; });
   return found != nullptr ? found->mlp : experts()->mlp;
@@ -100,6 +117,12 @@ int64_t Architecture::widest_window() const {
 
 void require_sane(const Architecture& a, const std::string& origin) {
   for (const LayerSpec& layer : a.layers) require_sane(layer, a, origin);
+  constexpr int64_t kMaxStreams = 1024;
+  if (const auto& hyper = a.hyper_connections;
+      hyper && std::max(hyper->streams, hyper->sinkhorn_iterations) > kMaxStreams) {
+    fail("{} asks for {} residual streams and {} Sinkhorn iterations. Correct it.", origin,
+         hyper->streams, hyper->sinkhorn_iterations);
+  }
   if (a.vision) require_sane(*a.vision, origin);
   if (const auto& input = a.per_layer_input)
     checked_bytes({a.depth(), input->size, std::max(input->vocab, a.embed)}, 1, origin);
@@ -126,7 +149,8 @@ std::string describe_sizes(const VisionSpec& tower) {
   for (const auto& [size, words] : others) {
     if (size > 0) text += fmt::format(fmt::runtime(words), size);
   }
-  return text;
+  if (tower.deepstack_layers.empty()) return text;
+  return text + ", with deepstack from layers " + format_shape(tower.deepstack_layers);
 }
 
 }  // namespace tensorferry

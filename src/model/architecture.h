@@ -30,12 +30,30 @@ struct VisionSpec {
   int64_t out_hidden_size = 0;
   int64_t position_embeddings = 0;
   int64_t rope_theta = 0;
+  double epsilon = 0;
+  std::vector<int64_t> deepstack_layers;  // Their outputs also go into the first decoder layers.
 };
 
 // Gemma 4's second embedding, which gives each layer an input of its own.
 struct PerLayerInput {
   int64_t size = 0;
   int64_t vocab = 0;
+};
+
+// Several residual streams in place of one. Each block reads a learnt mix of them, and its output
+// is spread over them.
+struct HyperConnections {
+  int64_t streams = 0;
+  int64_t sinkhorn_iterations = 0;  // Above 0, the streams are also mixed with each other.
+  double epsilon = 1e-6;
+  double magnitude = 2;  // The most that a block's output is multiplied by.
+};
+
+// Granite's constants.
+struct Multipliers {
+  double embedding = 1;
+  double residual = 1;        // Of each block's output.
+  double logits_scaling = 1;  // It divides.
 };
 
 struct Architecture {
@@ -50,8 +68,13 @@ struct Architecture {
   int64_t cycle = 1;              // Unlike layers repeat after this many.
   int64_t layers_before_cycles = 0;
   std::optional<PerLayerInput> per_layer_input;
+  std::optional<HyperConnections> hyper_connections;
+  Multipliers multipliers;
   int64_t mtp_layers = 0;  // Layers after the last, for multi-token prediction.
   std::optional<VisionSpec> vision;
+  // These two matter only to images.
+  std::vector<int64_t> mrope_section;  // The pairs of a head that turn by time, row and column.
+  bool has_bidirectional_images = false;
   // What the description asked for and this struct cannot say.
   Strings unsupported;
   bool has_unsupported_biases = false;  // They are among those, and have tensors.
@@ -71,6 +94,7 @@ struct Architecture {
   const LatentAttention* latent() const { return global_layer().latent(); }
   const LinearAttention* linear() const;
   const Experts* experts() const;
+  const Indexer* indexer() const;
 
   // The width of the first MLP; that of the experts in a model that has only those.
   int64_t mlp() const;

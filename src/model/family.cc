@@ -5,6 +5,8 @@
 namespace tensorferry {
 
 std::string Family::disagreement(Property property) const {
+  if (property == Property::kVisionEpsilon)
+    return "MaxText gives a tower the epsilon of the text model, so images will differ slightly.";
   return disagreements.contains(property) ? disagreements.at(property) : "";
 }
 

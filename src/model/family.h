@@ -60,6 +60,13 @@ struct MaxTextTraits {
   int64_t unused_last_tokens = 0;
 };
 
+// A part of a tensor's name in some files, and what transformers' modules have in its place. "^"
+// stands for the start of the name.
+struct Renaming {
+  const char* stored;
+  const char* in_modules;
+};
+
 struct HfTraits {
   std::string model_type;  // It is empty for a family that has only a blueprint.
   std::string causal_lm_class;
@@ -84,6 +91,13 @@ struct HfTraits {
   bool zero_centered_norms = false;
   // Whether its files keep multi-token prediction as further layers, as DeepSeek's do.
   bool has_mtp_layers = false;
+  // transformers has only the multimodal class for a published model, with its names for modules.
+  bool is_loaded_with_tower = false;
+  bool rope_pairs = false;  // Its grouped attention rotates neighbours, and not two halves.
+  // Weights are described by the names of transformers' modules. These lead there, in order, from
+  // the published weights, which an export follows, and from what `save_pretrained` writes.
+  std::vector<Renaming> published_names;
+  std::vector<Renaming> saved_names;
   // How an export stores what files can store in several ways.
   Variant published;
 };

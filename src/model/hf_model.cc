@@ -79,7 +79,7 @@ void note_unsupported(const HfConfig& config, Architecture& a) {
 
 // They may hold more than we read, so they stay as they were where they mean the same.
 void keep_rope_parameters(const Json& before, Json& config) {
-  if (!before.contains("rope_parameters")) return;
+  if (!before.contains("rope_parameters") || !config.contains("rope_parameters")) return;
   const auto meaning = [&](const Json& parameters) {
     Json only = config;
     for (const char* old :

@@ -22,7 +22,7 @@ struct Rope {
 // Gemma 4's: the frequencies are those of the whole head, and all but the fastest are zero.
 inline constexpr const char* kProportionalRope = "proportional";
 
-enum class QkNorm : uint8_t { kNone, kPerHead, kAcrossHeads };
+enum class QkNorm : uint8_t { kNone, kPerHead, kAcrossHeads, kWithoutScale };
 enum class ValueNorm : uint8_t { kNone, kWithoutScale, kWithScale };
 
 struct Heads {
@@ -54,8 +54,41 @@ struct LatentAttention {
   int64_t v_head_dim = 0;
   bool rope_interleave = true;
   double epsilon = 0;  // Of the latents' norms.
+  bool sinks = false;
+  bool gated = false;  // A projection of the input gates each head's output.
 
   int64_t qk_head_dim() const { return qk_nope_head_dim + qk_rope_head_dim; }
+};
+
+// DeepSeek-V4's. All heads share one vector that is both key and value, and whose end rotates.
+// Beside its window, a layer may attend to one compressed entry for each group of earlier tokens.
+struct CompressedAttention {
+  int64_t heads = 0;
+  int64_t head_dim = 0;
+  int64_t qk_rope_head_dim = 0;
+  int64_t q_lora_rank = 0;
+  int64_t o_groups = 0;
+  int64_t o_lora_rank = 0;
+  int64_t compress_ratio = 0;  // The tokens in a group; 0 in a layer without a compressor.
+  bool overlaps = false;       // An entry also draws on the group before its own.
+};
+
+// It scores the keys, or the compressed entries, and each query attends only to its best.
+struct Indexer {
+  int64_t heads = 0;
+  int64_t head_dim = 0;
+  int64_t top_k = 0;
+  bool rope_interleave = false;
+  bool rotates_end = false;  // The end of each head, and not its start.
+  double epsilon = 1e-6;     // Of its keys' layer norm.
+  // The earlier layer whose selection this one uses. It then needs no weights.
+  std::optional<int64_t> shared_layer;
+};
+
+// Llama 4 multiplies each query by 1 + scale * log(1 + floor((position + 1) / floor_scale)).
+struct TemperatureTuning {
+  double scale = 0;
+  int64_t floor_scale = 1;
 };
 
 // Qwen's gated delta net, which keeps a state of fixed size in place of keys and values.
@@ -79,13 +112,15 @@ enum class RouterBias : uint8_t {
 
 // How a token's experts are chosen and weighed.
 struct Routing {
-  std::string scoring = "softmax";  // Or "sigmoid".
+  std::string scoring = "softmax";  // Or "sigmoid" or "sqrtsoftplus".
   RouterBias bias = RouterBias::kNone;
   int64_t groups = 1;
   int64_t groups_per_token = 1;
   int64_t group_score_top_k = 2;  // A group scores the sum of this many of its best experts.
   bool norm_topk_prob = true;     // The chosen experts' weights add up to 1, before the scaling.
   double scaling = 1;
+  bool by_hash = false;        // A table of token ids names the experts, and there is no bias.
+  bool weighs_inputs = false;  // The weight goes on an expert's input, and not on its output.
 };
 
 struct Experts {
@@ -96,6 +131,7 @@ struct Experts {
   bool biases = false;
   bool shared_gate = false;  // The shared expert's output is scaled by a sigmoid of the input.
   double limit = 0;          // Clamps the gate from above, and `up` on both sides.
+  bool limits_shared = false;
   Routing routing;
 };
 
@@ -108,10 +144,14 @@ struct LayerNorms {
 };
 
 struct LayerSpec {
-  std::variant<GroupedAttention, LatentAttention, LinearAttention> attention;
-  // Linear attention uses none of these four.
+  std::variant<GroupedAttention, LatentAttention, LinearAttention, CompressedAttention> attention;
+  // Linear attention uses nothing in this group.
   Rope rope;
+  bool has_rope = true;
   int64_t window = 0;       // 0 is full attention.
+  bool is_chunked = false;  // The window starts at a multiple of its size, and does not slide.
+  std::optional<Indexer> indexer;
+  std::optional<TemperatureTuning> temperature;
   double query_scalar = 0;  // Attention scores are divided by its root.
   double attention_cap = 0;
 
@@ -128,9 +168,18 @@ struct LayerSpec {
   const LatentAttention* latent() const { return std::get_if<LatentAttention>(&attention); }
   LatentAttention* latent() { return std::get_if<LatentAttention>(&attention); }
   const LinearAttention* linear() const { return std::get_if<LinearAttention>(&attention); }
+  const CompressedAttention* compressed() const {
+    return std::get_if<CompressedAttention>(&attention);
+  }
+
+  bool has_sinks() const {
+    if (const LatentAttention* mla = latent()) return mla->sinks;
+    return grouped() != nullptr ? grouped()->sinks : compressed() != nullptr;
+  }
 
   // Zeros for linear attention.
   Heads heads() const {
+    if (const CompressedAttention* own = compressed()) return {own->heads, 1, own->head_dim};
     if (const LatentAttention* mla = latent()) return {mla->heads, mla->heads, mla->qk_head_dim()};
     return grouped() != nullptr ? static_cast<Heads>(*grouped()) : Heads{};
   }

@@ -20,7 +20,8 @@ void note_unsupported(const ModelSettings& settings, Architecture& a) {
                              "trainable_position_size"_key, "moba"_key}) {
     if (!settings.is_default(key)) a.unsupported.push_back(settings.stated(key));
   }
-  if (settings.text("attention_type"_key) != (a.latent() != nullptr ? "mla" : "global"))
+  const char* other_type = a.layers[0].compressed() != nullptr ? "compressed" : "global";
+  if (settings.text("attention_type"_key) != (a.latent() != nullptr ? "mla" : other_type))
     a.unsupported.push_back(settings.stated("attention_type"_key));
   const Strings activations = settings.list("mlp_activations"_key);
   if (activations.size() != 2 || activations[1] != "linear")

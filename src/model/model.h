@@ -22,7 +22,8 @@ struct MaxTextForm {
 struct Variant {
   // transformers 5 can save all of a layer's experts as two tensors.
   bool fused_hf_experts = false;
-  bool legacy_moe_module = true;  // Mixtral's block_sparse_moe, in place of mlp.
+  bool hf_experts_inputs_first = false;  // Those two are stored as they are multiplied.
+  bool legacy_moe_module = true;         // Mixtral's block_sparse_moe, in place of mlp.
   // Whether each MTP layer has a final norm of its own, or uses the decoder's.
   bool mtp_final_norms = false;
   // MaxText 0.2.7 keeps DeepSeek's router bias beside the parameters, with its layers on axis 0,

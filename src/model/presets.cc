@@ -36,6 +36,14 @@ const std::vector<Preset>& published() {
 Preset read_preset(const std::string& name) {
   Preset preset{name, builtin_file(model_file_name(name)).value_or(Overrides{})};
   preset.overrides.try_emplace("decoder_block", Settings().spelling("decoder_block"));
+  // A family that is written for the release has the release's settings too.
+  if (const Family* family = find_family(preset.settings());
+      family != nullptr && family->maxtext.default_version == MaxTextVersion::k0_2_7) {
+    Overrides released =
+        builtin_file(model_file_name(name), MaxTextVersion::k0_2_7).value_or(Overrides{});
+    released.merge(preset.overrides);
+    preset.overrides = std::move(released);
+  }
   for (const Preset& model : published()) {
     if (model.name != name) continue;
     preset.hf = model.hf;

@@ -25,6 +25,7 @@ std::string show(RouterBias bias) {
 }
 
 std::string show(QkNorm norm) {
+  if (norm == QkNorm::kWithoutScale) return "without a scale";
   return norm == QkNorm::kAcrossHeads ? "across heads" : show(norm == QkNorm::kPerHead);
 }
 
@@ -45,7 +46,8 @@ std::string show_windows(A a) {
     if (a.layers[layer].window == 0) full.push_back(std::to_string(layer));
   }
   if (full.size() == a.layers.size()) return "none";
-  return show(a.widest_window()) + (full.empty() ? "" : " but for layers " + join(full, ","));
+  return show(a.widest_window()) +
+         (full.empty() ? "" : fmt::format(" (full attention in layers {})", join(full, ",")));
 }
 
 std::string show_groups(const Routing& routing) {
@@ -71,8 +73,65 @@ std::string show_per_layer_input(A a) {
   return fmt::format("{} for each of {} tokens", a.per_layer_input->size, a.per_layer_input->vocab);
 }
 
+// Chunked layers have the model's one RoPE.
 Shown if_sliding(A a, const std::string& value) {
-  return a.widest_window() > 0 ? Shown(value) : std::nullopt;
+  return a.widest_window() > 0 && !a.local_layer().is_chunked ? Shown(value) : std::nullopt;
+}
+
+std::string show_layers(A a, bool (*has_it)(const LayerSpec&)) {
+  Strings numbers;
+  for (int64_t layer = 0; layer < a.depth(); ++layer) {
+    if (has_it(a.layers[layer])) numbers.push_back(std::to_string(layer));
+  }
+  return numbers.empty() ? "none" : join(numbers, ",");
+}
+
+// Only where the count of dense layers does not say it all.
+std::string show_moe_layers(A a) {
+  const auto has_experts = [](const LayerSpec& layer) { return layer.experts.has_value(); };
+  return std::all_of(a.layers.begin() + a.leading_dense_layers(), a.layers.end(), has_experts)
+             ? "all after the dense ones"
+             : show_layers(a, has_experts);
+}
+
+Shown show_compress_ratios(A a) {
+  Shape ratios;
+  for (const LayerSpec& layer : a.layers) {
+    if (layer.compressed() == nullptr) return std::nullopt;
+    ratios.push_back(layer.compressed()->compress_ratio);
+  }
+  return format_shape(ratios);
+}
+
+Shown show_compressed_rope(A a) {
+  for (const LayerSpec& layer : a.layers) {
+    if (layer.compressed() != nullptr && layer.compressed()->compress_ratio > 0)
+      return fmt::format("base {}, scaling {}", show(layer.rope.base), show_scaling(layer.rope));
+  }
+  return std::nullopt;
+}
+
+// So that one order for a whole layer makes one difference, and not two.
+Shown show_indexer_rope_order(A a) {
+  if (a.indexer() == nullptr || a.latent() == nullptr) return std::nullopt;
+  return a.indexer()->rope_interleave == a.latent()->rope_interleave ? "that of the attention"
+                                                                     : "unlike the attention's";
+}
+
+std::string show_hyper_connections(A a) {
+  const auto& hyper = a.hyper_connections;
+  if (!hyper) return "none";
+  return fmt::format("{} streams ({} Sinkhorn iterations, epsilon {}, magnitude {})",
+                     hyper->streams, hyper->sinkhorn_iterations, show(hyper->epsilon),
+                     show(hyper->magnitude));
+}
+
+std::string show_temperature(A a) {
+  for (const LayerSpec& layer : a.layers) {
+    if (const auto& tuning = layer.temperature)
+      return fmt::format("{} for each {} positions", show(tuning->scale), tuning->floor_scale);
+  }
+  return "none";
 }
 
 template <typename Part>
@@ -83,6 +142,7 @@ Part or_empty(const Part* part) {
 GroupedAttention grouped_of(A a) { return or_empty(a.global_layer().grouped()); }
 LatentAttention latent_of(A a) { return or_empty(a.latent()); }
 LinearAttention linear_of(A a) { return or_empty(a.linear()); }
+Indexer indexer_of(A a) { return or_empty(a.indexer()); }
 Experts experts_of(A a) { return or_empty(a.experts()); }
 
 struct PropertyRow {
@@ -135,7 +195,7 @@ constexpr PropertyRow kProperties[] = {
      [](A a) -> Shown { return show(grouped_of(a).sinks); }},
     {Property::kQkNorm,
      {"query and key norm", "use_qk_norm", "model_type"},
-     [](A a) -> Shown { return show(grouped_of(a).qk_norm); }},
+     [](A a) -> Shown { return show(or_empty(a.local_layer().grouped()).qk_norm); }},
     {Property::kValueNorm,
      {"value norm", "v_norm_with_scale", "model_type"},
      [](A a) -> Shown { return show(grouped_of(a).value_norm); }},
@@ -215,6 +275,64 @@ constexpr PropertyRow kProperties[] = {
        return format_shape(
            {latent_of(a).qk_nope_head_dim, latent_of(a).qk_rope_head_dim, latent_of(a).v_head_dim});
      }},
+    {Property::kIndexerSizes,
+     {"indexer's head count and size", "use_indexer, indexer_n_heads and indexer_head_dim",
+      "index_n_heads and index_head_dim"},
+     [](A a) -> Shown {
+       return format_shape({indexer_of(a).heads, indexer_of(a).head_dim});
+     }},
+    {Property::kIndexerTopK,
+     {"indexer's top-k", "indexer_topk", "index_topk"},
+     [](A a) -> Shown { return show(indexer_of(a).top_k); }},
+    {Property::kIndexerSharing,
+     {"list of layers that share an indexer", "use_index_share and index_share_pattern",
+      "indexer_types"},
+     [](A a) -> Shown {
+       return show_layers(
+           a, [](const LayerSpec& layer) { return layer.indexer && layer.indexer->shared_layer; });
+     }},
+    {Property::kIndexerRopeOrder,
+     {"indexer's RoPE order", "indexer_rope_interleave", "model_type"},
+     show_indexer_rope_order},
+    {Property::kIndexerEpsilon,
+     {"epsilon of the indexer's norm", "decoder_block", "rms_norm_eps"},
+     [](A a) -> Shown { return show(indexer_of(a).epsilon); }},
+    {Property::kCompressedSizes,
+     {"list of compressed attention's sizes",
+      "qk_rope_head_dim, q_lora_rank, o_groups and o_lora_rank",
+      "qk_rope_head_dim, q_lora_rank, o_groups and o_lora_rank"},
+     [](A a) -> Shown {
+       const CompressedAttention own = or_empty(a.layers[0].compressed());
+       return format_shape({own.qk_rope_head_dim, own.q_lora_rank, own.o_groups, own.o_lora_rank});
+     }},
+    {Property::kCompressRatios,
+     {"list of compress ratios", "compress_ratios", "layer_types and compress_rates"},
+     show_compress_ratios},
+    {Property::kCompressedRope,
+     {"RoPE of compressed layers", "compressed_rope_max_timescale, rope_type and its factors",
+      "compress_rope_theta and rope_scaling"},
+     show_compressed_rope},
+    {Property::kHyperConnections,
+     {"form of the hyper-connections", "mhc_expansion_rate and sinkhorn_iterations",
+      "the hc_* members"},
+     [](A a) -> Shown { return show_hyper_connections(a); }},
+    {Property::kNopeLayers,
+     {"list of layers without RoPE", "nope_layer_interval", "no_rope_layers"},
+     [](A a) -> Shown {
+       return show_layers(a, [](const LayerSpec& layer) { return !layer.has_rope; });
+     }},
+    {Property::kTemperatureTuning,
+     {"attention temperature", "temperature_tuning",
+      "attn_temperature_tuning, attn_scale and floor_scale"},
+     [](A a) -> Shown { return show_temperature(a); }},
+    {Property::kMultipliers,
+     {"set of multipliers", "model_name",
+      "embedding_multiplier, residual_multiplier and logits_scaling"},
+     [](A a) -> Shown {
+       const Multipliers& own = a.multipliers;
+       return fmt::format("{}, {} and {}", show(own.embedding), show(own.residual),
+                          show(own.logits_scaling));
+     }},
     {Property::kExpertCount,
      {"expert count", "num_experts", "num_experts, num_local_experts or n_routed_experts"},
      [](A a) -> Shown { return show(experts_of(a).count); }},
@@ -230,6 +348,17 @@ constexpr PropertyRow kProperties[] = {
     {Property::kDenseLayers,
      {"dense layer count", "first_num_dense_layers", "first_k_dense_replace"},
      [](A a) -> Shown { return show(a.experts() != nullptr ? a.leading_dense_layers() : 0); }},
+    {Property::kMoeLayers,
+     {"list of layers with experts", "interleave_moe_layer_step", "moe_layers or mlp_layer_types"},
+     [](A a) -> Shown { return show_moe_layers(a); }},
+    {Property::kHashLayers,
+     {"list of layers that route by hash", "first_num_hash_layers",
+      "mlp_layer_types or num_hash_layers"},
+     [](A a) -> Shown {
+       return show_layers(a, [](const LayerSpec& layer) {
+         return layer.experts && layer.experts->routing.by_hash;
+       });
+     }},
     {Property::kExpertBiases,
      {"expert biases", "mlp_bias", "model_type"},
      [](A a) -> Shown { return show(experts_of(a).biases); }},
@@ -241,7 +370,7 @@ constexpr PropertyRow kProperties[] = {
      [](A a) -> Shown { return experts_of(a).routing.scoring; }},
     {Property::kNormTopkProb,
      {"router normalisation", "norm_topk_prob", "norm_topk_prob"},
-     [](A a) -> Shown { return show(experts_of(a).routing.norm_topk_prob); }},
+     [](A a) -> Shown { return experts_of(a).routing.norm_topk_prob ? "on" : "off"; }},
     {Property::kRouterScaling,
      {"router scaling", "routed_scaling_factor", "routed_scaling_factor"},
      [](A a) -> Shown { return show(experts_of(a).routing.scaling); }},
@@ -266,6 +395,18 @@ constexpr PropertyRow kProperties[] = {
     {Property::kLocalPartialRotaryFactor,
      {"rotated share of a head in sliding layers", "local_rope_proportion", "rope_parameters"},
      [](A a) -> Shown { return if_sliding(a, show(a.local_layer().rope.partial_rotary_factor)); }},
+    {Property::kMropeSection,
+     {"mRoPE section", "mrope_section", "mrope_section in rope_parameters"},
+     [](A a) -> Shown { return a.vision ? Shown(format_shape(a.mrope_section)) : std::nullopt; }},
+    {Property::kBidirectionalImages,
+     {"attention within an image", "decoder_block", "use_bidirectional_attention"},
+     [](A a) -> Shown {
+       if (!a.vision) return std::nullopt;
+       return a.has_bidirectional_images ? "bidirectional" : "causal";
+     }},
+    {Property::kVisionEpsilon,
+     {"norm epsilon of the vision tower", "normalization_layer_epsilon", "vision_config"},
+     [](A a) -> Shown { return a.vision ? Shown(show(a.vision->epsilon)) : std::nullopt; }},
     {Property::kVisionTower,
      {"vision tower", "the *_for_vit settings", "vision_config"},
      [](A a) -> Shown { return a.vision ? Shown(describe_sizes(*a.vision)) : std::nullopt; }},

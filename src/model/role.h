@@ -35,6 +35,24 @@ struct Role {
     kKvDown,
     kKvDownNorm,
     kKvUp,
+    kAttentionGate,
+    kOutDown,
+    kIndexerQuery,
+    kIndexerKey,
+    kIndexerKeyNorm,
+    kIndexerWeights,
+    kCompressorKv,  // An indexer's own compressor has the module kOfIndexer.
+    kCompressorGate,
+    kCompressorPositions,
+    kCompressorNorm,
+    kHyperNorm,  // These have the module kOfAttention, kOfMlp or kOfHead.
+    kHyperPre,
+    kHyperPost,
+    kHyperRes,
+    kHyperPreScale,
+    kHyperPostScale,
+    kHyperResScale,
+    kHashTable,
     kLinearQkvz,
     kLinearBa,
     kLinearQkv,
@@ -86,7 +104,13 @@ struct Role {
     kStdScale,
   };
 
+  static constexpr const char* kOfAttention = "attention";
+  static constexpr const char* kOfMlp = "mlp";
+  static constexpr const char* kOfHead = "head";
+  static constexpr const char* kOfIndexer = "indexer";
+
   Role(Kind which = kOther) : kind(which) {}
+  Role(Kind which, std::string of) : kind(which), module(std::move(of)) {}
 
   Kind kind;
   bool is_bias = false;
@@ -100,6 +124,7 @@ struct Role {
   bool is_empty() const { return kind == kOther && module.empty(); }
   bool is_norm() const;
   bool is_of_routed_expert() const;
+  bool is_of_hyper_connection() const { return kind >= kHyperNorm && kind <= kHyperResScale; }
   // Of the decoder: the embedding or the head, whose rows are tokens.
   bool is_vocabulary() const { return *this == kEmbedding || *this == kHead; }
   // The gate that goes with an up projection. Any other role is its own.

@@ -19,9 +19,10 @@ Json unknown_members(const HfConfig& rope) {
   const auto own = of_type.find(rope.text("rope_type", rope.text("type")));
   Json unknown = Json::object();
   for (const auto& [key, value] : rope.json().items()) {
-    const bool is_known = is_one_of(key, {"rope_type", "type", "rope_theta", "factor",
-                                          "partial_rotary_factor", kSlidingLayers}) ||
-                          (own != of_type.end() && is_one_of(key, own->second));
+    const bool is_known =
+        is_one_of(key, {"rope_type", "type", "rope_theta", "factor", "partial_rotary_factor",
+                        kSlidingLayers, "main", "compress"}) ||
+        (own != of_type.end() && is_one_of(key, own->second));
     if (!is_known && !value.is_null()) unknown[key] = value;
   }
   return unknown;

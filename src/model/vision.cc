@@ -9,7 +9,7 @@ namespace tensorferry {
 
 bool is_tower(const std::string& name) {
   for (const char* module : {"vision_encoder.", "audio_encoder.", "vision_tower.", "embed_vision.",
-                             "multi_modal_projector.", "visual."}) {
+                             "multi_modal_projector.", "visual.", "vision_model."}) {
     if (contains(name, module)) return true;
   }
   return false;
@@ -81,7 +81,8 @@ Overrides observe_vision(const VisionTower::ExtentOf& extent_of) {
 }
 
 std::string multimodal_name(const Family& family, const std::string& name, bool for_transformers4) {
-  if (const auto own = family.vision->multimodal_name) return own(name, for_transformers4);
+  if (family.vision != nullptr && family.vision->multimodal_name != nullptr)
+    return family.vision->multimodal_name(name, for_transformers4);
   if (is_tower(name)) return "model." + name;
   constexpr std::string_view kDecoder = "model.";
   return name.starts_with(kDecoder) ? "model.language_model." + name.substr(kDecoder.size()) : name;

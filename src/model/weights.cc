@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "model/family.h"
 
 namespace tensorferry {
 namespace {
@@ -102,11 +103,12 @@ Weight& WeightList::add(const Names& names, const Dims& dims,
       pitches.resize(axis);
       pitches.push_back(dim.total / dim.groups);
     } else if (dim.rope && dim.size % 2 == 0) {
-      // A head is pairs that rotate together. Hugging Face has the first of each pair, then the
-      // second; MaxText has that too, or pair after pair.
+      // A head is pairs that rotate together. Each side has the first of each pair and then the
+      // second, or else pair after pair.
       weight.block.insert(weight.block.end(), {dim.size / 2, 2});
-      in_hf_order.push_back({axis + 1, axis});
-      maxtext_axes.push_back(model_.form.rope_pairs ? range(axis, 2) : in_hf_order.back());
+      const std::vector<size_t> halves = {axis + 1, axis};
+      in_hf_order.push_back(model_.architecture.family->hf.rope_pairs ? range(axis, 2) : halves);
+      maxtext_axes.push_back(model_.form.rope_pairs ? range(axis, 2) : halves);
     } else {
       if (dim.rope && model_.form.rope_pairs) fail("head_dim={} must be even.", dim.size);
       weight.block.push_back(dim.size);

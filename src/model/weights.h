@@ -67,9 +67,18 @@ struct Weight {
   int64_t expert = -1;
   // MaxText has this weight once, under another role, and Hugging Face files may repeat it.
   bool is_copy = false;
+  // Only MaxText has this norm's scale. It starts as ones, and an export multiplies it into the
+  // kernels that follow it in the list with `takes_folded_norm`.
+  bool is_folded_norm = false;
+  bool takes_folded_norm = false;
+  // MaxText never uses this weight, and may keep a copy of that layer's to fill a stack. Where it
+  // keeps none, the weight has no name on either side.
+  std::optional<int64_t> donor_layer;
   bool is_state = false;  // MaxText keeps it beside the parameters, and may save it or not.
 
   const WeightLocation& location(Side side) const { return side == Side::kHf ? hf : maxtext; }
+  // False for what only MaxText has, although no export loses it.
+  bool needs_hf_tensor() const { return !is_folded_norm && !donor_layer; }
   // Of one expert, if this stands for all of them.
   WeightLocation location(Side side, int64_t one) const;
 };

@@ -1,16 +1,32 @@
 #include "plan/model_plan.h"
 
+#include <algorithm>
 #include <map>
 #include <stdexcept>
 
+#include "model/blocks/embedding.h"
 #include "model/precision.h"
+#include "plan/folded_norms.h"
 
 namespace tensorferry {
+
+namespace {
+
+// What fills the place of a weight that MaxText never uses, where the source has nothing there.
+const Weight& donor_of(const Weight& filler, const std::vector<Weight>& weights) {
+  return *std::find_if(weights.begin(), weights.end(), [&](const Weight& weight) {
+    return weight.layer == filler.donor_layer && weight.role == filler.role;
+  });
+}
+
+}  // namespace
 
 Plan plan_model(const WeightTree& tree, const Model& source, const Model& target, Side side,
                 std::optional<DType> dtype) {
   const std::vector<Weight> from = weights_of(source);
   const std::vector<Weight> to = weights_of(target);
+  std::map<std::string, Tensor> computed;
+  if (side != tree.side) computed = kernels_with_folded_norms(tree, from);
   Plan plan;
   std::map<std::string, size_t> sources;
   std::map<std::string, size_t> outputs;
@@ -19,14 +35,24 @@ Plan plan_model(const WeightTree& tree, const Model& source, const Model& target
       throw std::logic_error("two layouts of one model disagree about " + from[i].maxtext.name);
     }
     if (to[i].is_copy && side == Side::kMaxText) continue;
+    if (!to[i].needs_hf_tensor() && to[i].location(side).name.empty()) continue;
     Arithmetic arithmetic;
     if (side != tree.side)
       arithmetic = side == Side::kHf ? from[i].fold.to_hf : to[i].fold.to_maxtext;
+    const bool is_absent = from[i].location(tree.side).name.empty();
+    const Weight& origin = is_absent && from[i].donor_layer ? donor_of(from[i], from) : from[i];
 
     for (int64_t expert = 0; expert < std::max<int64_t>(from[i].experts, 1); ++expert) {
-      WeightLocation old_location = from[i].location(tree.side, expert);
+      WeightLocation old_location = origin.location(tree.side, expert);
       WeightLocation new_location = to[i].location(side, expert);
-      const Tensor* tensor = tree.find(old_location.name);
+      if (is_absent && origin.is_folded_norm) {
+        old_location.name = "ones " + format_shape(origin.block);
+        const TensorInfo ones{old_location.name, tree.find(kHfFinalNorm)->dtype,
+                              old_location.shape};
+        if (!computed.contains(ones.name)) computed.emplace(ones.name, tensor_of_ones(ones));
+      }
+      const auto own = computed.find(old_location.name);
+      const Tensor* tensor = own != computed.end() ? &own->second : tree.find(old_location.name);
       if (tensor == nullptr && from[i].is_copy) continue;
       const size_t input = sources.emplace(old_location.name, sources.size()).first->second;
       if (input == plan.sources.size()) plan.sources.push_back(*tensor);

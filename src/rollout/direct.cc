@@ -70,7 +70,7 @@ std::vector<ShardStack> direct_layout(const LayoutContext& context) {
   std::set<std::string> done;
   for (size_t i = 0; i < weights.size(); ++i) {
     if (context.source.tensor_of(weights[i]) == nullptr || is_expert_kernel(weights[i]) ||
-        !done.insert(flat[i].maxtext.name).second) {
+        flat[i].maxtext.name.empty() || !done.insert(flat[i].maxtext.name).second) {
       continue;
     }
     stacks.push_back(stack_for(context, weights[i], flat[i], kv_heads_of_factor(flat[i], flat)));

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "model/family.h"
+#include "model/hf_names.h"
 
 namespace tensorferry {
 
@@ -39,7 +40,7 @@ std::map<std::string, PlannedTensor> planned_hf_tensors(const LayoutContext& con
   std::map<std::string, PlannedTensor> planned_tensors;
   for (const Weight& weight : weights) {
     const Tensor* tensor = context.source.tensor_of(weight);
-    if (tensor == nullptr) continue;
+    if (tensor == nullptr || !weight.needs_hf_tensor()) continue;
     if (weight.hf.name.empty()) {
       fail(
           "there is no target for {}: only MaxText has it. Use the direct target, or leave it out "
@@ -66,8 +67,9 @@ std::vector<ShardStack> hf_layout(const LayoutContext& context) {
   const Architecture& a = context.source.model.architecture;
   for (auto& [name, planned] :
        planned_hf_tensors(context, split_experts(weights_of(context.source.model)))) {
+    const std::string published = published_name(*a.family, name);
     stacks.push_back(
-        {a.vision ? multimodal_name(*a.family, name) : name, 0, {{std::move(planned)}}});
+        {a.vision ? multimodal_name(*a.family, published) : published, 0, {{std::move(planned)}}});
   }
   return stacks;
 }

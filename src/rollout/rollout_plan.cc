@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "rollout/layouts.h"
 #include "rollout/target_check.h"
+#include "weight_tree/hash_tables.h"
 
 namespace tensorferry {
 namespace {
@@ -83,7 +84,10 @@ void require_castable(const Plan& plan) {
 
 void warn_of_mixed_dtypes(const Plan& plan, Notes& notes) {
   std::map<DType, Strings> names;
-  for (const OutputTensor& output : plan.outputs) names[output.dtype].push_back(output.name);
+  for (const OutputTensor& output : plan.outputs) {
+    if (!is_hash_table(output.name)) names[output.dtype].push_back(output.name);
+  }
+  if (names.empty()) return;
   const DType usual =
       std::max_element(names.begin(), names.end(), [](const auto& a, const auto& b) {
         return a.second.size() < b.second.size();
@@ -117,7 +121,9 @@ RolloutPlan plan_rollout(Checkpoint checkpoint, const RolloutOptions& options, N
   bool used_lanes = false;
   for (const ShardStack& stack : rollout.stacks) {
     PlannedTensor planned = arrange(stack);
-    const DType type = dtype.value_or(own_dtype(planned.moves, plan.sources));
+    const DType own = own_dtype(planned.moves, plan.sources);
+    // A narrower type would name other experts.
+    const DType type = is_hash_table(stack.name) ? own : dtype.value_or(own);
     checked_bytes(planned.shape, size_of(type), stack.name);
     plan.outputs.push_back({{stack.name, type, planned.shape}, {}});
     plan.moves.push_back(std::move(planned.moves));

@@ -10,7 +10,9 @@
 #include "model/blocks/embedding.h"
 #include "model/family.h"
 #include "model/folds.h"
+#include "plan/folded_norms.h"
 #include "rollout/stacking.h"
+#include "weight_tree/hash_tables.h"
 
 namespace tensorferry {
 namespace {
@@ -200,6 +202,25 @@ void check_tensors(const RolloutSource& source, Sampler sampler, Notes& notes) {
   }
 }
 
+// These depend on a tensor's values, which a plan for live arrays never sees.
+void compute_hf_values(RolloutSource& source, bool is_stored) {
+  const std::vector<Weight> weights = weights_of(source.model);
+  for (const Weight& weight : weights) {
+    const Tensor* tensor = source.tensor_of(weight);
+    if (is_stored || tensor == nullptr ||
+        !(weight.takes_folded_norm || weight.role == Role::kHashTable))
+      continue;
+    fail(
+        "Hugging Face's form of {} is computed only from a checkpoint. Use the direct target, or "
+        "roll out a saved step.",
+        tensor->name);
+  }
+  for (auto& [name, kernel] : kernels_with_folded_norms(source.tree, weights))
+    source.tree.tensors[name] = std::move(kernel);
+  if (const Experts* experts = source.model.architecture.experts())
+    read_hash_tables_as_integers(source.tree, experts->count);
+}
+
 }  // namespace
 
 bool is_rollout_weight(const std::string& stored_name) {
@@ -257,6 +278,7 @@ RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& optio
   const Variant published = source.model.architecture.family->hf.published;
   source.model.variant = observe_variant(source.tree);
   source.model.variant.fused_hf_experts = published.fused_hf_experts;
+  source.model.variant.hf_experts_inputs_first = published.hf_experts_inputs_first;
   source.model.variant.legacy_moe_module = published.legacy_moe_module;
   check_tensors(source, options.sampler, notes);
   KnownModel known{std::move(source.tree), source.model};
@@ -266,6 +288,7 @@ RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& optio
   source.tree = std::move(known.tree);
   source.model = known.model;
   if (is_direct) return source;
+  if (options.sampler == Sampler::kHf) compute_hf_values(source, is_stored);
   announce_folds(source.model, weights_of(source.model), notes);
   if (is_assumed) {
     notes.say(

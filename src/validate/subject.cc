@@ -66,7 +66,9 @@ Subject from_blueprint(const ModelRequest& request) {
   subject.known.model = model_from_settings(subject.run);
   WeightTree& tree = subject.known.tree;
   tree.side = Side::kMaxText;
-  for (const auto& [name, shape] : blueprint_of(weights_of(subject.known.model), Side::kMaxText)) {
+  std::vector<Weight> weights = weights_of(subject.known.model);
+  for (Weight& weight : weights) weight.is_state = false;  // A run has its state too.
+  for (const auto& [name, shape] : blueprint_of(weights, Side::kMaxText)) {
     (is_tower(name) ? tree.vision : tree.tensors)[name] = {{name, DType::kFloat32, shape}, {}};
   }
   return subject;

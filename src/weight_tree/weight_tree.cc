@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "model/blocks/embedding.h"
 #include "model/blocks/mtp.h"
+#include "model/hf_names.h"
 #include "model/precision.h"
 #include "weight_tree/heads.h"
 #include "weight_tree/lora_metadata.h"
@@ -128,7 +129,7 @@ std::string maxtext_layout(const Checkpoint& checkpoint) {
 }  // namespace
 
 HfOnly hf_only_kind(const std::string& name) {
-  if (name.starts_with("mtp.")) return HfOnly::kMtpModule;
+  if (name.starts_with("mtp.") || name.starts_with("model.mtp_layers.")) return HfOnly::kMtpModule;
   if (name.starts_with("model.layers.")) {
     const bool is_copy =
         name.ends_with(".shared_head.head.weight") || name.ends_with(".embed_tokens.weight");
@@ -154,7 +155,7 @@ const Tensor* WeightTree::find(const std::string& name) const {
 
 std::string WeightTree::stored_name(const std::string& name) const {
   if (const Tensor* tensor = find(name)) return tensor->name;
-  if (side == Side::kHf) return name;
+  if (side == Side::kHf) return hf_family != nullptr ? published_name(*hf_family, name) : name;
   for (const auto& [other, tensor] : tensors) {
     const size_t at = tensor.name.find(other);
     if (at != std::string::npos) return std::string(tensor.name).replace(at, other.size(), name);
@@ -232,6 +233,16 @@ Blueprint expected_in(const WeightTree& tree, const std::vector<Weight>& weights
   Blueprint expected = blueprint_of(weights, tree.side);
   if (is_saved) expected.merge(state);
   return expected;
+}
+
+bool lacks_state(const WeightTree& tree, const std::vector<Weight>& weights) {
+  bool has_state = false;
+  for (const Weight& weight : weights) {
+    if (!weight.is_state) continue;
+    if (tree.side == Side::kHf || tree.find(weight.maxtext.name) != nullptr) return false;
+    has_state = true;
+  }
+  return has_state;
 }
 
 Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree) {

@@ -16,7 +16,7 @@ namespace tensorferry {
 // What Hugging Face files hold, and MaxText has no place for.
 enum class HfOnly : uint8_t {
   kNone,
-  kMtpModule,  // Qwen's module for multi-token prediction.
+  kMtpModule,  // MTP layers that lie apart from the decoder's, as Qwen's do.
   kMtpCopy,    // DeepSeek's copies of the embedding and the head, in each such layer.
   kAudio,      // Gemma 4's audio tower.
 };
@@ -33,6 +33,7 @@ struct WeightTree {
   std::map<std::string, Tensor> hf_only;  // Nor are these.
   Strings unused;                         // What was dropped because the model never uses it.
   Strings wrappers;  // What was dropped from the stored names, such as "_orig_mod.".
+  const Family* hf_family = nullptr;  // Once its files' names have become those of its modules.
 
   const Tensor* find(const std::string& name) const;
   // The stored names of those of one kind.
@@ -61,6 +62,11 @@ struct Mismatches {
 
 // The parameters, and the state as well if the tree has any of it.
 Blueprint expected_in(const WeightTree& tree, const std::vector<Weight>& weights);
+
+// Whether a MaxText tree has the parameters alone, of a model that cannot run without its state.
+bool lacks_state(const WeightTree& tree, const std::vector<Weight>& weights);
+inline constexpr const char* kLacksState =
+    "the checkpoint has the parameters alone, without the routers' tables and biases";
 
 Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree);
 

@@ -116,5 +116,5 @@ def test_a_tower_that_maxtext_cannot_build_is_left_out(golden, tmp_path, out):
     model = golden("gemma4-31b")
     vision = load_config(model.hf)["vision_config"] | {"use_clipped_linears": True}
     source = edited_hf(model.hf, tmp_path / "hf", vision_config=vision)
-    assert "the vision tower, which MaxText does not have" in run("convert", source, out).stderr
+    assert "the vision tower, which MaxText cannot take" in run("convert", source, out).stderr
     assert_same(restore(out / "0/items"), restore(model / "scanned"))

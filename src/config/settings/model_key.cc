@@ -19,6 +19,12 @@ bool is_run_key(const std::string& key) {
                     "max_target_length", "tokenizer_path", "num_vocab_tiling", "use_multimodal"});
 }
 
+void SettingsWriter::set(ModelKey key, const std::vector<int64_t>& numbers) {
+  Strings texts;
+  for (const int64_t number : numbers) texts.push_back(format_setting(number));
+  set(key, "[" + join(texts, ",") + "]");
+}
+
 bool ModelSettings::is_default(ModelKey key) const {
   return settings_.equals(key.name(), Settings().spelling(key.name()));
 }

@@ -75,6 +75,8 @@ class SettingsWriter {
   void set(ModelKey key, bool value) { set(key, format_setting(value)); }
   void set(ModelKey key, int64_t value) { set(key, format_setting(value)); }
   void set(ModelKey key, double value) { set(key, format_setting(value)); }
+  void set(ModelKey key, const std::vector<int64_t>& numbers);
+  void erase(ModelKey key) { values_.erase(key.name()); }
   const Overrides& values() const { return values_; }
 
  private:

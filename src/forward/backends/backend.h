@@ -72,6 +72,38 @@ struct Attention {
   int64_t window = 0;
   double cap = 0;
   std::optional<Param> sinks;
+  bool is_chunked = false;
+  // Entries that are both key and value, each for `compress_ratio` tokens. A query sees those whose
+  // tokens are not after it. With a cache, these are only the new ones.
+  Value compressed;
+  int64_t compress_ratio = 0;
+  // For each query, the numbers of the compressed entries, or else of the keys, that it may see.
+  Value selected;
+};
+
+struct Rotation {
+  const Rope* rope = nullptr;
+  bool pairs = false;  // Neighbours go together, and not the two halves.
+  int64_t first = 0;   // This and the next are the range of the last axis that turns.
+  int64_t width = 0;
+  int64_t compress_ratio = 1;  // The rows are entries, at the position of each one's first token.
+  bool is_inverse = false;
+};
+
+struct IndexerInputs {
+  Value query;    // [batch, length, heads, size]
+  Value keys;     // One for all heads.
+  Value weights;  // Of each head's score.
+  int64_t layer = 0;
+  int64_t top_k = 0;
+  int64_t compress_ratio = 1;
+};
+
+struct CompressorInputs {
+  Value kv;
+  Value gate;
+  Param position_bias;  // A row for each token of a group.
+  bool overlaps = false;
 };
 
 // A matrix, and its bias if it has one.
@@ -92,6 +124,7 @@ struct RoutedExperts {
   const Experts* experts = nullptr;
   std::string activation;
   std::optional<Param> per_expert_scale;  // Of each expert's output.
+  std::optional<Param> hash_table;
 };
 
 // The inputs of the gated delta rule. The first three are [batch, length, heads, size].
@@ -116,14 +149,18 @@ class Backend {
   virtual Value rms_norm(const Value& x, const std::optional<Param>& scale, double epsilon,
                          double offset) = 0;
   virtual Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) = 0;
-  // Turns the first `width` of the last axis. `pairs`: neighbours go together, not the two halves.
-  virtual Value rotate(const Value& x, const Rope& rope, bool pairs, int64_t width) = 0;
+  virtual Value layer_norm(const Value& x, const Param& scale, const Param& bias,
+                           double epsilon) = 0;
+  virtual Value rotate(const Value& x, const Rotation& how) = 0;
+  virtual Value tune_temperature(const Value& query, const TemperatureTuning& how) = 0;
   // Causal. Each of [batch, length, heads, size].
   virtual Value attend(const Value& query, const Value& key, const Value& value,
                        const Attention& how) = 0;
   // activation(gate) * up.
   virtual Value gate(const Value& gate, const Value& up, const std::string& activation) = 0;
   virtual Value add(const Value& a, const Value& b) = 0;
+  virtual Value add_bias(const Value& x, const Param& bias) = 0;
+  virtual Value clamp(const Value& x, double low, double high) = 0;
   // By one factor, or by one for each feature.
   virtual Value multiply(const Value& x, const Param& factors) = 0;
   // cap * tanh(x * scale / cap), or without a cap x * scale.
@@ -136,6 +173,18 @@ class Backend {
   virtual Value slice(const Value& x, int64_t first, int64_t count) = 0;
   // Along the last axis. A `b` with one head is repeated for each of a's.
   virtual Value join(const Value& a, const Value& b) = 0;
+
+  // Gives an `Attention::selected`, which ends in -1s where a query has too few to choose from.
+  virtual Value select_keys(const IndexerInputs& inputs) = 0;
+  // One row for each group of tokens that is complete: their mean under a softmax of the gates.
+  virtual Value compress(const CompressorInputs& inputs) = 0;
+
+  // Streams lie one after the other on the last axis. `pre`, `post` and `res` are logits.
+  virtual Value collapse_streams(const Value& streams, const Value& pre,
+                                 const HyperConnections& how) = 0;
+  // Adds `x` to each. Without `res`, the streams are not mixed with each other.
+  virtual Value spread_over_streams(const Value& streams, const Value& x, const Value& post,
+                                    const Value& res, const HyperConnections& how) = 0;
 
   // SiLU of a causal convolution of each feature with its own taps.
   virtual Value convolve(const Value& x, const Param& taps) = 0;

@@ -102,9 +102,50 @@ Value HollowBackend::project(const Value& /*x*/, const Param& kernel,
   return make(kernel.outputs, "activation_embed");
 }
 
-Value HollowBackend::rotate(const Value& x, const Rope& /*rope*/, bool /*pairs*/,
-                            int64_t /*width*/) {
+Value HollowBackend::layer_norm(const Value& x, const Param& scale, const Param& bias,
+                                double /*epsilon*/) {
+  hold(scale);
+  return add_bias(x, bias);
+}
+
+Value HollowBackend::rotate(const Value& x, const Rotation& /*how*/) { return make_like(x); }
+
+Value HollowBackend::tune_temperature(const Value& query, const TemperatureTuning& /*how*/) {
+  return make_like(query);
+}
+
+Value HollowBackend::add_bias(const Value& x, const Param& bias) {
+  hold(bias);
   return make_like(x);
+}
+
+Value HollowBackend::clamp(const Value& x, double /*low*/, double /*high*/) { return make_like(x); }
+
+// MaxText scores every pair with every head, and keeps the selection as a mask.
+Value HollowBackend::select_keys(const IndexerInputs& inputs) {
+  const int64_t keys = ceil_div(run_.length, inputs.compress_ratio);
+  totals_.flops += tokens() * real(keys) * real(inputs.query.width());
+  return make({keys}, "");
+}
+
+Value HollowBackend::compress(const CompressorInputs& inputs) {
+  hold(inputs.position_bias);
+  const int64_t parts = inputs.overlaps ? 2 : 1;
+  return track({inputs.kv.width() / parts},
+               bytes_of(inputs.kv) / real(parts * inputs.position_bias.outputs[0]));
+}
+
+Value HollowBackend::collapse_streams(const Value& streams, const Value& /*pre*/,
+                                      const HyperConnections& how) {
+  totals_.flops += 2 * tokens() * real(streams.width());
+  return resize(streams, streams.width() / how.streams);
+}
+
+Value HollowBackend::spread_over_streams(const Value& streams, const Value& /*x*/,
+                                         const Value& /*post*/, const Value& res,
+                                         const HyperConnections& how) {
+  totals_.flops += 2 * tokens() * real(streams.width() * (res.memory ? how.streams + 1 : 1));
+  return make_like(streams);
 }
 
 Value HollowBackend::attend(const Value& query, const Value& key, const Value& value,
@@ -120,7 +161,8 @@ Value HollowBackend::attend(const Value& query, const Value& key, const Value& v
   }
   const double length = real(run_.length);
   const double reach = how.window > 0 ? std::min(real(how.window), length) : length;
-  const double pairs = reach * (length - (reach - 1) / 2);
+  double pairs = how.is_chunked ? length * (reach + 1) / 2 : reach * (length - (reach - 1) / 2);
+  if (how.compress_ratio > 0) pairs += length * length / real(2 * how.compress_ratio);
   totals_.flops +=
       2 * real(run_.batch) * pairs * real(query.shape[2] * (query.shape[3] + value.shape[3]));
   const Value scores =
@@ -186,6 +228,7 @@ Value HollowBackend::run_experts(const Value& x, const Value& /*router_input*/,
     if (each->bias) hold(*each->bias);
   }
   if (experts.per_expert_scale) hold(*experts.per_expert_scale);
+  if (experts.hash_table) hold(*experts.hash_table);
   const double per_expert =
       macs(experts.up.kernel) + macs(experts.down.kernel) +
       (experts.gate_place == GatePlace::kApart ? macs(experts.gate.kernel) : 0);

@@ -34,7 +34,17 @@ class HollowBackend : public Backend {
   Value rms_norm(const Value& x, const std::optional<Param>& scale, double epsilon,
                  double offset) override;
   Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) override;
-  Value rotate(const Value& x, const Rope& rope, bool pairs, int64_t width) override;
+  Value layer_norm(const Value& x, const Param& scale, const Param& bias, double epsilon) override;
+  Value rotate(const Value& x, const Rotation& how) override;
+  Value tune_temperature(const Value& query, const TemperatureTuning& how) override;
+  Value add_bias(const Value& x, const Param& bias) override;
+  Value clamp(const Value& x, double low, double high) override;
+  Value select_keys(const IndexerInputs& inputs) override;
+  Value compress(const CompressorInputs& inputs) override;
+  Value collapse_streams(const Value& streams, const Value& pre,
+                         const HyperConnections& how) override;
+  Value spread_over_streams(const Value& streams, const Value& x, const Value& post,
+                            const Value& res, const HyperConnections& how) override;
   Value attend(const Value& query, const Value& key, const Value& value,
                const Attention& how) override;
   Value gate(const Value& gate, const Value& up, const std::string& activation) override;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "forward/backends/rope.h"
 #include "kernels/activations.h"
@@ -10,9 +11,6 @@
 
 namespace tensorferry {
 namespace {
-
-// Queries that attend at once: enough for a good product, few enough to skip the future.
-constexpr int64_t kQueryBlock = 128;
 
 // out = activation(x) * up.
 using Activation = void (*)(const float* x, const float* up, float* out, int64_t count);
@@ -45,17 +43,6 @@ Activation find_activation(const std::string& name) {
 
 Value make_like(const Value& x) { return make_value(x.tokens(), x.features()); }
 
-// A softmax over [first, end), and zeros elsewhere. A sink takes its share, and is then dropped;
-// there must be room for it at `end`.
-void masked_softmax(float* scores, int64_t count, int64_t first, int64_t end, float cap,
-                    const float* sink) {
-  for (int64_t i = first; cap != 0 && i < end; ++i) scores[i] = cap * std::tanh(scores[i] / cap);
-  if (sink != nullptr) scores[end] = *sink;
-  softmax(scores + first, end - first + (sink == nullptr ? 0 : 1));
-  std::fill(scores, scores + first, 0.0F);
-  std::fill(scores + end, scores + count, 0.0F);
-}
-
 }  // namespace
 
 Value make_value(int64_t tokens, const Shape& features) {
@@ -66,7 +53,8 @@ Value make_value(int64_t tokens, const Shape& features) {
 Strings RealBackend::lacks(const Architecture& a) {
   Strings features = a.unsupported;
   if (const Experts* experts = a.experts();
-      experts != nullptr && !is_one_of(experts->routing.scoring, {"softmax", "sigmoid"}))
+      experts != nullptr &&
+      !is_one_of(experts->routing.scoring, {"softmax", "sigmoid", "sqrtsoftplus"}))
     features.push_back(fmt::format("the router scoring '{}'", experts->routing.scoring));
   if (find_activation(a.activation) == nullptr)
     features.push_back("the activation " + a.activation);
@@ -148,78 +136,33 @@ Value RealBackend::project(const Value& x, const Param& kernel, const std::optio
   return out;
 }
 
-Value RealBackend::rotate(const Value& x, const Rope& rope, bool pairs, int64_t size) {
-  const int64_t head = x.shape.back();
-  const int64_t width = x.width();
-  const std::vector<double> frequencies = rope_frequencies(rope, size);
-  const double gain = rope_gain(rope);
-  const int64_t partner = pairs ? 1 : size / 2;
+Value RealBackend::layer_norm(const Value& x, const Param& scale, const Param& bias,
+                              double epsilon) {
+  const Value centered = make_like(x);
+  const int64_t size = x.shape.back();
+  for (int64_t at = 0; at < element_count(x.shape); at += size) {
+    const float* row = x.data() + at;
+    const auto mean =
+        static_cast<float>(std::accumulate(row, row + size, 0.0) / static_cast<double>(size));
+    std::transform(row, row + size, centered.data() + at,
+                   [&](float value) { return value - mean; });
+  }
+  return add_bias(rms_norm(centered, scale, epsilon, 0), bias);
+}
+
+Value RealBackend::add_bias(const Value& x, const Param& bias) {
+  const std::vector<float> offsets = store_.read_vector(bias);
   Value out = make_like(x);
-  over_tokens(x, [&](int64_t first, int64_t end) {
-    if (size < head)
-      std::copy(x.data() + first * width, x.data() + end * width, out.data() + first * width);
-    for (int64_t token = first; token < end; ++token) {
-      for (int64_t pair = 0; pair < size / 2; ++pair) {
-        // In float32, as both frameworks have it.
-        const float angle =
-            static_cast<float>(position_ + token) * static_cast<float>(frequencies[pair]);
-        const auto cosine = static_cast<float>(gain * std::cos(angle));
-        const auto sine = static_cast<float>(gain * std::sin(angle));
-        for (int64_t at = token * width + (pairs ? 2 * pair : pair); at < (token + 1) * width;
-             at += head) {
-          out.data()[at] = x.data()[at] * cosine - x.data()[at + partner] * sine;
-          out.data()[at + partner] = x.data()[at + partner] * cosine + x.data()[at] * sine;
-        }
-      }
-    }
-  });
+  for (int64_t at = 0; at < element_count(x.shape); at += std::ssize(offsets))
+    std::transform(offsets.begin(), offsets.end(), x.data() + at, out.data() + at, std::plus<>());
   return out;
 }
 
-Value RealBackend::attend(const Value& query, const Value& key, const Value& value,
-                          const Attention& how) {
-  const float* keys = key.data();
-  const float* values = value.data();
-  if (caches_) {
-    Cache& cache = cache_[how.layer];
-    cache.keys.insert(cache.keys.end(), keys, keys + key.tokens() * key.width());
-    cache.values.insert(cache.values.end(), values, values + value.tokens() * value.width());
-    keys = cache.keys.data();
-    values = cache.values.data();
-  }
-  const int64_t heads = query.shape[2];
-  const int64_t size = query.shape[3];
-  const int64_t value_size = value.shape[3];
-  const auto earliest = [&](int64_t position) {
-    return how.window > 0 ? std::max<int64_t>(0, position - how.window + 1) : 0;
-  };
-  const std::vector<float> sinks =
-      how.sinks ? store_.read_vector(*how.sinks) : std::vector<float>();
-  Value out = make_value(query.tokens(), {heads, value_size});
-  parallel_for(store_.threads(), heads * ceil_div(query.tokens(), kQueryBlock),
-               [&](int64_t item, int) {
-                 const int64_t head = item % heads;
-                 const int64_t kv_head = head / (heads / key.shape[2]);
-                 const int64_t first = item / heads * kQueryBlock;
-                 const int64_t rows = std::min(kQueryBlock, query.tokens() - first);
-                 const int64_t from = earliest(position_ + first);
-                 const int64_t span = position_ + first + rows - from;
-                 const int64_t stride = span + 1;
-                 std::vector<float> scores(rows * stride);
-                 matmul({query.data() + first * query.width() + head * size, query.width()},
-                        {keys + from * key.width() + kv_head * size, key.width(), true},
-                        scores.data(), stride, rows, span, size, static_cast<float>(how.scale));
-                 for (int64_t row = 0; row < rows; ++row) {
-                   const int64_t position = position_ + first + row;
-                   masked_softmax(&scores[row * stride], span, earliest(position) - from,
-                                  position + 1 - from, static_cast<float>(how.cap),
-                                  sinks.empty() ? nullptr : &sinks[head]);
-                 }
-                 matmul({scores.data(), stride},
-                        {values + from * value.width() + kv_head * value_size, value.width()},
-                        out.data() + first * out.width() + head * value_size, out.width(), rows,
-                        value_size, span);
-               });
+Value RealBackend::clamp(const Value& x, double low, double high) {
+  Value out = make_like(x);
+  std::transform(x.data(), x.data() + element_count(x.shape), out.data(), [&](float value) {
+    return std::clamp(value, static_cast<float>(low), static_cast<float>(high));
+  });
   return out;
 }
 

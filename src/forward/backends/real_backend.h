@@ -22,7 +22,17 @@ class RealBackend : public Backend {
   Value rms_norm(const Value& x, const std::optional<Param>& scale, double epsilon,
                  double offset) override;
   Value project(const Value& x, const Param& kernel, const std::optional<Param>& bias) override;
-  Value rotate(const Value& x, const Rope& rope, bool pairs, int64_t width) override;
+  Value layer_norm(const Value& x, const Param& scale, const Param& bias, double epsilon) override;
+  Value rotate(const Value& x, const Rotation& how) override;
+  Value tune_temperature(const Value& query, const TemperatureTuning& how) override;
+  Value add_bias(const Value& x, const Param& bias) override;
+  Value clamp(const Value& x, double low, double high) override;
+  Value select_keys(const IndexerInputs& inputs) override;
+  Value compress(const CompressorInputs& inputs) override;
+  Value collapse_streams(const Value& streams, const Value& pre,
+                         const HyperConnections& how) override;
+  Value spread_over_streams(const Value& streams, const Value& x, const Value& post,
+                            const Value& res, const HyperConnections& how) override;
   Value attend(const Value& query, const Value& key, const Value& value,
                const Attention& how) override;
   Value gate(const Value& gate, const Value& up, const std::string& activation) override;
@@ -39,8 +49,8 @@ class RealBackend : public Backend {
 
   // What the last layer of experts chose.
   const Choices& choices() const { return choices_; }
-  // Until called again, a router takes the other's choice wherever its own is within `slack`, in
-  // units of its logits' size. Rounding alone then sends no token to another expert.
+  // Until called again, a router or an indexer takes the other's choice wherever its own is within
+  // `slack`, in units of its logits' size. Rounding alone then sends no token to another expert.
   void follow(const RealBackend* other, double slack);
   // For each layer of experts that has run, whether a token has reached each of them.
   const std::map<int64_t, std::vector<bool>>& exercised() const { return exercised_; }
@@ -51,7 +61,15 @@ class RealBackend : public Backend {
     std::vector<float> values;
     std::vector<float> recent;  // A convolution's last inputs.
     std::vector<float> state;   // The delta rule's.
+    std::vector<float> compressed;
+    std::vector<float> indexer_keys;
   };
+
+  // The rows of `x`, after the earlier ones if they are kept.
+  const float* with_earlier(const Value& x, std::vector<float>& kept) const;
+  // All the rows of a small table.
+  std::vector<float> read_table(const Param& table);
+  void choose_experts(const Value& logits, const RoutedExperts& experts);
 
   // Rows of `x`, sorted by expert, each times its own expert's matrix.
   Value grouped_product(const Value& x, const Shape& row_starts, const Param& kernel);
@@ -67,7 +85,10 @@ class RealBackend : public Backend {
   Tokens tokens_;
   int64_t position_ = 0;  // Of the first of the tokens.
   std::map<int64_t, Cache> cache_;
+  // The projections that a compressor, known by its position bias, still needs.
+  std::map<std::pair<int64_t, const Tensor*>, std::vector<float>> uncompressed_;
   Choices choices_;
+  Value selected_;  // By the last indexer.
   const RealBackend* leader_ = nullptr;
   double slack_ = 0;
   std::map<int64_t, std::vector<bool>> exercised_;

@@ -8,6 +8,23 @@
 #include "kernels/matmul.h"
 
 namespace tensorferry {
+namespace {
+
+std::vector<int64_t> experts_in_row(const Value& rows, int64_t row, int64_t count,
+                                    const Param& table) {
+  std::vector<int64_t> chosen;
+  for (const float expert : std::span(rows.data() + row * rows.width(), rows.width())) {
+    if (!(expert >= 0 && expert < static_cast<float>(count))) {
+      throw ShapeError("expert-count",
+                       fmt::format("{} names expert {} of {}", table.tensor->name, expert, count),
+                       "Convert again.", table.tensor->name);
+    }
+    chosen.push_back(static_cast<int64_t>(expert));
+  }
+  return chosen;
+}
+
+}  // namespace
 
 void RealBackend::follow(const RealBackend* other, double slack) {
   leader_ = other;
@@ -58,25 +75,36 @@ Value RealBackend::activate(const Value& gates, const Value& ups, const RoutedEx
   return gate(gates, ups, experts.activation);
 }
 
+void RealBackend::choose_experts(const Value& logits, const RoutedExperts& experts) {
+  const int64_t per_token = experts.experts->per_token;
+  const int64_t count = logits.width();
+  const std::vector<float> bias =
+      experts.router.bias ? store_.read_vector(*experts.router.bias) : std::vector<float>();
+  const Value table = experts.hash_table ? embed(*experts.hash_table, 1) : Value();
+  const Choices* led = leader_ == nullptr ? nullptr : &leader_->choices();
+  const bool follows = led != nullptr && std::ssize(led->experts) == logits.tokens() * per_token &&
+                       *std::max_element(led->experts.begin(), led->experts.end()) < count;
+  choices_ = {};
+  for (int64_t token = 0; token < logits.tokens(); ++token) {
+    const std::span<const float> own(logits.data() + token * count, count);
+    if (experts.hash_table) {
+      route_by_table(own, experts_in_row(table, token, count, *experts.hash_table),
+                     experts.experts->routing, choices_);
+      continue;
+    }
+    const auto favoured = follows ? std::span(led->experts).subspan(token * per_token, per_token)
+                                  : std::span<const int64_t>();
+    route(own, bias, *experts.experts, favoured, slack_, choices_);
+  }
+}
+
 Value RealBackend::run_experts(const Value& x, const Value& router_input,
                                const RoutedExperts& experts) {
   const int64_t width = x.width();
   const int64_t per_token = experts.experts->per_token;
   const Value logits = project(router_input, experts.router.kernel, {});
   const int64_t count = logits.width();
-  const std::vector<float> bias =
-      experts.router.bias ? store_.read_vector(*experts.router.bias) : std::vector<float>();
-  const Choices* led = leader_ == nullptr ? nullptr : &leader_->choices();
-  const bool follows = led != nullptr && std::ssize(led->experts) == x.tokens() * per_token &&
-                       *std::max_element(led->experts.begin(), led->experts.end()) < count;
-  choices_ = {};
-  for (int64_t token = 0; token < x.tokens(); ++token) {
-    const auto favoured = follows ? std::span(led->experts).subspan(token * per_token, per_token)
-                                  : std::span<const int64_t>();
-    route({logits.data() + token * count, static_cast<size_t>(count)}, bias, *experts.experts,
-          favoured, slack_, choices_);
-  }
-
+  choose_experts(logits, experts);
   if (experts.per_expert_scale) {
     const std::vector<float> scales = store_.read_vector(*experts.per_expert_scale);
     for (size_t i = 0; i < choices_.experts.size(); ++i)
@@ -96,7 +124,11 @@ Value RealBackend::run_experts(const Value& x, const Value& router_input,
   for (const int64_t expert : choices_.experts) {
     const int64_t token = std::ssize(rows) / per_token;
     rows.push_back(next_row[expert]++);
-    std::copy_n(x.data() + token * width, width, sorted.data() + rows.back() * width);
+    float* row = sorted.data() + rows.back() * width;
+    std::copy_n(x.data() + token * width, width, row);
+    if (!experts.experts->routing.weighs_inputs) continue;
+    const float weight = std::exchange(choices_.weights[rows.size() - 1], 1.0F);
+    std::transform(row, row + width, row, [&](float value) { return value * weight; });
   }
 
   const int64_t inner = experts.down.kernel.inputs[0];

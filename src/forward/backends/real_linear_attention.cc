@@ -19,8 +19,6 @@ void normalize(const float* head, float length, std::vector<float>& out) {
   std::transform(head, head + out.size(), out.begin(), [&](float value) { return value * factor; });
 }
 
-float softplus(float x) { return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))); }
-
 }  // namespace
 
 Value RealBackend::convolve(const Value& x, const Param& taps) {

@@ -9,23 +9,11 @@
 namespace tensorferry {
 namespace {
 
-// The positions of the `count` highest. The first wins a tie, and NaN wins all, so that it spreads.
-std::vector<int64_t> best_of(std::span<const float> values, int64_t count) {
-  std::vector<int64_t> order(values.size());
-  std::iota(order.begin(), order.end(), 0);
-  const auto rank = [&](int64_t i) {
-    return std::pair(std::isnan(values[i]) ? INFINITY : values[i], -i);
-  };
-  count = std::min(count, std::ssize(order));
-  std::partial_sort(order.begin(), order.begin() + count, order.end(),
-                    [&](int64_t a, int64_t b) { return rank(a) > rank(b); });
-  order.resize(count);
-  return order;
-}
-
 std::vector<float> scores_of(std::vector<float> logits, const Routing& routing) {
   if (routing.scoring == "softmax") {
     softmax(logits.data(), std::ssize(logits));
+  } else if (routing.scoring == "sqrtsoftplus") {
+    for (float& logit : logits) logit = std::sqrt(softplus(logit));
   } else {
     std::transform(logits.begin(), logits.end(), logits.begin(), sigmoid);
   }
@@ -51,7 +39,36 @@ void rule_out_groups(const Routing& routing, std::vector<float>& merits) {
   }
 }
 
+void weigh_chosen(const std::vector<float>& scores, const std::vector<int64_t>& chosen,
+                  const Routing& routing, Choices& choices) {
+  float total = 1e-20F;
+  for (const int64_t expert : chosen) total += scores[expert];
+  for (const int64_t expert : chosen) {
+    choices.experts.push_back(expert);
+    choices.weights.push_back(scores[expert] / (routing.norm_topk_prob ? total : 1) *
+                              static_cast<float>(routing.scaling));
+  }
+}
+
 }  // namespace
+
+std::vector<int64_t> best_of(std::span<const float> values, int64_t count) {
+  std::vector<int64_t> order(values.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto rank = [&](int64_t i) {
+    return std::pair(std::isnan(values[i]) ? INFINITY : values[i], -i);
+  };
+  count = std::min(count, std::ssize(order));
+  std::partial_sort(order.begin(), order.begin() + count, order.end(),
+                    [&](int64_t a, int64_t b) { return rank(a) > rank(b); });
+  order.resize(count);
+  return order;
+}
+
+void route_by_table(std::span<const float> logits, const std::vector<int64_t>& chosen,
+                    const Routing& routing, Choices& choices) {
+  weigh_chosen(scores_of({logits.begin(), logits.end()}, routing), chosen, routing, choices);
+}
 
 void route(std::span<const float> logits, std::span<const float> bias, const Experts& experts,
            std::span<const int64_t> favoured, double slack, Choices& choices) {
@@ -69,14 +86,7 @@ void route(std::span<const float> logits, std::span<const float> bias, const Exp
   if (routing.bias == RouterBias::kScores) add(bias, scores);
   rule_out_groups(routing, merits);
 
-  const std::vector<int64_t> chosen = best_of(merits, experts.per_token);
-  float total = 1e-20F;
-  for (const int64_t expert : chosen) total += scores[expert];
-  for (const int64_t expert : chosen) {
-    choices.experts.push_back(expert);
-    choices.weights.push_back(scores[expert] / (routing.norm_topk_prob ? total : 1) *
-                              static_cast<float>(routing.scaling));
-  }
+  weigh_chosen(scores, best_of(merits, experts.per_token), routing, choices);
 }
 
 }  // namespace tensorferry

@@ -28,6 +28,7 @@ class Conventions {
   GatePlace gate_place = GatePlace::kApart;
   // Whether linear attention has four input projections, ordered by part and not by key head.
   bool splits_linear_inputs = false;
+  bool scales_normalized_streams = false;  // A layer's hyper-connections have a norm with a scale.
 };
 
 // Both keep references to their arguments.
@@ -47,6 +48,10 @@ struct RoleAxes {
   Strings outputs;
 };
 RoleAxes axes_of(const Role& role, const LayerSpec& layer, bool shards_norms);
+// Whether a role is rows to look up, and not a matrix to multiply by.
+bool is_table(const Role& role);
+// A hyper-connection's pre, post or res, from the tensor that has them one after the other.
+Param part_of_mixes(const Param& all, const Role& role, const HyperConnections& how);
 const Tensor& require_tensor(const WeightTree& tree, const std::string& name);
 [[noreturn]] void fail_rank(const Tensor& tensor, size_t expected);
 

@@ -31,6 +31,15 @@ const HfBlock& hf_block(const std::string& model_type) {
        {.scales_embedding = true, .mlp_norm = kGemma.mlp_norm, .moe = "", .router = "router.proj"}},
       {"deepseek_v2", kDeepSeek},
       {"deepseek_v3", kDeepSeek},
+      {"deepseek_v32", kDeepSeek},
+      {"deepseek_v4", kDeepSeek},
+      {"glm_moe_dsa", kDeepSeek},
+      {"hy_v4", kDeepSeek},
+      {"granitemoe", {.moe = "block_sparse_moe.", .router = "router"}},
+      {"llama4_text",
+       {.moe = "feed_forward.", .router = "router", .mlp = "feed_forward.", .rope_pairs = true}},
+      {"qwen3_vl_text", {}},
+      {"qwen3_vl_moe_text", {}},
       {"gpt_oss", {.router = "router", .router_bias = "bias", .interleaves_experts = true}},
       {"olmo3", {}}};
   return blocks.at(model_type);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "forward/conventions/conventions.h"
 #include "forward/conventions/hf_blocks.h"
+#include "forward/conventions/sparse_names.h"
 #include "model/family.h"
 
 namespace tensorferry {
@@ -19,7 +20,9 @@ class HfConventions : public Conventions {
     if (block_.scales_embedding) embedding_scale = std::sqrt(architecture_.embed);
     if (block_.zero_centered_norms) norm_offset = 1;
     shards_norms = block_.shards_norms;
-    rope_pairs = architecture_.latent() != nullptr && architecture_.latent()->rope_interleave;
+    rope_pairs = architecture_.latent() != nullptr ? architecture_.latent()->rope_interleave
+                                                   : block_.rope_pairs;
+    experts_inputs_first_ = block_.interleaves_experts || model.variant.hf_experts_inputs_first;
     splits_linear_inputs = block_.splits_linear_inputs;
     if (model.variant.fused_hf_experts) gate_place = GatePlace::kFirstHalf;
     if (block_.interleaves_experts) gate_place = GatePlace::kEvenColumns;
@@ -37,7 +40,7 @@ class HfConventions : public Conventions {
     if (tensor.shape.size() != rank) fail_rank(tensor, rank);
     Param param{&tensor, Box::whole(tensor.shape)};
     param.layer = layer;
-    param.outputs_first = !(is_expert && block_.interleaves_experts);
+    param.outputs_first = !(is_expert && experts_inputs_first_);
     param.output_axis = param.outputs_first ? first : rank - 1;
     param.outputs = unflatten(tensor, param.output_axis, axes.outputs, head_size_of(role, spec));
     if (is_convolution) {
@@ -56,7 +59,8 @@ class HfConventions : public Conventions {
       param.sharded_shape.insert(param.sharded_shape.end(), part->begin(), part->end());
     for (const Strings* part : {&axes.inputs, &axes.outputs})
       param.logical.insert(param.logical.end(), part->begin(), part->end());
-    return param;
+    if (!role.is_of_hyper_connection() || layer < 0) return param;
+    return part_of_mixes(param, role, *architecture_.hyper_connections);
   }
 
  private:
@@ -76,9 +80,10 @@ class HfConventions : public Conventions {
 
   // Heads are flat here, so only config.json says how large one is.
   static int64_t head_size_of(const Role& role, const LayerSpec& layer) {
+    if (role == Role::kIndexerQuery) return layer.indexer->head_dim;
     if (const LatentAttention* latent = layer.latent()) {
       if (role.kind == Role::kKvUp) return latent->qk_nope_head_dim + latent->v_head_dim;
-      if (role.kind == Role::kOut) return latent->v_head_dim;
+      if (role == Role::kOut || role == Role::kAttentionGate) return latent->v_head_dim;
     }
     const bool has_gate =
         role.kind == Role::kQuery && layer.grouped() != nullptr && layer.grouped()->gated;
@@ -99,8 +104,9 @@ class HfConventions : public Conventions {
 
   std::string name_of(const Role& role, int64_t layer, int64_t expert) const {
     if (role == Role::kHead) return "lm_head.weight";
-    const std::string name =
-        role.is_of_routed_expert() ? expert_name(role, expert) : tensor_name(role);
+    std::string name = hf_sparse_tensor(role, architecture_.layer(layer));
+    if (name.empty())
+      name = role.is_of_routed_expert() ? expert_name(role, expert) : tensor_name(role);
     return layer < 0 ? "model." + name : fmt::format("model.layers.{}.{}", layer, name);
   }
 
@@ -130,6 +136,8 @@ class HfConventions : public Conventions {
         return "router.per_expert_scale";
       case Role::kLayerScalar:
         return "layer_scalar";
+      case Role::kHashTable:
+        return fmt::format("{}{}.tid2eid", moe_, block_.router);
       case Role::kRouter:
         return fmt::format("{}{}.{}", moe_, block_.router,
                            role.is_bias ? block_.router_bias : "weight");
@@ -160,6 +168,8 @@ class HfConventions : public Conventions {
         return "self_attn.v_proj";
       case Role::kOut:
         return "self_attn.o_proj";
+      case Role::kAttentionGate:
+        return "self_attn.gate_proj";
       case Role::kQueryNorm:
         return "self_attn.q_norm";
       case Role::kKeyNorm:
@@ -195,11 +205,11 @@ class HfConventions : public Conventions {
       case Role::kLinearOut:
         return "linear_attn.out_proj";
       case Role::kGate:
-        return "mlp.gate_proj";
+        return block_.mlp + std::string("gate_proj");
       case Role::kUp:
-        return "mlp.up_proj";
+        return block_.mlp + std::string("up_proj");
       case Role::kDown:
-        return "mlp.down_proj";
+        return block_.mlp + std::string("down_proj");
       case Role::kSharedGate:
         return moe_ + block_.shared_experts + ".gate_proj";
       case Role::kSharedUp:
@@ -235,6 +245,7 @@ class HfConventions : public Conventions {
   const Architecture& architecture_;
   const HfBlock& block_;
   std::string moe_;
+  bool experts_inputs_first_ = false;
 };
 
 }  // namespace

@@ -29,6 +29,12 @@ struct MaxTextBlock {
   bool stacks_a_cycle_of_one = false;  // In that way too, and not as one plain stack.
   // It always scans a cycle as local_layers and global_layer, under scanned_blocks.
   bool scans_blocks = false;
+  // Its first layers are not stacked, and scanned_blocks has a stack for each place in the cycle.
+  bool scans_after_prefix = false;
+  bool stacks_a_partial_cycle = false;  // Otherwise those last layers are not stacked either.
+
+  bool router_bias_is_state = false;  // In every version.
+  bool joins_mixes = false;           // It keeps a hyper-connection as transformers does.
 };
 
 const MaxTextBlock& maxtext_block(const std::string& decoder_block);

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "forward/conventions/conventions.h"
 #include "forward/conventions/maxtext_blocks.h"
+#include "forward/conventions/sparse_names.h"
 #include "model/family.h"
 
 namespace tensorferry {
@@ -40,6 +41,7 @@ class MaxTextConventions : public Conventions {
     if (model.form.scales_logits) logit_scale = 1 / std::sqrt(architecture_.embed);
     rope_pairs = model.form.rope_pairs;
     gated_mlp = model.form.gated_mlp;
+    scales_normalized_streams = !block_.joins_mixes;
   }
 
   Param param(const Role& role, int64_t layer) const override {
@@ -64,18 +66,15 @@ class MaxTextConventions : public Conventions {
       param.experts = extent;
       param.expert_axis = axis;
     }
-    return param;
+    if (!role.is_of_hyper_connection() || layer < 0 || !block_.joins_mixes) return param;
+    return part_of_mixes(param, role, *architecture_.hyper_connections);
   }
 
  private:
-  static bool is_table(const Role& role) {
-    return role == Role::kEmbedding || role == Role::kPerLayerEmbedding;
-  }
-
   bool has_fused_heads(const Role& role) const {
     const bool is_qkv =
         role.kind == Role::kQuery || role.kind == Role::kKey || role.kind == Role::kValue;
-    return is_qkv && model_.form.fused_qkv && architecture_.latent() == nullptr;
+    return is_qkv && model_.form.fused_qkv && architecture_.global_layer().grouped() != nullptr;
   }
 
   std::vector<TensorAxis> tensor_axes(const Role& role, int64_t layer, const Stack& stack) const {
@@ -85,14 +84,18 @@ class MaxTextConventions : public Conventions {
       for (const std::string& name : names) axes.push_back({kind, name});
     };
     if (role.is_of_routed_expert()) append(TensorAxis::kExperts, {kExpertAxis});
+    if (role == Role::kOutDown) append(TensorAxis::kExperts, {"o_groups"});
     if (!is_table(role)) append(TensorAxis::kInput, matrix.inputs);
     const Role gate = role.as_gate();
     if (model_.form.fused_mlp && gated_mlp && (gate == Role::kGate || gate == Role::kSharedGate))
       axes.push_back({TensorAxis::kOneIndex, kActivationsAxis, role == gate ? 0 : 1});
     append(TensorAxis::kOutput, matrix.outputs);
+    if (role.kind == Role::kHyperRes && role.is_bias)
+      append(TensorAxis::kOutput, {""});  // A square.
     if (is_table(role)) append(TensorAxis::kInput, matrix.inputs);
 
-    const bool is_state = role == Role(Role::kRouter).bias() && model_.variant.router_bias_is_state;
+    const bool is_state = role == Role(Role::kRouter).bias() &&
+                          (block_.router_bias_is_state || model_.variant.router_bias_is_state);
     const auto scan_axis = static_cast<std::ptrdiff_t>(is_state ? 0 : model_.form.scan_axis);
     if (stack.inner >= 0)
       axes.insert(axes.begin() + scan_axis, {TensorAxis::kOneIndex, "local_layers", stack.inner});
@@ -162,6 +165,16 @@ class MaxTextConventions : public Conventions {
     return {outer + ".local_layers", "layers", layer / cycle, layer % cycle};
   }
 
+  Stack stack_after_prefix(int64_t layer) const {
+    const Architecture& a = architecture_;
+    const int64_t place = layer - a.layers_before_cycles;
+    const int64_t whole_cycles = (a.depth() - a.layers_before_cycles) / a.cycle;
+    if (place < 0 || (place / a.cycle == whole_cycles && !block_.stacks_a_partial_cycle))
+      return {fmt::format("layers_{}", layer), ""};
+    return {fmt::format("scanned_blocks.layers_{}", place % a.cycle), "scanned_blocks",
+            place / a.cycle};
+  }
+
   Stack stack_of(int64_t layer) const {
     const Architecture& a = architecture_;
     const bool is_dense_stack = block_.stacks_dense_and_moe_apart && !a.layers[layer].experts;
@@ -177,12 +190,17 @@ class MaxTextConventions : public Conventions {
       stack = a.experts() != nullptr ? "moe_layers_outside_pipeline" : "layers_outside_pipeline";
     }
     if (!model_.form.scanned) return {fmt::format("{}_{}", stack, index), ""};
+    if (block_.scans_after_prefix) return stack_after_prefix(layer);
     const bool has_cycle = block_.scans_blocks || (block_.place_in_cycle != nullptr &&
                                                    (a.cycle > 1 || block_.stacks_a_cycle_of_one));
     return has_cycle ? stack_in_cycle(layer) : Stack{stack, stack, index};
   }
 
   std::string name_of(const Role& role, int64_t layer, const Stack& stack) const {
+    const std::string sparse =
+        maxtext_sparse_tensor(role, architecture_.layer(layer), block_.joins_mixes);
+    if (!sparse.empty())
+      return layer < 0 ? "decoder." + sparse : fmt::format("decoder.{}.{}", stack.prefix, sparse);
     switch (role.kind) {
       case Role::kEmbedding:
         return "token_embedder.embedding";
@@ -219,6 +237,8 @@ class MaxTextConventions : public Conventions {
         return routed + (is_fused ? ".wi" : ".wi_1") + bias;
       case Role::kExpertDown:
         return routed + ".wo" + bias;
+      case Role::kHashTable:
+        return routed + ".tid2eid";
       case Role::kPerExpertScale:
         return routed + ".per_expert_scale";
       case Role::kRouterScale:
@@ -256,6 +276,8 @@ class MaxTextConventions : public Conventions {
         return attention + ".value";
       case Role::kOut:
         return attention + ".out";
+      case Role::kAttentionGate:
+        return attention + ".gate_proj";
       case Role::kQueryNorm:
         return attention + ".query_norm";
       case Role::kKeyNorm:

@@ -1,4 +1,4 @@
-// The three kinds of attention in the model code.
+// Grouped, latent and linear attention in the model code.
 
 #include <cmath>
 
@@ -7,19 +7,25 @@
 
 namespace tensorferry {
 
-Value Transformer::rotate(int64_t layer, const Value& x) {
+Value Transformer::rotate(int64_t layer, const Value& x, const Rotation& how) {
   return operation("rotary embedding", layer, [&] {
-    const Rope& rope = spec(layer).rope;
-    const double share = rope.type == kProportionalRope ? 1 : rope.partial_rotary_factor;
-    const auto width = static_cast<int64_t>(static_cast<double>(x.shape.back()) * share);
-    require(width % 2 == 0, "shape-mismatch",
-            fmt::format("a head of {} cannot be rotated in pairs", width),
+    require(how.width % 2 == 0 && how.first >= 0 && how.first + how.width <= x.shape.back(),
+            "shape-mismatch", fmt::format("a head of {} cannot be rotated in pairs", how.width),
             "head_dim must be even.");
-    return backend_.rotate(x, rope, conventions_.rope_pairs, width);
+    return backend_.rotate(x, how);
   });
 }
 
-Value Transformer::attend(int64_t layer, const Value& query, const Value& key, const Value& value) {
+Value Transformer::rotate(int64_t layer, const Value& x) {
+  if (!spec(layer).has_rope) return x;
+  const Rope& rope = spec(layer).rope;
+  const double share = rope.type == kProportionalRope ? 1 : rope.partial_rotary_factor;
+  const auto width = static_cast<int64_t>(static_cast<double>(x.shape.back()) * share);
+  return rotate(layer, x, {&rope, conventions_.rope_pairs, 0, width});
+}
+
+Value Transformer::attend(int64_t layer, const Value& query, const Value& key, const Value& value,
+                          Attention how) {
   const int64_t heads = query.shape[2];
   const int64_t kv_heads = key.shape[2];
   require(kv_heads > 0 && heads % kv_heads == 0, "head-count",
@@ -30,9 +36,12 @@ Value Transformer::attend(int64_t layer, const Value& query, const Value& key, c
   require(query.shape[3] == key.shape[3], "shape-mismatch",
           fmt::format("query heads are {} wide but key heads {}", query.shape[3], key.shape[3]));
   const LayerSpec& own = spec(layer);
-  Attention how{layer, conventions_.scales_scores ? 1 / std::sqrt(own.query_scalar) : 1, own.window,
-                own.attention_cap};
-  if (own.grouped() != nullptr && own.grouped()->sinks) {
+  how.layer = layer;
+  how.scale = conventions_.scales_scores ? 1 / std::sqrt(own.query_scalar) : 1;
+  how.window = own.window;
+  how.is_chunked = own.is_chunked;
+  how.cap = own.attention_cap;
+  if (own.has_sinks()) {
     how.sinks = conventions_.param(Role::kSinks, layer);
     require_equal({heads}, how.sinks->outputs, *how.sinks);
   }
@@ -42,6 +51,9 @@ Value Transformer::attend(int64_t layer, const Value& query, const Value& key, c
 Value Transformer::head_norm(const Role& role, int64_t layer, const Value& x) {
   const QkNorm kind = spec(layer).grouped()->qk_norm;
   if (kind == QkNorm::kNone) return x;
+  // Llama 4 has it after RoPE, which keeps the length of a head.
+  if (kind == QkNorm::kWithoutScale)
+    return backend_.rms_norm(x, std::nullopt, architecture_.epsilon, 0);
   if (kind == QkNorm::kPerHead) return norm(role, layer, x);
   return norm(role, layer, x.with_features({x.width()})).with_features(x.features());
 }
@@ -70,6 +82,8 @@ Value Transformer::grouped_attention(int64_t layer, Activations& state) {
   }
   query = head_norm(Role::kQueryNorm, layer, query);
   query = rotate(layer, query);
+  if (const auto& tuning = spec(layer).temperature)
+    query = backend_.tune_temperature(query, *tuning);
   const std::optional<int64_t> source = attention.kv_shared_layer;
   require(!source || state.shared_kv.contains(*source), "shape-mismatch",
           "the layer whose keys and values this one shares has left none",
@@ -84,12 +98,21 @@ Value Transformer::grouped_attention(int64_t layer, Activations& state) {
                  backend_.scale_by_sigmoid(mixed, gate).with_features({mixed.width()}));
 }
 
-Value Transformer::latent_attention(int64_t layer, const Value& x) {
-  const Value query =
-      spec(layer).latent()->q_lora_rank == 0
-          ? project(Role::kQuery, layer, x)
-          : project(Role::kQueryUp, layer,
-                    norm(Role::kQueryDownNorm, layer, project(Role::kQueryDown, layer, x)));
+Value Transformer::latent_attention(int64_t layer, Activations& state) {
+  const Value& x = state.x;
+  const LatentAttention& latent = *spec(layer).latent();
+  Value query;
+  Attention how;
+  if (latent.q_lora_rank == 0) {
+    query = project(Role::kQuery, layer, x);
+  } else {
+    const Value query_latent =
+        norm(Role::kQueryDownNorm, layer, project(Role::kQueryDown, layer, x));
+    query = project(Role::kQueryUp, layer, query_latent);
+    if (const auto& indexer = spec(layer).indexer)
+      how.selected = indexer->shared_layer ? state.selected : select_keys(layer, x, query_latent);
+    if (shares_indexers_) state.selected = how.selected;
+  }
   // The latent is followed by one RoPE key for all heads; each head's key by its value.
   const Value compressed = project(Role::kKvDown, layer, x);
   const int64_t rank = conventions_.param(Role::kKvDownNorm, layer).outputs[0];
@@ -108,9 +131,12 @@ Value Transformer::latent_attention(int64_t layer, const Value& x) {
   const Value queries = backend_.join(backend_.slice(query, 0, plain),
                                       rotate(layer, backend_.slice(query, plain, rope)));
   const Value keys = backend_.join(backend_.slice(expanded, 0, plain), shared_key);
-  return project(
-      Role::kOut, layer,
-      attend(layer, queries, keys, backend_.slice(expanded, plain, expanded.shape[3] - plain)));
+  const Value mixed =
+      attend(layer, queries, keys, backend_.slice(expanded, plain, expanded.shape[3] - plain), how);
+  if (!latent.gated) return project(Role::kOut, layer, mixed);
+  const Value gate = project(Role::kAttentionGate, layer, x);
+  require_alike(mixed, gate, "the heads' outputs and their gates");
+  return project(Role::kOut, layer, backend_.scale_by_sigmoid(mixed, gate));
 }
 
 std::vector<Value> Transformer::project_parts(const Role& role, int64_t layer, const Value& x,

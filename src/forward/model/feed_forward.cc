@@ -9,9 +9,14 @@ namespace tensorferry {
 
 Value Transformer::mlp(int64_t layer, const Value& x, bool is_shared) {
   const Role up_role = is_shared ? Role::kSharedUp : Role::kUp;
-  const Value up = project(up_role, layer, x);
-  const Value gate = conventions_.gated_mlp ? project(up_role.as_gate(), layer, x) : up;
+  Value up = project(up_role, layer, x);
+  Value gate = conventions_.gated_mlp ? project(up_role.as_gate(), layer, x) : up;
   require_alike(gate, up, "the gate and up projections");
+  if (const auto& experts = spec(layer).experts;
+      is_shared && experts->limits_shared && experts->limit > 0) {
+    gate = backend_.clamp(gate, -HUGE_VAL, experts->limit);
+    up = backend_.clamp(up, -experts->limit, experts->limit);
+  }
   return project(is_shared ? Role::kSharedDown : Role::kDown, layer,
                  backend_.gate(gate, up, architecture_.activation));
 }
@@ -19,13 +24,14 @@ Value Transformer::mlp(int64_t layer, const Value& x, bool is_shared) {
 RoutedExperts Transformer::routed_experts(int64_t layer, const Value& x) const {
   const Experts& described = *spec(layer).experts;
   const Routing& routing = described.routing;
-  RoutedExperts experts{affine(Role::kRouter, layer, routing.bias != RouterBias::kNone),
-                        conventions_.gate_place,
-                        affine(Role::kExpertGate, layer, described.biases),
-                        affine(Role::kExpertUp, layer, described.biases),
-                        affine(Role::kExpertDown, layer, described.biases),
-                        &described,
-                        architecture_.activation};
+  RoutedExperts experts{
+      affine(Role::kRouter, layer, routing.bias != RouterBias::kNone && !routing.by_hash),
+      conventions_.gate_place,
+      affine(Role::kExpertGate, layer, described.biases),
+      affine(Role::kExpertUp, layer, described.biases),
+      affine(Role::kExpertDown, layer, described.biases),
+      &described,
+      architecture_.activation};
   const Param& router = experts.router.kernel;
   const int64_t count = router.outputs[0];
   if (const auto& bias = experts.router.bias) require_equal(router.outputs, bias->outputs, *bias);
@@ -45,6 +51,10 @@ RoutedExperts Transformer::routed_experts(int64_t layer, const Value& x) const {
           fmt::format("{} experts cannot be routed through {} of {} equal groups", count,
                       routing.groups_per_token, routing.groups),
           "n_routing_groups must divide num_experts, and be at least topk_routing_group.");
+  if (routing.by_hash) {
+    experts.hash_table = conventions_.param(Role::kHashTable, layer);
+    require_equal({described.per_token}, experts.hash_table->inputs, *experts.hash_table);
+  }
   if (spec(layer).mlp > 0) {
     experts.per_expert_scale = conventions_.param(Role::kPerExpertScale, layer);
     require_equal({count}, experts.per_expert_scale->outputs, *experts.per_expert_scale);

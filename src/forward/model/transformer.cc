@@ -8,9 +8,22 @@
 namespace tensorferry {
 
 std::string name_of(Block block) {
-  constexpr const char* kNames[] = {"embedding", "per_layer_embedding", "norm",         "attention",
-                                    "mlp",       "per_layer_input",     "layer_scalar", "head"};
+  constexpr const char* kNames[] = {"embedding",
+                                    "per_layer_embedding",
+                                    "norm",
+                                    "attention",
+                                    "mlp",
+                                    "per_layer_input",
+                                    "layer_scalar",
+                                    "hyper_connection_input",
+                                    "hyper_connection_output",
+                                    "head"};
   return kNames[static_cast<size_t>(block)];
+}
+
+std::string Stage::name() const {
+  if (block == Block::kNorm) return role.name();
+  return role.module.empty() ? name_of(block) : role.module + "_" + name_of(block);
 }
 
 Transformer::Transformer(const Architecture& architecture, const Conventions& conventions,
@@ -19,8 +32,12 @@ Transformer::Transformer(const Architecture& architecture, const Conventions& co
   for (const LayerSpec& layer : architecture.layers) {
     if (layer.grouped() != nullptr && layer.grouped()->kv_shared_layer)
       kv_sources_.insert(*layer.grouped()->kv_shared_layer);
+    shares_indexers_ |= layer.indexer && layer.indexer->shared_layer;
   }
   for (int64_t layer = 0; layer < architecture.depth(); ++layer) add_stages(layer);
+  if (architecture.hyper_connections)
+    stages_.push_back(
+        {Block::kHyperInput, -1, Stage::kToNextStage, {Role::kHyperPre, Role::kOfHead}});
   stages_.push_back({Block::kNorm, -1, Stage::kToNextStage, Role::kFinalNorm});
 }
 
@@ -29,23 +46,35 @@ void Transformer::add_stages(int64_t layer) {
   const auto add_norm = [&](bool has_it, Role::Kind role, Stage::Output output) {
     if (has_it) stages_.push_back({Block::kNorm, layer, output, role});
   };
+  const bool has_streams = architecture_.hyper_connections.has_value();
+  const Stage::Output last = has_streams ? Stage::kToNextStage : Stage::kAddedToStream;
   const auto add_block = [&](Block block, bool has_post_norm, Role::Kind post_norm,
                              bool has_side_inputs) {
-    stages_.push_back({block,
-                       layer,
-                       has_post_norm ? Stage::kToNextStage : Stage::kAddedToStream,
-                       {},
-                       has_side_inputs});
-    add_norm(has_post_norm, post_norm, Stage::kAddedToStream);
+    stages_.push_back(
+        {block, layer, has_post_norm ? Stage::kToNextStage : last, {}, has_side_inputs});
+    add_norm(has_post_norm, post_norm, last);
+  };
+  const auto read_streams = [&](const char* of) {
+    if (has_streams)
+      stages_.push_back({Block::kHyperInput, layer, Stage::kToNextStage, {Role::kHyperPre, of}});
+  };
+  const auto write_streams = [&](const char* of) {
+    if (has_streams)
+      stages_.push_back(
+          {Block::kHyperOutput, layer, Stage::kBecomesStream, {Role::kHyperPost, of}, true});
   };
   const bool shares_kv = own.grouped() != nullptr && own.grouped()->kv_shared_layer;
+  read_streams(Role::kOfAttention);
   add_norm(own.norms.before_blocks, Role::kAttentionNorm, Stage::kToNextStage);
   add_block(Block::kAttention, own.norms.after_attention, Role::kPostAttentionNorm,
-            shares_kv || kv_sources_.contains(layer));
+            shares_kv || kv_sources_.contains(layer) || shares_indexers_);
+  write_streams(Role::kOfAttention);
+  read_streams(Role::kOfMlp);
   // An MLP and experts that stand side by side each normalise the stream themselves.
   add_norm(own.norms.before_blocks && !(own.experts && own.mlp > 0), Role::kMlpNorm,
            Stage::kToNextStage);
   add_block(Block::kMlp, own.norms.after_mlp, Role::kPostMlpNorm, false);
+  write_streams(Role::kOfMlp);
   if (architecture_.per_layer_input)
     add_block(Block::kPerLayerInput, true, Role::kPostPerLayerInputNorm, true);
   if (own.has_layer_scalar) stages_.push_back({Block::kLayerScalar, layer, Stage::kBecomesStream});
@@ -53,8 +82,15 @@ void Transformer::add_stages(int64_t layer) {
 
 Activations Transformer::embed() {
   const Value embedded = operation("embedding", -1, [&] {
-    return backend_.embed(conventions_.param(Role::kEmbedding, -1), conventions_.embedding_scale);
+    return backend_.embed(conventions_.param(Role::kEmbedding, -1),
+                          conventions_.embedding_scale * architecture_.multipliers.embedding);
   });
+  if (const auto& hyper = architecture_.hyper_connections) {
+    Value streams = embedded;
+    for (int64_t stream = 1; stream < hyper->streams; ++stream)
+      streams = backend_.join(streams, embedded);
+    return {streams, streams};
+  }
   if (!architecture_.per_layer_input) return {embedded, embedded};
   return {embedded, embedded,
           operation("per layer embedding", -1, [&] { return embed_per_layer(embedded); })};
@@ -91,7 +127,11 @@ Value Transformer::output_of(const Stage& stage, Activations& state) {
   const int64_t layer = stage.layer;
   switch (stage.block) {
     case Block::kNorm:
-      return norm(stage.norm, layer, state.x);
+      return norm(stage.role, layer, state.x);
+    case Block::kHyperInput:
+      return hyper_input(layer, stage.role.module, state.x);
+    case Block::kHyperOutput:
+      return hyper_output(layer, stage.role.module, state);
     case Block::kMlp:
       return feed_forward(layer, state.x);
     case Block::kPerLayerInput:
@@ -102,20 +142,26 @@ Value Transformer::output_of(const Stage& stage, Activations& state) {
       break;
   }
   if (spec(layer).linear() != nullptr) return linear_attention(layer, state.x);
-  if (spec(layer).latent() != nullptr) return latent_attention(layer, state.x);
+  if (spec(layer).latent() != nullptr) return latent_attention(layer, state);
+  if (spec(layer).compressed() != nullptr) return compressed_attention(layer, state.x);
   return grouped_attention(layer, state);
 }
 
 void Transformer::run(const Stage& stage, Activations& state) {
   state.x = operation(stage.name(), stage.layer, [&] {
     Value y = output_of(stage, state);
-    require_alike(state.x, y, "the residual stream and what is added to it");
+    if (!stage.role.is_of_hyper_connection())
+      require_alike(state.x, y, "the residual stream and what is added to it");
     return y;
   });
 }
 
 void Transformer::finish(const Stage& stage, Activations& state) {
-  if (stage.output == Stage::kAddedToStream) state.x = backend_.add(state.stream, state.x);
+  if (stage.output == Stage::kAddedToStream) {
+    const double share = architecture_.multipliers.residual;
+    state.x = backend_.add(state.stream,
+                           share == 1 ? state.x : backend_.scale_and_cap(state.x, share, 0));
+  }
   if (stage.output != Stage::kToNextStage) state.stream = state.x;
 }
 
@@ -145,8 +191,9 @@ Value Transformer::logits(const Value& hidden, int64_t first, int64_t count) {
             fmt::format("the head gives {} logits, but the embedding has {} tokens",
                         kernel.outputs[0], rows));
     Value raw = backend_.project(hidden, kernel.output_range(first, count), {});
-    if (conventions_.logit_scale == 1 && architecture_.logit_cap == 0) return raw;
-    return backend_.scale_and_cap(raw, conventions_.logit_scale, architecture_.logit_cap);
+    const double scale = conventions_.logit_scale / architecture_.multipliers.logits_scaling;
+    if (scale == 1 && architecture_.logit_cap == 0) return raw;
+    return backend_.scale_and_cap(raw, scale, architecture_.logit_cap);
   });
 }
 
@@ -154,7 +201,8 @@ Value Transformer::norm(const Role& role, int64_t layer, const Value& x) {
   return operation(role.name(), layer, [&] {
     const Param scale = conventions_.param(role, layer);
     require_equal({x.shape.back()}, scale.outputs, scale);
-    const bool is_of_latent = role == Role::kQueryDownNorm || role == Role::kKvDownNorm;
+    const bool is_of_latent = spec(layer).latent() != nullptr &&
+                              (role == Role::kQueryDownNorm || role == Role::kKvDownNorm);
     // Linear attention's own norm is a plain one.
     return backend_.rms_norm(x, scale,
                              is_of_latent ? spec(layer).latent()->epsilon : architecture_.epsilon,

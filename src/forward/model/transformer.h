@@ -14,6 +14,8 @@ enum class Block : uint8_t {
   kMlp,
   kPerLayerInput,
   kLayerScalar,
+  kHyperInput,   // The streams become the input of a block, or of the final norm.
+  kHyperOutput,  // They take in the output of a block.
   kHead,
 };
 
@@ -27,11 +29,11 @@ struct Stage {
   Block block;
   int64_t layer = -1;
   Output output = kToNextStage;
-  Role norm;  // Which one it is, if it is a norm.
+  Role role;  // Of a norm, or of a hyper-connection's first weight.
   // Whether it reads or leaves more in `Activations` than its input and output.
   bool has_side_inputs = false;
 
-  std::string name() const { return block == Block::kNorm ? norm.name() : name_of(block); }
+  std::string name() const;
 };
 
 // All that one stage hands to the next.
@@ -41,9 +43,10 @@ struct Activations {
     Value value;
   };
 
-  Value stream;  // The residual stream.
+  Value stream;  // The residual stream, or all of them side by side.
   Value x;       // The last stage's output.
   Value per_layer_inputs;
+  Value selected;                              // By the last indexer, where later layers share it.
   std::map<int64_t, KeysAndValues> shared_kv;  // By the layer that made them.
 };
 
@@ -87,11 +90,27 @@ class Transformer {
   // In attention.cc.
   Value grouped_attention(int64_t layer, Activations& state);
   Activations::KeysAndValues keys_and_values(int64_t layer, const Value& x);
-  Value latent_attention(int64_t layer, const Value& x);
+  Value latent_attention(int64_t layer, Activations& state);
   Value linear_attention(int64_t layer, const Value& x);
   Value head_norm(const Role& role, int64_t layer, const Value& x);
-  Value attend(int64_t layer, const Value& query, const Value& key, const Value& value);
+  // `how` has only what the layer's description does not.
+  Value attend(int64_t layer, const Value& query, const Value& key, const Value& value,
+               Attention how = {});
   Value rotate(int64_t layer, const Value& x);
+  Value rotate(int64_t layer, const Value& x, const Rotation& how);
+
+  // In sparse_attention.cc.
+  Value select_keys(int64_t layer, const Value& x, const Value& query_latent);
+  Value compressed_attention(int64_t layer, const Value& x);
+  // `of` is the module of the compressor's roles.
+  Value compress(int64_t layer, const Value& x, const char* of);
+  Value project_groups(int64_t layer, const Value& x);
+
+  // In hyper_connections.cc. `of` is the module of their roles.
+  Value hyper_input(int64_t layer, const std::string& of, const Value& streams);
+  Value hyper_output(int64_t layer, const std::string& of, const Activations& state);
+  Value normalize_streams(int64_t layer, const std::string& of, const Value& streams);
+  Value stream_logits(const Role& role, Role::Kind scale, int64_t layer, const Value& normalized);
 
   // In feed_forward.cc.
   Value feed_forward(int64_t layer, const Value& x);
@@ -105,6 +124,7 @@ class Transformer {
   Backend& backend_;
   std::vector<Stage> stages_;
   std::set<int64_t> kv_sources_;  // The layers whose keys and values later ones use.
+  bool shares_indexers_ = false;
 };
 
 }  // namespace tensorferry

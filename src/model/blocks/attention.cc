@@ -62,7 +62,7 @@ void add_attention(const Module& layer, const GroupedAttention& attention,
     const bool spans = attention.qk_norm == QkNorm::kAcrossHeads;
     module.norm(names, spans ? Dim{"", heads * head.size} : rotated_head, options.norm_fold);
   };
-  if (attention.qk_norm != QkNorm::kNone) {
+  if (attention.qk_norm != QkNorm::kNone && attention.qk_norm != QkNorm::kWithoutScale) {
     add_norm({Role::kQueryNorm, "query_norm", "q_norm"}, queries);
     if (has_keys) add_norm({Role::kKeyNorm, "key_norm", "k_norm"}, kv_heads.size);
   }

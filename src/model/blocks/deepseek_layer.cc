@@ -26,7 +26,8 @@ Routing read_deepseek_routing(const ModelSettings& settings) {
                   .scaling = settings.number("routed_scaling_factor"_key)};
   routing.norm_topk_prob = routing.scoring == "sigmoid";
   const std::string name = settings.text("model_name"_key);
-  const bool routes_as_v3 = name.starts_with("deepseek3") || name.starts_with("kimi-k2");
+  const bool routes_as_v3 = name.starts_with("deepseek3") || name.starts_with("kimi-k2") ||
+                            settings.text("decoder_block"_key) != "deepseek";
   if (settings.flag("routed_bias"_key))
     routing.bias = routes_as_v3 ? RouterBias::kChoice : RouterBias::kScores;
   if (routes_as_v3 && settings.integer("n_routing_groups"_key) > 0) {
@@ -115,6 +116,31 @@ void read_hf_deepseek(const HfConfig& config, Routing routing, bool rope_interle
   experts.routing.scaling = config.number("routed_scaling_factor");
   const double dense = std::clamp<double>(config.number("first_k_dense_replace", 0), 0, kMaxLayers);
   replace_mlps(a, experts, static_cast<int64_t>(dense));
+}
+
+void read_hf_mlp_layer_types(const HfConfig& config, Architecture& a) {
+  if (!config.has(kMlpLayerTypes)) return;
+  const Strings types = config.list(kMlpLayerTypes);
+  if (std::ssize(types) < a.depth()) {
+    fail("{}: {} has {} entries for {} layers. Give one for each layer.", config.origin(),
+         kMlpLayerTypes, types.size(), a.depth());
+  }
+  const std::optional<Experts> experts = a.layers.back().experts;
+  for (int64_t layer = 0; layer < a.depth(); ++layer) {
+    const bool is_dense = types[layer] == "dense";
+    if (!is_dense && !experts)
+      fail("{}: {} contradicts first_k_dense_replace. Make them agree.", config.origin(),
+           kMlpLayerTypes);
+    a.layers[layer].mlp = is_dense ? config.positive("intermediate_size") : 0;
+    a.layers[layer].experts = is_dense ? std::nullopt : experts;
+  }
+}
+
+void write_hf_layer_types(const Architecture& a, Json& config) {
+  Json& types = config[kMlpLayerTypes] = Json::array();
+  for (const LayerSpec& layer : a.layers) types.push_back(layer.experts ? "sparse" : "dense");
+  // Versions of transformers name the one type of attention differently, and each fills it in.
+  if (std::ssize(member(config, "layer_types")) != a.depth()) config.erase("layer_types");
 }
 
 void write_hf_deepseek(const Architecture& a, Json& config) {

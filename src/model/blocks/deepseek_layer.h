@@ -15,6 +15,11 @@ void read_hf_deepseek(const HfConfig& config, Routing routing, bool rope_interle
                       Architecture& architecture);
 void write_hf_deepseek(const Architecture& architecture, Json& config);
 
+// The later models list their dense layers, and then the count of them is ignored.
+inline constexpr const char* kMlpLayerTypes = "mlp_layer_types";
+void read_hf_mlp_layer_types(const HfConfig& config, Architecture& architecture);
+void write_hf_layer_types(const Architecture& architecture, Json& config);
+
 // Sets the groups that the config names.
 void read_hf_expert_groups(const HfConfig& config, Routing& routing);
 

@@ -21,11 +21,19 @@ void add_router(const Module& moe, const Experts& experts, const ExpertOptions& 
   const Dim choices{"", experts.count, "num_experts"};
   router.kernel({Role::kRouter, "kernel", "weight"},
                 {expert_inputs(moe, options, options.router_axis)}, {choices});
+  if (experts.routing.by_hash) {
+    make_state(moe.table({Role::kHashTable, "tid2eid", options.hf_router + ".tid2eid"},
+                         {"", moe.model().form.vocab_rows},
+                         {"", experts.per_token, "num_experts_per_tok"}));
+    return;
+  }
   const RouterBias bias = experts.routing.bias;
   if (bias == RouterBias::kNone) return;
   const char* hf = bias == RouterBias::kLogits ? "bias" : "e_score_correction_bias";
   Weight& added = router.vector({Role(Role::kRouter).bias(), "bias", hf}, {choices});
-  if (bias == RouterBias::kChoice && moe.model().variant.router_bias_is_state) make_state(added);
+  if (options.bias_is_state ||
+      (bias == RouterBias::kChoice && moe.model().variant.router_bias_is_state))
+    make_state(added);
 }
 
 }  // namespace
@@ -37,6 +45,8 @@ void add_routed_experts(const Module& moe, const Experts& experts, const ExpertO
   const Dim embed = expert_inputs(moe, options, "embed_moe");
   const Dim inner{"mlp_moe", experts.mlp, expert_size_key(options.size).name()};
   const bool hf_fuses = options.hf_interleaves || moe.model().variant.fused_hf_experts;
+  const bool hf_inputs_first =
+      options.hf_interleaves || moe.model().variant.hf_experts_inputs_first;
   const auto hf_name = [&](size_t kernel) -> std::string {
     if (hf_fuses) return kernel < 2 ? "experts.gate_up_proj" : "experts.down_proj";
     return fmt::format("experts.{{}}.{}.weight", options.hf_kernels[kernel]);
@@ -47,7 +57,7 @@ void add_routed_experts(const Module& moe, const Experts& experts, const ExpertO
   const auto add_kernel = [&](const Names& names, const Dim& in,
                               const Dim& out) -> WeightLocation& {
     WeightLocation& hf = moe.kernel(names, {each, in}, {out}).hf;
-    if (options.hf_interleaves) {
+    if (hf_inputs_first) {
       std::swap(hf.shape[1], hf.shape[2]);
       std::swap(hf.placement.axes[1], hf.placement.axes[2]);
     }
@@ -67,7 +77,7 @@ void add_routed_experts(const Module& moe, const Experts& experts, const ExpertO
     if (options.hf_interleaves) {
       hf.interleaved(2, 2, index);
     } else if (hf_fuses) {
-      hf.within(1, 2 * experts.mlp, index * experts.mlp);
+      hf.within(hf_inputs_first ? 2 : 1, 2 * experts.mlp, index * experts.mlp);
     }
     if (!experts.biases) continue;
     moe.vector({role.bias(), name + "_bias", hf_bias(index)}, {each, inner})
@@ -119,7 +129,8 @@ Experts read_maxtext_experts(const ModelSettings& settings, ExpertSize size, Arc
                   .biases = settings.flag("mlp_bias"_key)};
   if (settings.flag("routed_bias"_key)) experts.routing.bias = RouterBias::kLogits;
   // Outside DeepSeek's block a softmax follows whatever the scores are.
-  if (!settings.text("routed_score_func"_key).empty() && a.latent() == nullptr)
+  if (!settings.text("routed_score_func"_key).empty() && a.latent() == nullptr &&
+      a.layers[0].compressed() == nullptr)
     a.unsupported.push_back(settings.stated("routed_score_func"_key));
   if (settings.flag("use_random_routing"_key))
     a.unsupported.emplace_back("use_random_routing=true");

@@ -17,7 +17,8 @@ struct ExpertOptions {
   // GPT-OSS's way: always fused, with inputs first, and with gate and up interleaved.
   bool hf_interleaves = false;
   const char* router_axis = "embed";
-  std::optional<Dim> inputs;  // The size that they work in, if it is not the hidden size.
+  bool bias_is_state = false;  // In every version of MaxText.
+  std::optional<Dim> inputs;   // The size that they work in, if it is not the hidden size.
 };
 
 // The router and the routed experts, in the module that holds both.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "model/hf_model.h"
 
 namespace tensorferry {
 namespace {
@@ -70,7 +71,8 @@ VisionSpec observe_gemma4_vision(const VisionTower::ExtentOf& extent_of) {
 }
 
 // MaxText has no setting for the pooling. It pools an image's patches to vision_output_length.
-void read_pooling(const ModelSettings& settings, VisionSpec& spec) {
+void read_maxtext_gemma4_vision(const ModelSettings& settings, VisionSpec& spec) {
+  spec.epsilon = settings.number("normalization_layer_epsilon"_key);
   const ModelKey key = "image_size_for_vit"_key;
   const std::string text = settings.text(key);
   const Strings sides = text.starts_with('[') ? settings.list(key) : Strings{text, text};
@@ -96,7 +98,9 @@ void write_pooling(const VisionSpec& spec, SettingsWriter& out) {
 // MaxText always standardises the output, clips nothing, and has as many KV heads as query heads.
 bool read_hf_gemma4_vision(const HfConfig& vision, VisionSpec& spec) {
   spec.merge_size = vision.positive("pooling_kernel_size", 3);
-  return vision.flag("standardize") && !vision.flag("use_clipped_linears") &&
+  spec.epsilon = vision.number("rms_norm_eps", 1e-6);
+  return read_activation(vision, "hidden_activation", kTanhGelu) == kTanhGelu &&
+         vision.flag("standardize") && !vision.flag("use_clipped_linears") &&
          vision.positive("num_key_value_heads", 12) == spec.heads &&
          vision.positive("head_dim", 64) == spec.hidden_size / spec.heads;
 }
@@ -104,6 +108,7 @@ bool read_hf_gemma4_vision(const HfConfig& vision, VisionSpec& spec) {
 void write_hf_gemma4_vision(const VisionSpec& spec, Json& vision) {
   vision.update({{"model_type", "gemma4_vision"},
                  {"pooling_kernel_size", spec.merge_size},
+                 {"rms_norm_eps", spec.epsilon},
                  {"standardize", true},
                  {"use_clipped_linears", false},
                  {"num_key_value_heads", spec.heads},
@@ -124,7 +129,7 @@ const VisionTower& gemma4_vision_tower() {
       .default_rope_theta = 100,
       .describe = add_gemma4_vision,
       .observe = observe_gemma4_vision,
-      .read_maxtext = read_pooling,
+      .read_maxtext = read_maxtext_gemma4_vision,
       .write_maxtext = write_pooling,
       .read_hf = read_hf_gemma4_vision,
       .write_hf = write_hf_gemma4_vision,

@@ -66,8 +66,12 @@ void add_latent_attention(const Module& module, const LatentAttention& latent) {
   module.norm({Role::kKvDownNorm, "kv_norm", "kv_a_layernorm"}, kv_rank);
   module.dense({Role::kKvUp, "wkv_b", "kv_b_proj"}, {kv_rank},
                {heads("kv_heads"), {"kv_head_dim", latent.qk_nope_head_dim + latent.v_head_dim}});
-  module.dense({Role::kOut, "out", "o_proj"},
-               {heads("heads"), {"kv", latent.v_head_dim, "v_head_dim"}}, {embed});
+  const Dim value{"kv", latent.v_head_dim, "v_head_dim"};
+  module.dense({Role::kOut, "out", "o_proj"}, {heads("heads"), value}, {embed});
+  if (latent.gated)
+    module.dense({Role::kAttentionGate, "gate_proj", "gate_proj"}, {embed},
+                 {heads("q_heads"), value});
+  if (latent.sinks) module.vector({Role::kSinks, "sinks", "sinks"}, {{"", latent.heads}});
 }
 
 std::vector<ModelKey> latent_size_keys() {

@@ -33,8 +33,11 @@ void add_mtp_layers(WeightList& list) {
     const std::string prefix = fmt::format("{1}mtp_layer_{0}.mtp_{0}_", k, kMtpBlock);
     const int64_t number = in_hf ? a.depth() + k - 1 : -1;
     list.enter({number, prefix + "transformer_layer.", in_hf});
-    for (int64_t layer = last_block; layer < a.depth(); ++layer)
-      a.family->describe_layer(module, a.layer(layer), layer);
+    for (int64_t layer = last_block; layer < a.depth(); ++layer) {
+      LayerSpec spec = a.layer(layer);
+      if (spec.indexer) spec.indexer->shared_layer.reset();  // It selects for itself.
+      a.family->describe_layer(module, spec, layer);
+    }
     list.enter({number, prefix, in_hf});
     module.norm({Role::kMtpEmbeddingNorm, "embedding_norm", "enorm"});
     module.norm({Role::kMtpHiddenStateNorm, "hidden_state_norm", "hnorm"});

@@ -2,7 +2,9 @@
 
 #include <cmath>
 
-#include "base/error.h"
+#include "base/json.h"
+#include "model/hf_model.h"
+#include "model/number_list.h"
 
 namespace tensorferry {
 namespace {
@@ -77,8 +79,7 @@ void add_qwen_vision(const Module& root, const VisionSpec& spec) {
         encoder.under(fmt::format("blocks_{}", layer), fmt::format("blocks.{}", layer));
     add_qwen_block(block.in_tower_layer(layer), spec);
   }
-  const size_t taps = root.settings().list("deepstack_visual_indexes_for_vit"_key).size();
-  for (size_t tap = 0; tap < taps; ++tap) {
+  for (size_t tap = 0; tap < spec.deepstack_layers.size(); ++tap) {
     const std::string name = fmt::format("merger_{}", tap);
     add_merger(encoder.under(name, fmt::format("deepstack_merger_list.{}", tap)), spec, name, true);
   }
@@ -110,7 +111,41 @@ VisionSpec observe_qwen_vision(const VisionTower::ExtentOf& extent_of) {
   return {};
 }
 
+// MaxText takes the epsilon of the text model, where transformers has a fixed one.
+void read_maxtext_qwen_vision(const ModelSettings& settings, VisionSpec& spec) {
+  spec.epsilon = settings.number("normalization_layer_epsilon"_key);
+  spec.deepstack_layers = read_number_list(settings, "deepstack_visual_indexes_for_vit"_key);
+}
+
+bool read_hf_qwen_vision(const HfConfig& config, VisionSpec& spec) {
+  spec.epsilon = 1e-6;
+  return read_activation(config, "hidden_act", kTanhGelu) == kTanhGelu;
+}
+
+bool read_hf_deepstack(const HfConfig& config, VisionSpec& spec) {
+  spec.deepstack_layers = read_number_list(config, "deepstack_visual_indexes", {8, 16, 24});
+  return read_hf_qwen_vision(config, spec);
+}
+
 }  // namespace
+
+const VisionTower& qwen_deepstack_tower() {
+  static const VisionTower tower = [] {
+    VisionTower own = qwen_vision_tower();
+    // No shape shows which layers they are, so a tower that is only observed says nothing of them.
+    own.write_maxtext = [](const VisionSpec& spec, SettingsWriter& out) {
+      if (spec.rope_theta == 0) return;
+      out.set("deepstack_visual_indexes_for_vit"_key, spec.deepstack_layers);
+    };
+    own.read_hf = read_hf_deepstack;
+    own.write_hf = [](const VisionSpec& spec, Json& config) {
+      config["deepstack_visual_indexes"] = spec.deepstack_layers;
+    };
+    own.behaviour_keys.push_back("deepstack_visual_indexes_for_vit"_key);
+    return own;
+  }();
+  return tower;
+}
 
 const VisionTower& qwen_vision_tower() {
   static const VisionTower tower{
@@ -130,7 +165,10 @@ const VisionTower& qwen_vision_tower() {
                  "num_position_embeddings", 2304}},
       .default_rope_theta = 10000,
       .describe = add_qwen_vision,
-      .observe = observe_qwen_vision};
+      .observe = observe_qwen_vision,
+      .read_maxtext = read_maxtext_qwen_vision,
+      .read_hf = read_hf_qwen_vision,
+      .behaviour_keys = {"mrope_section"_key}};
   return tower;
 }
 

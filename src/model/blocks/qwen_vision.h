@@ -4,7 +4,9 @@
 
 namespace tensorferry {
 
-// The vision tower and projector of Qwen3-VL, Qwen3-Omni and Qwen3.5.
+// The vision tower and projector of Qwen3.5.
 const VisionTower& qwen_vision_tower();
+// The same with deepstack, as Qwen3-VL and Qwen3-Omni have it.
+const VisionTower& qwen_deepstack_tower();
 
 }  // namespace tensorferry

@@ -14,6 +14,7 @@ namespace tensorferry {
 namespace {
 
 constexpr int64_t kGemma4Cycle = 6;
+constexpr const char* kBidirectionalKey = "use_bidirectional_attention";
 
 // MaxText calls the MLP beside the experts their shared expert.
 void add_mlp_and_experts(const Module& layer, const LayerSpec& spec) {
@@ -72,7 +73,9 @@ Rope read_gemma4_rope(const ModelSettings& settings, ModelKey base, ModelKey pro
 // The E models set their own cycle before they call this.
 void read_maxtext_gemma4(const ModelSettings& settings, Architecture& a) {
   if (a.cycle == 1) a.cycle = kGemma4Cycle;
+  settings.positive("sliding_window_size"_key);  // The windows tell the two types of layer apart.
   read_maxtext_gemma(settings, a.cycle, a);
+  a.has_bidirectional_images = true;
   normalize_heads(
       settings.flag("v_norm_with_scale"_key) ? ValueNorm::kWithScale : ValueNorm::kWithoutScale, a);
   for (const ModelKey key : {"rope_type"_key, "rope_linear_scaling_factor"_key}) {
@@ -174,6 +177,7 @@ void read_hf_gemma4(const HfConfig& config, Architecture& a) {
   const Rope global = read_hf_gemma4_rope(config, kFullLayers, a);
   set_rope_by_window(a, global, read_hf_gemma4_rope(config, kSlidingLayers, a));
   read_hf_gemma4_heads(config, a);
+  a.has_bidirectional_images = member(config.json(), kBidirectionalKey) == "vision";
   if (!config.flag("enable_moe_block")) return;
   const Experts experts = read_hf_experts(config, ExpertSize::kOwn, a, "top_k_experts");
   for (LayerSpec& layer : a.layers) layer.experts = experts;
@@ -198,6 +202,7 @@ void write_hf_gemma4(const Architecture& a, Json& config) {
                  {"enable_moe_block", a.experts() != nullptr},
                  {"hidden_size_per_layer_input", 0},
                  {"num_kv_shared_layers", 0}});
+  if (a.vision && a.has_bidirectional_images) config[kBidirectionalKey] = "vision";
   config["rope_parameters"] = {{kFullLayers, rope_parameters(global.rope)},
                                {kSlidingLayers, rope_parameters(a.local_layer().rope)}};
   if (const Experts* experts = a.experts())
@@ -247,6 +252,7 @@ Family gemma4_family() {
                       {Property::kRopeBase, "rope_parameters"},
                       {Property::kRopeScaling, "rope_parameters"},
                       {Property::kLocalRopeBase, "rope_parameters"}},
+             .is_loaded_with_tower = true,
              .published = {.fused_hf_experts = true}},
       .vllm = {.prefix = "vllm_model.language_model.",
                .renames = {{".router.per_expert_scale", ".moe.per_expert_scale"},

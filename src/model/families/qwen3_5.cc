@@ -1,3 +1,4 @@
+#include "model/blocks/mrope.h"
 #include "model/blocks/qwen_hybrid.h"
 #include "model/families/all.h"
 
@@ -10,7 +11,10 @@ Family qwen3_5_family() {
   family.maxtext.claims = [](const ModelSettings& settings) {
     return settings.integer("num_experts"_key) <= 1;
   };
-  family.maxtext.read = read_maxtext_hybrid;
+  family.maxtext.read = [](const ModelSettings& settings, Architecture& a) {
+    read_maxtext_hybrid(settings, a);
+    read_maxtext_mrope(settings, a);
+  };
   family.maxtext.default_version = MaxTextVersion::k0_2_7;
   family.maxtext.is_new_in_0_2_7 = true;
 
@@ -23,7 +27,10 @@ Family qwen3_5_family() {
   hf.defaults["intermediate_size"] = 12288;
   hf.defaults["num_hidden_layers"] = 32;
   hf.defaults["num_key_value_heads"] = 4;
-  hf.read = read_hf_hybrid;
+  hf.read = [](const HfConfig& config, Architecture& a) {
+    read_hf_hybrid(config, a);
+    read_hf_mrope(config, qwen3_5_mrope_section(), a);
+  };
   return family;
 }
 

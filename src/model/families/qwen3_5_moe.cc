@@ -1,4 +1,4 @@
-#include "base/error.h"
+#include "model/blocks/mrope.h"
 #include "model/blocks/qwen_hybrid.h"
 #include "model/blocks/qwen_vision.h"
 #include "model/families/all.h"
@@ -8,14 +8,12 @@ namespace {
 
 void write_maxtext_qwen3_5(const Architecture& a, SettingsWriter& out) {
   write_maxtext_hybrid(a, out);
-  const LayerSpec& layer = a.global_layer();
-  if (layer.linear() != nullptr) return;
-  // MaxText needs them to add up to the rotated pairs. Text turns all three alike.
-  const double rotated =
-      static_cast<double>(layer.heads().head_dim) * layer.rope.partial_rotary_factor;
-  const int64_t pairs = static_cast<int64_t>(rotated) / 2;
-  out.set("mrope_section"_key,
-          fmt::format("[{},{},{}]", (pairs + 2) / 3, (pairs + 1) / 3, pairs / 3));
+  write_maxtext_mrope(a, out);
+}
+
+void write_hf_qwen3_5(const Architecture& a, Json& config) {
+  write_hf_hybrid(a, config);
+  write_hf_mrope(a, config);
 }
 
 }  // namespace
@@ -25,6 +23,10 @@ Family qwen3_5_moe_family() {
   Family family = qwen3_next_family();
   family.title = "Qwen3.5";
   family.maxtext.decoder_block = "qwen3_5";
+  family.maxtext.read = [](const ModelSettings& settings, Architecture& a) {
+    qwen3_next_family().maxtext.read(settings, a);
+    read_maxtext_mrope(settings, a);
+  };
   family.maxtext.write = write_maxtext_qwen3_5;
   family.maxtext.remat.layer_input = false;
 
@@ -39,9 +41,10 @@ Family qwen3_5_moe_family() {
   hf.default_num_experts = 256;
   hf.read = [](const HfConfig& config, Architecture& a) {
     read_hf_hybrid(config, a);
+    read_hf_mrope(config, qwen3_5_mrope_section(), a);
     read_hf_hybrid_experts(config, /*norm_topk_prob=*/true, a);
   };
-  hf.write = write_hf_hybrid;
+  hf.write = write_hf_qwen3_5;
   hf.published.fused_hf_experts = true;
 
   family.vllm.prefix = "vllm_model.language_model.";

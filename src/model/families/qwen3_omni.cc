@@ -41,6 +41,7 @@ void describe_audio_tower(const Module& root) {
 Family qwen3_omni_family() {
   Family family = qwen3_vl_moe_family();
   family.title = "Qwen3-Omni";
+  family.hf = {};
   family.maxtext.claims = [](const ModelSettings& settings) {
     return settings.text("vision_encoder_block"_key) == "qwen3_omni";
   };

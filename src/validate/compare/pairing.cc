@@ -26,8 +26,8 @@ class Matcher {
   Matcher(const Subject& subject, const Subject& reference, CheckResult& result)
       : subject_(subject),
         reference_(reference),
-        ours_(subject),
-        theirs_(reference),
+        ours_(subject, reference),
+        theirs_(reference, subject),
         result_(result) {}
 
   std::vector<Pair> match() {

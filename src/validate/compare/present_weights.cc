@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "model/family.h"
+#include "plan/folded_norms.h"
+#include "validate/shapes/causes.h"
 
 namespace tensorferry {
 namespace {
@@ -106,13 +108,24 @@ void report_side(const PresentWeights& side, const PresentWeights& other, bool i
 
 }  // namespace
 
-PresentWeights::PresentWeights(const Subject& subject)
+PresentWeights::PresentWeights(const Subject& subject, const Subject& other)
     : tree(subject.tree()), architecture(subject.architecture()) {
   if (subject.basis == Basis::kNone) return;
-  for (Weight& weight : split_experts(weights_of(subject.known.model))) {
+  const std::vector<Weight> all = weights_of(subject.known.model);
+  const bool crosses = tree.side != other.tree().side;
+  // The shapes check reports a scale that is missing, and here it has no partner.
+  if (crosses && architecture.hyper_connections &&
+      mismatches_of(tree, subject.known.model).count() == 0) {
+    for (auto& [name, kernel] : kernels_with_folded_norms(tree, all)) {
+      folded[name] = std::make_shared<Tensor>(std::move(kernel));
+      used.insert(tree.find(name));
+    }
+  }
+  for (Weight& weight : split_experts(all)) {
     const Tensor* tensor = tensor_of(weight);
-    if (weight.hf.name.empty() || tensor == nullptr ||
-        tensor->shape != weight.location(tree.side).shape)
+    if (weight.donor_layer || (weight.is_folded_norm && !folded.empty())) used.insert(tensor);
+    const bool is_paired = !weight.hf.name.empty() || (weight.is_folded_norm && !crosses);
+    if (!is_paired || tensor == nullptr || tensor->shape != weight.location(tree.side).shape)
       continue;
     order.push_back({weight.layer, weight.expert, weight.role});
     weights.emplace(order.back(), std::move(weight));

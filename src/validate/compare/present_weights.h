@@ -13,13 +13,17 @@ namespace tensorferry {
 struct PresentWeights {
   using Key = std::tuple<int64_t, int64_t, Role>;  // Layer, expert and role.
 
-  explicit PresentWeights(const Subject& subject);
+  // Beside a checkpoint of the other side, norms that only MaxText has are folded into kernels.
+  PresentWeights(const Subject& subject, const Subject& other);
 
   const Tensor* tensor_of(const Weight& weight) const {
-    return tree.find(weight.location(tree.side).name);
+    const std::string& name = weight.location(tree.side).name;
+    return folded.contains(name) ? folded.at(name).get() : tree.find(name);
   }
   Pair::End end_of(const Weight& weight) const {
-    return {tensor_of(weight), weight.location(tree.side).placement};
+    const WeightLocation& location = weight.location(tree.side);
+    return {tensor_of(weight), location.placement,
+            folded.contains(location.name) ? folded.at(location.name) : nullptr};
   }
   const Weight* find(const Key& key) const {
     return weights.contains(key) ? &weights.at(key) : nullptr;
@@ -27,6 +31,7 @@ struct PresentWeights {
 
   const WeightTree& tree;
   const Architecture& architecture;
+  std::map<std::string, std::shared_ptr<const Tensor>> folded;
   std::map<Key, Weight> weights;
   std::vector<Key> order;
   std::set<const Tensor*> used;  // Paired, or already reported.

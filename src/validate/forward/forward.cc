@@ -37,7 +37,11 @@ bool have_same_stages(const Architecture& a, const Architecture& b) {
   const auto are_alike = [](const LayerSpec& x, const LayerSpec& y) {
     return x.norms == y.norms && (x.experts && x.mlp > 0) == (y.experts && y.mlp > 0);
   };
+  const auto streams = [](const Architecture& of) {
+    return of.hyper_connections.value_or(HyperConnections{}).streams;
+  };
   return a.per_layer_input.has_value() == b.per_layer_input.has_value() &&
+         streams(a) == streams(b) &&
          std::equal(a.layers.begin(), a.layers.end(), b.layers.begin(), b.layers.end(), are_alike);
 }
 
@@ -60,11 +64,9 @@ void run_parts(const Subject& subject, const Subject* reference, const ForwardOp
           "Use the reference that this checkpoint was converted from.");
       return;
     }
-    compare_in_step(subject, *reference, tokens, options.max_kl, resources, result);
+    compare_in_step(subject, *reference, tokens, options, resources, result);
     // Two logits that each moved by the noise may have changed places.
     tie = result.failed() ? 0 : 2 * std::get<double>(result.facts["max_logit_difference"]);
-    if (a.widest_window() >= std::ssize(tokens))
-      result.summary += "; the sliding window was not reached";
   }
   if (!options.golden_logits.empty())
     compare_with_golden(subject, options.golden_logits, options.max_kl, resources, result);

@@ -29,8 +29,10 @@ class Limits {
   bool rounds_embedding_scale_ = false;
 };
 
+// Without tokens of the user's own, long windows and the like are lowered to act on these.
 void compare_in_step(const Subject& subject, const Subject& reference, const Tokens& tokens,
-                     std::optional<double> max_kl, const Resources& resources, CheckResult& result);
+                     const ForwardOptions& options, const Resources& resources,
+                     CheckResult& result);
 
 void compare_with_golden(const Subject& subject, const Path& file, std::optional<double> max_kl,
                          const Resources& resources, CheckResult& result);

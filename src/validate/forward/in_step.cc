@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "validate/forward/forward_parts.h"
+#include "validate/forward/reach.h"
 
 namespace tensorferry {
 namespace {
@@ -19,12 +20,14 @@ constexpr double kDriftSlack = 8;
 
 class InStep {
  public:
-  InStep(const Subject& subject, const Subject& reference, const Tokens& tokens,
-         const Resources& resources, CheckResult& result)
+  // It keeps references to the architectures that the two are to run as.
+  InStep(const Subject& subject, const Architecture& ours, const Subject& reference,
+         const Architecture& theirs, const Tokens& tokens, const Resources& resources,
+         CheckResult& result)
       : subject_(subject),
         store_(store_for(subject.architecture(), std::ssize(tokens), 2, resources)),
-        ours_(subject.known, store_, false),
-        theirs_(reference.known, store_, false),
+        ours_(subject.known, ours, store_, false),
+        theirs_(reference.known, theirs, store_, false),
         limits_(subject, reference),
         progress_(resources.progress),
         result_(result) {
@@ -86,7 +89,7 @@ class InStep {
     } else {
       own_.x = synced.x;
     }
-    judge(stage, stage.norm == Role::kFinalNorm ? match_final_norm(synced.x)
+    judge(stage, stage.role == Role::kFinalNorm ? match_final_norm(synced.x)
                                                 : distance_between(synced.x, expected_.x));
     theirs_.model().finish(stage, expected_);
     ours_.model().finish(stage, own_);
@@ -183,9 +186,14 @@ void judge_vocabulary(const Subject& subject, const Subject& reference, const Lo
 }  // namespace
 
 void compare_in_step(const Subject& subject, const Subject& reference, const Tokens& tokens,
-                     std::optional<double> max_kl, const Resources& resources,
+                     const ForwardOptions& options, const Resources& resources,
                      CheckResult& result) {
-  InStep both(subject, reference, tokens, resources, result);
+  const std::optional<double>& max_kl = options.max_kl;
+  Architecture ours = subject.architecture();
+  Architecture theirs = reference.architecture();
+  const Strings lowered =
+      options.tokens.empty() ? bring_within_reach(std::ssize(tokens), ours, theirs) : Strings{};
+  InStep both(subject, ours, reference, theirs, tokens, resources, result);
   both.run_layers();
   const LogitMetrics metrics = both.run_head();
   result.facts.merge(metrics.facts());
@@ -200,12 +208,14 @@ void compare_in_step(const Subject& subject, const Subject& reference, const Tok
                     error, limits.logits(), metrics.mean_kl(), limits.mean_kl()),
         "Look for a small difference in every layer with the compare and config checks.");
     // Linear attention norms outputs that may be nearly zero, so no limit holds for every model.
-    if (subject.architecture().linear() != nullptr && limits.has_rounded_weights() &&
+    // The same goes for the gates on per-layer inputs.
+    if ((ours.linear() != nullptr || ours.per_layer_input) && limits.has_rounded_weights() &&
         std::isfinite(error)) {
       finding.severity = Severity::kWarning;
-      finding.fix =
-          "Linear attention magnifies the rounding of weights. If the compare and config checks "
-          "pass, only a wider --dtype brings the logits closer.";
+      finding.fix = fmt::format(
+          "{} magnifies the rounding of weights. If the compare and config checks "
+          "pass, only a wider --dtype brings the logits closer.",
+          ours.per_layer_input ? "The per-layer input" : "Linear attention");
     }
   }
   if (max_kl) gate_on_max_kl(metrics, *max_kl, "the reference", result);
@@ -220,6 +230,10 @@ void compare_in_step(const Subject& subject, const Subject& reference, const Tok
     result.facts.merge(
         Facts{{"experts", coverage.experts}, {"experts_never_exercised", coverage.idle}});
   }
+  if (!lowered.empty())
+    result.summary += fmt::format("; both sides ran with {}", join(lowered, " and "));
+  for (const std::string& part : parts_not_reached(ours, std::ssize(tokens)))
+    result.summary += "; " + part;
 }
 
 }  // namespace tensorferry

@@ -13,7 +13,8 @@ namespace {
 
 // Float32 sums in another order differ by some tens of roundings.
 constexpr double kFloat32Noise = 2e-5;
-// A block's error in roundings of its weights. Sharp attention magnifies them most.
+// A block's error in roundings of its weights. Sharp attention magnifies them most, and so does the
+// narrow gate on a per-layer input.
 constexpr double kAttentionRoundings = 16;
 constexpr double kOtherRoundings = 4;
 
@@ -33,14 +34,18 @@ Limits::Limits(const Subject& subject, const Subject& reference) {
   const Architecture& a = subject.architecture();
   if (dtypes.size() > 1) {
     rounded_blocks_ = {
-        Block::kEmbedding, Block::kPerLayerEmbedding, Block::kNorm,        Block::kAttention,
-        Block::kMlp,       Block::kPerLayerInput,     Block::kLayerScalar, Block::kHead};
+        Block::kEmbedding,  Block::kPerLayerEmbedding, Block::kNorm,        Block::kAttention,
+        Block::kMlp,        Block::kPerLayerInput,     Block::kLayerScalar, Block::kHead,
+        Block::kHyperInput, Block::kHyperOutput};
   }
   if (a.family->scales_embedding())
     rounded_blocks_.insert({Block::kEmbedding, Block::kPerLayerEmbedding, Block::kHead});
   // Attention has norms too.
   if (!a.family->norm_fold.to_hf.is_none())
     rounded_blocks_.insert({Block::kNorm, Block::kAttention});
+  // An export multiplies a norm's scale into their kernels.
+  if (a.hyper_connections && subject.tree().side != reference.tree().side)
+    rounded_blocks_.insert({Block::kHyperInput, Block::kHyperOutput});
   if (folds_query_scale(subject.known.model)) rounded_blocks_.insert(Block::kAttention);
   if (folds_logit_scale(subject.known.model) != folds_logit_scale(reference.known.model))
     rounded_blocks_.insert(Block::kNorm);
@@ -57,7 +62,8 @@ double Limits::roundoff(std::optional<Block> block) const {
 }
 
 double Limits::block(Block block) const {
-  const double roundings = block == Block::kAttention ? kAttentionRoundings : kOtherRoundings;
+  const bool is_sharp = block == Block::kAttention || block == Block::kPerLayerInput;
+  const double roundings = is_sharp ? kAttentionRoundings : kOtherRoundings;
   return roundings * std::max(roundoff(block), kFloat32Noise / kOtherRoundings);
 }
 

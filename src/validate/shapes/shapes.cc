@@ -74,13 +74,9 @@ class ShapesCheck {
                                   subject_.architecture().family->title),
                       "Pass --model and the run's key=value settings.");
     }
-    const auto is_unsaved = [&](const Weight& weight) {
-      return weight.is_state && !expected.contains(weight.maxtext.name);
-    };
-    if (std::any_of(weights_.begin(), weights_.end(), is_unsaved)) {
+    if (lacks_state(tree_, weights_)) {
       result_.warning(
-          "missing-state",
-          "the checkpoint has the parameters alone, without the routers' tables and biases",
+          "missing-state", kLacksState,
           "MaxText will start those from zero. To keep them, save its other variables too.");
     }
     warn_of_unchecked_parts();
@@ -108,7 +104,7 @@ class ShapesCheck {
   void check_dtypes(std::optional<DType> stated) {
     std::map<DType, int> votes;
     for (const auto& [name, tensor] : tree_.tensors)
-      votes[tensor.dtype] += is_float(tensor.dtype) ? 1 : 0;
+      votes[tensor.dtype] += is_float(tensor.dtype) && !contains(name, "mhc_") ? 1 : 0;
     if (votes.empty()) return;
     const DType usual =
         std::max_element(votes.begin(), votes.end(), [](const auto& a, const auto& b) {
@@ -146,7 +142,8 @@ class ShapesCheck {
       const bool wider = is_weight_type && size_of(tensor.dtype) > size_of(usual);
       if (wider && (contains(name, "norm") || contains(name, "bias") || keeps_precision(name) ||
                     contains(name, "shared_expert_gate") || name.ends_with("mlp.gate.weight") ||
-                    name.ends_with("sinks")))
+                    name.ends_with("sinks") || contains(name, "hc_") || contains(name, "_hc.") ||
+                    contains(name, "weights_proj")))
         continue;
       Finding& finding =
           add("wrong-dtype", name,

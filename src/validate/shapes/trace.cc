@@ -81,6 +81,8 @@ CheckResult check_trace(const Subject& subject, std::optional<int64_t> devices) 
     return CheckResult::skip(fmt::format("the trace is unsupported for {}", family.title));
   if (subject.known.model.pipeline)
     return CheckResult::skip("the trace does not implement pipeline stages");
+  if (lacks_state(subject.tree(), weights_of(subject.known.model)))
+    return CheckResult::skip(kLacksState);
   CheckResult result;
   try {
     trace(subject,

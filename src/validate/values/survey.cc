@@ -62,6 +62,7 @@ std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vecto
           units[source.first_unit + offset_in(Box::whole(location.shape), source.unit_strides,
                                               location.placement.origin)];
       unit.is_matrix &= weight.block.size() > 1;
+      unit.is_filler = weight.donor_layer.has_value();
       unit.role = weight.role;
       unit.layer = weight.layer;
       unit.expert = weight.expert;

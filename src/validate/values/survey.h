@@ -16,7 +16,8 @@ struct Unit {
   int64_t layer = -1;
   int64_t expert = -1;
   bool is_matrix = false;
-  bool is_copy = false;  // Of the embedding or the head, by design.
+  bool is_copy = false;    // Of the embedding or the head, by design.
+  bool is_filler = false;  // MaxText never uses it.
   Statistics stats;
   int64_t in_zero_chunks = 0;  // Its elements in chunks that hold nothing but zeros.
   // Along the tensor's longest axis, which for an embedding is the vocabulary.

@@ -118,7 +118,7 @@ class Judge {
     std::map<std::tuple<int64_t, uint16_t, float, int64_t>, std::vector<const Unit*>> alike;
     for (const Unit* unit : sound_) {
       const Statistics& stats = unit->stats;
-      if (unit->is_copy || is_constant(stats) ||
+      if (unit->is_copy || unit->is_filler || is_constant(stats) ||
           stats.count < (unit->is_matrix ? kTellingCount : 4))
         continue;
       std::vector<const Unit*>& earlier =
@@ -147,9 +147,10 @@ class Judge {
     const std::string& name = unit.tensor->name;
     const bool is_vision_norm = contains(name, "mm_soft_emb_norm");
     return contains(name, "bias") || contains(name, "lora_b") || contains(name, "sinks") ||
-           contains(name, "_beta") || contains(name, "hc_base") || keeps_precision(name) ||
-           unit.tensor->shape.empty() || is_vision_norm ||
-           (zero_centered_norms_ && contains(name, "norm"));
+           contains(name, "_beta") || contains(name, "hc_base") || unit.role.is_bias ||
+           unit.role.kind == Role::kSinks || unit.role.kind == Role::kCompressorPositions ||
+           unit.is_filler || keeps_precision(name) || unit.tensor->shape.empty() ||
+           is_vision_norm || (zero_centered_norms_ && contains(name, "norm"));
   }
 
   static bool ends_in_zeros(const Unit& unit) {
