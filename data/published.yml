@@ -2,6 +2,9 @@
 #   hf:   members of the published config.json
 #   hub:  the model on the Hub that MaxText's converters pair it with
 #   like: an earlier model whose `hf` this one starts from
+#   example:    for a name that has no preset, the settings that MaxText's example file gives it
+#   caveat:     how MaxText fails to build the model that the name promises
+#   named_only: the model is never chosen for a checkpoint or an import that does not name it
 # `models` lists these, and a checkpoint is identified among them. Where several fit equally well,
 # the first is taken.
 
@@ -135,3 +138,63 @@ envy-test: {}
 envy-switch-base: {}
 envy-switch-large: {}
 envy-switch-xxl: {}
+
+# These have a blueprint alone too, and come last so that no older model is taken for one of them.
+kimi-k3: {hub: moonshotai/Kimi-K3}
+hy4-preview: {hub: tencent/Hy4-preview}
+granite-3.0-1b-a400m: {hub: ibm-granite/granite-3.0-1b-a400m-instruct}
+qwen3.8-flash-next: {hub: Qwen/Qwen3.8-Flash-Next}
+qwen3.8-flash-next-mini: {}
+glm5.3-flash: {hub: zai-org/GLM-5.3-Flash}
+deepseek4.1-flash: {hub: deepseek-ai/DeepSeek-V4.1-Flash}
+deepseek4.1-flash-mini: {}
+deepseek-custom: {}
+deepseek3-671b-lineage: {}
+ming-3.0-audio-tiny: {hub: inclusionAI/Ming-3.0-audio-tiny}
+ming-3.0-audio-tiny-talker: {}
+weaver-mini: {}
+weaver-max: {}
+weaver-mini-diffuser:
+  caveat: >-
+    MaxText's usual model builder refuses this name. It is described as the class
+    WeaverOmniTransformer builds it.
+maxtext-omni-gemma3-qwen3:
+  caveat: >-
+    MaxText has no preset for this name, and builds its default model unless it is given
+    experimental/omni_pipeline/maxtext-omni-gemma3-qwen3.yml in place of base.yml.
+  example:
+    decoder_block: qwen3
+    base_emb_dim: 2560
+    base_num_query_heads: 32
+    base_num_kv_heads: 8
+    base_mlp_dim: 9728
+    base_num_decoder_layers: 36
+    head_dim: 128
+    vocab_size: 151936
+    normalization_layer_epsilon: 1.0e-6
+    rope_max_timescale: 1000000
+    use_qk_norm: true
+    logits_via_embedding: true
+    normalize_embedding_logits: false
+    use_multimodal: true
+    vision_encoder_block: gemma3
+    image_size_for_vit: 896
+    patch_size_for_vit: 14
+    conv_stride_for_vit: 14
+    hidden_size_for_vit: 1152
+    intermediate_size_for_vit: 4304
+    num_hidden_layers_for_vit: 27
+    num_attention_heads_for_vit: 16
+    vision_projector_type: customized_vision_projector
+    vision_connector_hidden_size: 4096
+    vision_connector_num_layers: 3
+qwen3.5-35b-a3b-fp8: {hub: Qwen/Qwen3.5-35B-A3B-FP8}
+qwen3.5-397b-a17b-fp8: {hub: Qwen/Qwen3.5-397B-A17B-FP8}
+qwen3.5-35b-fp8:
+  named_only: true
+  caveat: >-
+    MaxText has no preset for this name, so it builds its default model and not Qwen3.5. Use
+    qwen3.5-35b-a3b-fp8.
+
+# MaxText's model without a preset, which is a Llama.
+default: {named_only: true}

@@ -29,6 +29,11 @@ def blueprints(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def flat_experts(tmp_path_factory):
+    return unpack(tmp_path_factory, "flat-experts")
+
+
+@pytest.fixture(scope="session")
 def golden(tmp_path_factory):
     return Goldens(unpack(tmp_path_factory, "golden"))
 

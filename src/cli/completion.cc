@@ -10,7 +10,7 @@ namespace {
 Strings values_of(const Option& option) {
   if (option.name != "--model") return option.choices;
   Strings names;
-  for (const Preset& preset : presets()) names.push_back(preset.name);
+  for (const Preset& preset : listed_presets()) names.push_back(preset.name);
   return names;
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "config/loader/config_file.h"
 #include "config/settings/schema.h"
+#include "model/presets.h"
 #include "storage/read_ahead.h"
 
 namespace tensorferry {
@@ -19,9 +20,10 @@ ModelRequest model_request(const ModelArguments& arguments, Notes& notes) {
   }
   ModelRequest request{.config_file = arguments.config.value_or("")};
   StatedSettings stated = read_stated_settings(request.config_file, overrides, notes);
-  notes.flush();
   request.file = std::move(stated.file);
   request.overrides = std::move(stated.overrides);
+  if (const std::string caveat = caveat_of(request.name()); !caveat.empty()) notes.warn(caveat);
+  notes.flush();
   return request;
 }
 

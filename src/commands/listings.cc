@@ -1,6 +1,7 @@
 #include "commands/listings.h"
 
 #include "base/json.h"
+#include "model/blocks/fp8_scales.h"
 #include "model/family.h"
 #include "model/presets.h"
 #include "validate/subject.h"
@@ -9,7 +10,7 @@ namespace tensorferry {
 
 std::vector<ListedModel> list_models() {
   std::vector<ListedModel> models;
-  for (const Preset& preset : presets()) {
+  for (const Preset& preset : listed_presets()) {
     const Model model = model_from_settings(preset.settings());
     int64_t parameters = 0;
     for (const auto& [name, shape] : blueprint_of(weights_of(model), Side::kMaxText)) {
@@ -37,12 +38,20 @@ std::string format_models_json(const std::vector<ListedModel>& models) {
 
 BlueprintListing list_blueprint(const ModelArguments& arguments, Notes& notes) {
   const Settings settings = requested_settings(model_request(arguments, notes));
-  const DType dtype = parse_weight_dtype(settings.text("weight_dtype"), "weight_dtype");
   const Model model = model_from_settings(settings);
+  // Beside FP8 kernels, MaxText keeps the other weights in the type that it computes in.
+  const bool is_fp8 = stores_fp8(model);
+  const char* key = is_fp8 ? "dtype" : "weight_dtype";
+  const DType usual = parse_weight_dtype(settings.text(key), key);
   require_scannable(model);
   BlueprintListing blueprint{settings.text("model_name")};
-  for (const auto& [name, shape] : blueprint_of(weights_of(model), Side::kMaxText)) {
-    blueprint.tensors.push_back({"params." + name, dtype, shape});
+  const OuterNames& names = model.architecture.family->maxtext.outer;
+  const Blueprint all = blueprint_of(weights_of(model), Side::kMaxText);
+  for (const auto& [name, shape] : all) {
+    DType dtype = usual;
+    if (is_fp8 && all.contains(name + kFp8ScaleSuffix)) dtype = DType::kFloat8E4M3;
+    if (is_fp8 && name.ends_with(kFp8ScaleSuffix)) dtype = DType::kFloat32;
+    blueprint.tensors.push_back({"params." + names.spelled(name), dtype, shape});
     blueprint.parameters += element_count(shape);
   }
   return blueprint;

@@ -50,7 +50,8 @@ void choose_version(Model& target, const Identity& source, const ConvertOptions&
   const Family& family = *target.architecture.family;
   if (needs_release(target)) {
     if (options.maxtext_version == MaxTextVersion::kE591f30)
-      fail("MaxText e591f30 has no {}. Leave --maxtext-version out.", target.name());
+      fail("MaxText e591f30 has no {}. Leave --maxtext-version out.",
+           target.form.flat_experts ? "moe_flat_fsdp_weights" : target.name());
     return lay_out_for(MaxTextVersion::k0_2_7, target);
   }
   if (!depends_on_version(target)) return;
@@ -100,7 +101,11 @@ std::string load_arguments(const Model& model, bool is_identified, const Path& t
   if (form.scan_axis != 1) words.push_back(fmt::format("param_scan_axis={}", form.scan_axis));
   if (form.fused_qkv) words.emplace_back("fused_qkv=true");
   if (form.fused_mlp) words.emplace_back("fused_mlp=true");
-  if (form.fused_experts) words.emplace_back("prefuse_moe_weights=true");
+  // MaxText takes flat experts only with these kernels.
+  if (form.flat_experts)
+    words.emplace_back("moe_flat_fsdp_weights=true use_tokamax_gmm=true use_gmm_v2=true");
+  if (form.fused_experts)
+    words.emplace_back(form.flat_experts ? "moe_use_fused_gmm3d=true" : "prefuse_moe_weights=true");
   const bool has_tower = model.architecture.vision.has_value();
   if (!has_tower && is_identified && find_preset(model.name()).settings().flag("use_multimodal")) {
     if (!contains(join(words, " "), "override_model_config"))

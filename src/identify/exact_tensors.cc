@@ -24,7 +24,7 @@ std::string remedy(const KnownModel& known, const Mismatches& found) {
   }
   if (!known.is_identified) return "`tensorferry models` lists the models that are supported.";
   Overrides fix = observe_sizes(tree, known.model.settings);
-  const bool tied = tree.find(kMaxTextHead) == nullptr;
+  const bool tied = tree.head() == nullptr;
   if (tied && !known.model.architecture.tied) fix.merge(tying_settings(known.model.settings));
   if (!tied && known.model.architecture.tied) fix["logits_via_embedding"] = "false";
   if (!fix.empty() && fits(tree, known.model.settings.with(fix))) {

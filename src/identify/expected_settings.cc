@@ -6,7 +6,6 @@
 #include "identify/fit_settings.h"
 #include "identify/observe.h"
 #include "identify/original.h"
-#include "model/blocks/embedding.h"
 #include "model/family.h"
 #include "model/maxtext_rope.h"
 
@@ -77,7 +76,7 @@ TracedSettings from_preset(const std::string& name, const ModelRequest& request,
 
 // config.json cannot say how far MaxText padded the vocabulary.
 void take_rows_from(const WeightTree& tree, TracedSettings& traced) {
-  const Tensor* embedding = tree.find(kMaxTextEmbedding);
+  const Tensor* embedding = tree.embedding();
   if (embedding != nullptr && !embedding->shape.empty())
     traced.lay({{"vocab_size", format_setting(embedding->shape[0])}}, Origin::kShapes);
 }
@@ -227,7 +226,7 @@ TracedSettings borrowed_from(const KnownModel& reference, const ModelSource& sou
   const Architecture& architecture = reference.model.architecture;
   TracedSettings traced(nearest_maxtext_model(architecture, source.request).settings,
                         Origin::kReference);
-  const Tensor* embedding = source.tree.find(kMaxTextEmbedding);
+  const Tensor* embedding = source.tree.embedding();
   if (embedding != nullptr && !embedding->shape.empty() &&
       embedding->shape[0] >= architecture.vocab)
     take_rows_from(source.tree, traced);

@@ -132,7 +132,8 @@ Settings fit_settings(const WeightTree& tree, const Settings& expected,
   if (fits(tree, laid_out)) return laid_out;
 
   Overrides changes = observe_sizes(tree, laid_out);
-  changes["logits_via_embedding"] = format_setting(tree.find(kMaxTextHead) == nullptr);
+  const char* head = family_of(laid_out).maxtext.outer.head;
+  if (head != nullptr) changes["logits_via_embedding"] = format_setting(tree.head() == nullptr);
   if (model_from_settings(laid_out).architecture.vision) changes.merge(observe_tower(tree));
   std::erase_if(changes,
                 [&](const auto& entry) { return laid_out.equals(entry.first, entry.second); });
@@ -165,12 +166,12 @@ Settings fit_settings(const WeightTree& tree, const Settings& expected,
   note_changes(laid_out, changes, found);
   for (size_t i = before; i < found.size(); ++i) {
     if (found[i].key != "logits_via_embedding") continue;
-    found[i].tensor = tree.stored_name(kMaxTextHead);
-    found[i].message += fmt::format(": {} is {}", found[i].tensor,
-                                    tree.find(kMaxTextHead) == nullptr ? "missing" : "extra");
+    found[i].tensor = tree.stored_name(head);
+    found[i].message +=
+        fmt::format(": {} is {}", found[i].tensor, tree.head() == nullptr ? "missing" : "extra");
     const bool scales = model_from_settings(laid_out).architecture.family->scales_embedding();
     changes["normalize_embedding_logits"] = format_setting(scales);
-    if (tree.find(kMaxTextHead) == nullptr &&
+    if (tree.head() == nullptr &&
         !laid_out.equals("normalize_embedding_logits", format_setting(scales))) {
       found[i].fix =
           fmt::format("Set {}, or use the checkpoint that these settings were meant for.",
@@ -199,7 +200,9 @@ std::string contradiction(const WeightTree& tree, const Settings& settings,
                           const Strings& ignored) {
   if (has_only_lora_factors(tree)) return contradiction_of_factors(tree, settings);
   // A part of a model, or a damaged one, is no evidence against its settings.
-  if (tree.find(kMaxTextEmbedding) == nullptr || tree.find(kMaxTextFinalNorm) == nullptr) {
+  const bool lacks_final_norm =
+      tree.find(kMaxTextEmbedding) != nullptr && tree.find(kMaxTextFinalNorm) == nullptr;
+  if (tree.embedding() == nullptr || lacks_final_norm) {
     model_from_settings(settings);
     return "";
   }
@@ -208,7 +211,7 @@ std::string contradiction(const WeightTree& tree, const Settings& settings,
   const Settings laid_out = settings.with(observe_layout(plain)).with(observe_parts(plain));
   if (fits(plain, laid_out)) return "";
   Overrides shown = observe_sizes(plain, laid_out);
-  shown["logits_via_embedding"] = format_setting(plain.find(kMaxTextHead) == nullptr);
+  shown["logits_via_embedding"] = format_setting(plain.head() == nullptr);
   Strings differences;
   for (const auto& [key, value] : shown) {
     if (is_one_of(key, ignored) || laid_out.equals(key, value)) continue;

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "identify/observe.h"
-#include "model/blocks/embedding.h"
 #include "model/family.h"
 #include "weight_tree/evidence.h"
 #include "weight_tree/mtp_tensors.h"
@@ -50,7 +49,7 @@ Settings at_own_sizes(const WeightTree& tree, Settings settings) {
 
 bool fits(const WeightTree& tree, const Settings& settings) {
   // Most presets are ruled out by the embedding alone, at no cost.
-  const Tensor* embedding = tree.find(kMaxTextEmbedding);
+  const Tensor* embedding = tree.embedding();
   const Shape expected{settings.integer("vocab_size"),
                        settings.integer("base_emb_dim") * scale_of(settings, "base_emb_dim")};
   return embedding != nullptr && embedding->shape == expected &&
@@ -75,12 +74,13 @@ std::vector<const Preset*> fitting_presets(const WeightTree& tree, const Overrid
 Settings closest_settings(const WeightTree& tree) {
   Overrides seen = observe_layout(tree);
   seen["mtp_num_layers"] = format_setting(count_mtp_layers(tree));
-  seen["logits_via_embedding"] = format_setting(tree.find(kMaxTextHead) == nullptr);
+  seen["logits_via_embedding"] = format_setting(tree.head() == nullptr);
   std::set<std::pair<const Family*, bool>> tried;
   Settings best;
   size_t fewest = SIZE_MAX;
   for (const Preset& preset : presets()) {
     const Settings plain = preset.settings().with(seen);
+    if (tree.find(family_of(plain).maxtext.outer.embedding) != tree.embedding()) continue;
     // A family may have presets with and without experts.
     if (!tried.emplace(&family_of(plain), plain.integer("num_experts") > 1).second) continue;
     try {

@@ -61,7 +61,9 @@ Settings fit_for_check(Identity& identity, const ModelRequest& request, bool is_
     expected.lay({{"lora.lora_module_path", run->text("lora.lora_module_path")}}, Origin::kRun);
   if (!tree.vision.empty()) {
     Overrides tower = observe_tower(tree);
-    tower["use_multimodal"] = format_setting(family_of(expected.values()).vision != nullptr);
+    const Family& family = family_of(expected.values());
+    tower["use_multimodal"] =
+        format_setting(family.vision != nullptr || family.maxtext.has_other_modalities);
     if (is_named && !is_saved) note_unstated_tower(tower, identity, request);
     expected.lay(tower, Origin::kShapes);
   }
@@ -90,7 +92,7 @@ Settings fit_for_use(Identity& identity, const ModelRequest& request, Notes& not
 
 // A vocab_size below the embedding's rows says that the other rows are padding.
 std::optional<int64_t> stated_tokens(const Identity& identity) {
-  const Tensor* embedding = identity.tree.find(kMaxTextEmbedding);
+  const Tensor* embedding = identity.tree.embedding();
   if (identity.expected.origin_of("vocab_size") != Origin::kArgument || embedding == nullptr ||
       embedding->shape.empty()) {
     return std::nullopt;
@@ -127,8 +129,8 @@ Identity identify_maxtext(ModelSource source, Purpose purpose, Notes& notes,
                           const KnownModel* reference) {
   const ModelRequest& request = source.request;
   const bool is_said = !request.name().empty() || source.lineage.has_settings();
-  const bool has_ends = source.tree.find(kMaxTextEmbedding) != nullptr ||
-                        source.tree.find(kMaxTextFinalNorm) != nullptr;
+  const bool has_ends =
+      source.tree.embedding() != nullptr || source.tree.find(kMaxTextFinalNorm) != nullptr;
   if (purpose == Purpose::kCheck && !is_said && !has_ends)
     return {{std::move(source.tree)}, Basis::kNone};
 
@@ -142,7 +144,7 @@ Identity identify_maxtext(ModelSource source, Purpose purpose, Notes& notes,
   const std::optional<int64_t> tokens =
       purpose == Purpose::kRescan ? std::nullopt : stated_tokens(identity);
   if (tokens && purpose != Purpose::kCheck) {
-    const int64_t rows = identity.tree.find(kMaxTextEmbedding)->shape[0];
+    const int64_t rows = identity.tree.embedding()->shape[0];
     identity.expected.lay({{"vocab_size", format_setting(rows)}}, Origin::kShapes);
   }
   const Settings settings = purpose == Purpose::kCheck

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <set>
 
-#include "model/blocks/embedding.h"
 #include "model/family.h"
 #include "model/vision.h"
 #include "weight_tree/evidence.h"
@@ -13,13 +12,16 @@
 namespace tensorferry {
 namespace {
 
-std::map<std::string, int64_t> stack_depths(const WeightTree& tree, size_t scan_axis) {
+std::map<std::string, int64_t> stack_depths(const WeightTree& tree, size_t usual_axis) {
   std::map<std::string, int64_t> depths;
+  std::set<int64_t> numbered;
   std::map<std::string, Votes> stacked;
   for (const auto& [name, tensor] : tree.tensors) {
     const LayerPath path = ScanLayout::parse(name);
     const Shape& shape = tensor.shape;
+    const size_t scan_axis = path.is_on_axis_0 ? 0 : usual_axis;
     if (path.index >= 0) {
+      if (path.stack == "layers") numbered.insert(path.index);
       depths[path.stack] = std::max(depths[path.stack], path.index + 1);
     } else if (path.is_stacked() && shape.size() > scan_axis) {
       const bool is_nested = path.member == ScanLayout::kLocalLayers &&
@@ -28,7 +30,14 @@ std::map<std::string, int64_t> stack_depths(const WeightTree& tree, size_t scan_
       ++stacked[stack][shape[scan_axis] * (is_nested ? shape[scan_axis + 1] : 1)];
     }
   }
-  for (const auto& [stack, votes] : stacked) depths[stack] = winner(votes, 0);
+  int64_t in_blocks = 0;
+  for (const auto& [stack, votes] : stacked) {
+    depths[stack] = winner(votes, 0);
+    if (stack.starts_with(ScanLayout::kBlocks)) in_blocks += depths[stack];
+  }
+  // The numbers of any layers after the scanned blocks count those too.
+  if (!numbered.empty() && depths["layers"] - std::ssize(numbered) >= in_blocks)
+    depths["layers"] -= in_blocks;
   return depths;
 }
 
@@ -50,7 +59,7 @@ std::map<std::string, Votes> size_votes(const WeightTree& tree, const Model& mod
     for (size_t axis = 0; axis < weight.dims.size(); ++axis) {
       const Dim& dim = weight.dims[axis];
       if (!dim.setting.empty()) {
-        ++votes[dim.setting][tensor->shape[axis]];
+        if (dim.unit == 1) ++votes[dim.setting][tensor->shape[axis]];
       } else if (dim.logical == "heads" && dim.total > 0) {
         ++fused_heads[tensor->shape[axis]];
       }
@@ -61,6 +70,37 @@ std::map<std::string, Votes> size_votes(const WeightTree& tree, const Model& mod
     ++votes["base_num_kv_heads"][(winner(fused_heads, 0) - query_heads) / 2];
   }
   return votes;
+}
+
+// Sizes that show only times another, such as the heads of a flat kernel. That one must be known.
+void propose_multiplied_sizes(const WeightTree& tree, const Settings& settings,
+                              const std::map<std::string, Votes>& seen, Overrides& sizes) {
+  std::map<std::string, Votes> votes;
+  for (const Weight& weight : weights_of(model_in(tree, settings.with(sizes)))) {
+    const Tensor* tensor = tree.find(weight.maxtext.name);
+    if (tensor == nullptr || tensor->shape.size() != weight.dims.size()) continue;
+    for (size_t axis = 0; axis < weight.dims.size(); ++axis) {
+      const Dim& dim = weight.dims[axis];
+      if (dim.unit > 1 && !dim.setting.empty() && !seen.contains(dim.setting) &&
+          tensor->shape[axis] % dim.unit == 0)
+        ++votes[dim.setting][tensor->shape[axis] / dim.unit];
+    }
+  }
+  for (const auto& [key, counts] : votes)
+    propose(settings, key, winner(counts, settings.integer(key) * scale_of(settings, key)), sizes);
+}
+
+// Flat experts have no more axes than their router. Nothing if the tree has no such pair.
+std::optional<bool> has_flat_experts(const WeightTree& tree) {
+  Votes flat;
+  for (const auto& [name, tensor] : tree.tensors) {
+    if (!name.ends_with(".wo") && !name.ends_with(".wi_0") && !name.ends_with(".wi_1") &&
+        !name.ends_with(".wi"))
+      continue;
+    if (const Tensor* router = tree.find(name.substr(0, name.rfind('.')) + ".gate.kernel"))
+      ++flat[router->shape.size() == tensor.shape.size() ? 1 : 0];
+  }
+  return flat.empty() ? std::nullopt : std::optional(winner(flat, 0) == 1);
 }
 
 // DeepSeek's sizes that show only as a sum or a product.
@@ -99,7 +139,7 @@ void propose_kv_sharing(const WeightTree& tree, const Settings& settings, int64_
 }  // namespace
 
 Overrides observe_layout(const WeightTree& tree) {
-  const Tensor* embedding = tree.find(kMaxTextEmbedding);
+  const Tensor* embedding = tree.embedding();
   const int64_t embed =
       embedding == nullptr || embedding->shape.empty() ? 0 : embedding->shape.back();
   Votes scanned;
@@ -109,12 +149,12 @@ Overrides observe_layout(const WeightTree& tree) {
   bool fused_experts = false;
   for (const auto& [name, tensor] : tree.tensors) {
     const LayerPath path = ScanLayout::parse(name);
-    if (path.stack.empty()) continue;
+    if (path.stack.empty() || path.is_always_stacked) continue;
     ++scanned[path.is_stacked() || path.stack == ScanLayout::kRemainder ? 1 : 0];
     const Shape& shape = tensor.shape;
     // A norm inside the attention has another width.
-    if (path.is_stacked() && name.ends_with(".scale") && !contains(name, "attention.") &&
-        shape.size() == 2 && shape[0] != shape[1]) {
+    if (path.is_stacked() && !path.is_on_axis_0 && name.ends_with(".scale") &&
+        !contains(name, "attention.") && shape.size() == 2 && shape[0] != shape[1]) {
       if (shape[0] == embed || shape[1] == embed) ++axis[shape[0] == embed ? 1 : 0];
     }
     fused_qkv |= contains(name, ".qkv_proj.");
@@ -124,11 +164,19 @@ Overrides observe_layout(const WeightTree& tree) {
   }
   if (scanned.empty()) return {};
   // DeepSeek-V4's first layers are never stacked, and may outnumber its stacks.
-  const bool is_scanned = winner(scanned, 1) == 1 || has_name_with(tree, "decoder.scanned_blocks.");
+  const bool is_scanned = winner(scanned, 1) == 1 ||
+                          has_name_with(tree, "decoder.scanned_blocks.") ||
+                          has_name_with(tree, "_layers_engram_");
   Overrides layout = {{"scan_layers", format_setting(is_scanned)},
                       {"fused_qkv", format_setting(fused_qkv)},
                       {"fused_mlp", format_setting(fused_mlp)},
                       {"prefuse_moe_weights", format_setting(fused_experts)}};
+  if (const std::optional<bool> is_flat = has_flat_experts(tree)) {
+    layout["moe_flat_fsdp_weights"] = format_setting(*is_flat);
+    // Flat experts are fused by another setting.
+    layout["moe_use_fused_gmm3d"] = format_setting(fused_experts && *is_flat);
+    layout["prefuse_moe_weights"] = format_setting(fused_experts && !*is_flat);
+  }
   if (!axis.empty()) layout["param_scan_axis"] = format_setting(winner(axis, 1));
   return layout;
 }
@@ -152,7 +200,8 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
   for (const auto& [stack, layers] : stack_depths(tree, settings.integer("param_scan_axis"))) {
     depth += layers;
     places_in_cycle += stack.starts_with("layers.layer_") ? 1 : 0;
-    if (stack == "dense_layers") propose(settings, "first_num_dense_layers", layers, sizes);
+    if (is_one_of(stack, {"dense_layers", "dense", "prefix_layers"}))
+      propose(settings, "first_num_dense_layers", layers, sizes);
   }
   if (const Tensor* nested = tree.find("decoder.layers.local_layers.attention.A_log");
       nested != nullptr && nested->shape.size() == 3) {
@@ -168,7 +217,8 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
     if (rank != settings.integer("q_lora_rank")) sizes["q_lora_rank"] = format_setting(rank);
   }
   const Model model = model_in(tree, settings.with(sizes));
-  for (const auto& [key, votes] : size_votes(tree, model)) {
+  const std::map<std::string, Votes> seen = size_votes(tree, model);
+  for (const auto& [key, votes] : seen) {
     propose(settings, key, winner(votes, settings.integer(key) * scale_of(settings, key)), sizes);
   }
   // MaxText refuses a model of experts alone unless these two agree.
@@ -182,6 +232,9 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
     propose(settings, "gdn_num_key_heads", std::gcd(value_heads, linear->key_heads), sizes);
   }
   propose_latent_sizes(tree, settings, sizes);
+  // No older family has such sizes, and listing the weights again takes time.
+  if (model.architecture.family->maxtext.is_new_in_0_2_7)
+    propose_multiplied_sizes(tree, settings, seen, sizes);
   return sizes;
 }
 

@@ -55,7 +55,10 @@ std::string version_doubt(const WeightTree& tree, const Model& model) {
 
 Model model_in(const WeightTree& tree, const Settings& settings) {
   Model model = model_from_settings(settings);
+  // A model that only the release has keeps the bias as state, whether or not the tree has it.
+  const bool is_always_state = model.variant.router_bias_is_state;
   model.variant = observe_variant(tree);
+  model.variant.router_bias_is_state |= is_always_state;
   return model;
 }
 

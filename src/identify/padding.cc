@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "formats/chunk_reader.h"
-#include "model/blocks/embedding.h"
 #include "model/presets.h"
 
 namespace tensorferry {
@@ -36,7 +35,7 @@ void find_vocabulary_padding(KnownModel& known) {
   const int64_t rows = known.model.form.vocab_rows;
   const bool family_pads = find_preset(known.model.name()).hf.contains("vocab_size");
   if (known.config || !family_pads || !architecture.tied || architecture.vocab != rows) return;
-  const ChunkTable table = known.tree.find(kMaxTextEmbedding)->storage->chunks();
+  const ChunkTable table = known.tree.embedding()->storage->chunks();
   if (table.order[0] != 0) return;
   const int64_t first = std::max<int64_t>(0, rows - kMaxPaddingRows);
   if (const int64_t end = end_of_used_rows(table, first); end > first) architecture.vocab = end;

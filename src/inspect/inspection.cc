@@ -8,7 +8,6 @@
 #include "identify/observe.h"
 #include "identify/original.h"
 #include "inspect/tensor_table.h"
-#include "model/blocks/embedding.h"
 #include "model/family.h"
 
 namespace tensorferry {
@@ -52,6 +51,9 @@ Strings keys_to_show(const Identity& identity) {
   for (const Strings& some :
        {behaviour_keys(model), layout_keys(), model.pipeline ? pipeline_keys() : Strings{}}) {
     for (const std::string& key : some) {
+      // Few trees have the release's layouts of experts.
+      if (key.starts_with("moe_") && is_one_of(key, layout_keys()) && !model.settings.flag(key))
+        continue;
       if (!is_one_of(key, keys)) keys.push_back(key);
     }
   }
@@ -150,7 +152,7 @@ Inspection inspect(const Path& path, const ModelRequest& request, Notes& notes) 
       inspection.layout = tree.layout;
       guess_from_config(tree, inspection);
     } else if (tree.side == Side::kMaxText &&
-               (tree.find(kMaxTextEmbedding) != nullptr || has_only_lora_factors(tree))) {
+               (tree.embedding() != nullptr || has_only_lora_factors(tree))) {
       describe_maxtext(source_of(std::move(tree), request, JoinBase::kNever, notes), inspection,
                        notes);
     }

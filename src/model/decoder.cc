@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "model/blocks/embedding.h"
+#include "model/blocks/fp8_scales.h"
 #include "model/blocks/lora_factors.h"
 #include "model/blocks/mtp.h"
 #include "model/family.h"
@@ -13,8 +14,9 @@ namespace {
 using Scope = WeightList::Scope;
 
 Scope scope_in(const LayerSlot& slot, const Model& model, int64_t layer) {
-  const bool scanned = model.form.scanned;
-  Scope scope{layer, fmt::format("decoder.{}.", scanned ? slot.scanned : slot.unscanned)};
+  const ScanLayout& layout = model.architecture.family->maxtext.scan;
+  const bool scanned = model.form.scanned || layout.is_always_stacked;
+  Scope scope{layer, fmt::format("{}{}.", layout.root, scanned ? slot.scanned : slot.unscanned)};
   if (scanned && slot.stacked > 0) scope.scan = Dim::slot(slot.logical, slot.index, slot.stacked);
   if (scanned) scope.inner = slot.inner;
   return scope;
@@ -22,12 +24,20 @@ Scope scope_in(const LayerSlot& slot, const Model& model, int64_t layer) {
 
 Scope plain_scope(const Model& model, int64_t layer) {
   const Architecture& a = model.architecture;
-  return scope_in(a.family->maxtext.scan.slot(a, model.variant, layer), model, layer);
+  const ScanLayout& layout = a.family->maxtext.scan;
+  if (layout.own_slot != nullptr) return scope_in(layout.own_slot(model, layer), model, layer);
+  return scope_in(layout.slot(a, model.variant, layer), model, layer);
 }
 
 // The pipeline takes the first layers after any dense ones, and leaves the rest outside.
 Scope pipeline_scope(const Model& model, int64_t layer) {
   const Architecture& a = model.architecture;
+  if (const ScanLayout& own = a.family->maxtext.scan;
+      own.own_slot != nullptr || own.is_always_stacked)
+    fail(
+        "pipeline stages are unsupported for {}. Set ici_pipeline_parallelism=1 and "
+        "dcn_pipeline_parallelism=1.",
+        a.family->title);
   const Pipeline& pipeline = *model.pipeline;
   const int64_t per_block = a.family->maxtext.scan.layers_per_block;
   const int64_t blocks = blocks_for_pipeline(a);
@@ -60,6 +70,7 @@ void add_vision_tower(const Module& root) {
   const Architecture& a = root.architecture();
   if (a.vision) return a.family->vision->describe(root.in_tower(Tower::kVision), *a.vision);
   if (!root.settings().flag("use_multimodal"_key) || a.family->vision != nullptr) return;
+  if (a.family->maxtext.has_other_modalities) return;
   fail("use_multimodal=true is unsupported for {}: no vision tower of it is known. Leave it out.",
        a.family->title);
 }
@@ -85,6 +96,7 @@ std::vector<Weight> weights_of(const Model& model) {
   add_vision_tower(module);
   add_mtp_layers(list);
   std::vector<Weight> weights = list.take();
+  if (stores_fp8(model)) add_fp8_scales(model, weights);
   if (!module.settings().flag("lora.enable_lora"_key)) return weights;
   add_lora_factors(model, weights);
   if (model.variant.omits_lora_base)

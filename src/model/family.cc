@@ -4,6 +4,15 @@
 
 namespace tensorferry {
 
+std::string OuterNames::spelled(std::string name) const {
+  const std::string module = name.substr(0, name.find('.'));
+  const size_t last = module.rfind('_');
+  if (last != std::string::npos && is_one_of(module.substr(0, last), lists) &&
+      is_digits(module.substr(last + 1)))
+    name[last] = '.';
+  return name;
+}
+
 std::string Family::disagreement(Property property) const {
   if (property == Property::kVisionEpsilon)
     return "MaxText gives a tower the epsilon of the text model, so images will differ slightly.";

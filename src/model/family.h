@@ -5,6 +5,7 @@
 #include "base/json_fwd.h"
 #include "config/hf_config.h"
 #include "config/settings/maxtext_version.h"
+#include "model/blocks/embedding.h"
 #include "model/module.h"
 #include "model/property.h"
 #include "model/scan_layout.h"
@@ -25,6 +26,19 @@ struct RematTags {
   bool one_kv_proj = false;  // In place of key_proj and value_proj.
 };
 
+// What MaxText calls the weights around the layers. Models that its usual decoder does not build,
+// such as those of the m3 back end, have names of their own. One that is null is not in the model.
+struct OuterNames {
+  const char* embedding = kMaxTextEmbedding;
+  const char* final_norm = kMaxTextFinalNorm;
+  const char* head = kMaxTextHead;
+  bool has_mtp_block = true;  // Otherwise any MTP layers are among the family's extras.
+  Strings lists;              // Modules at the root whose member list_0 is stored as list, 0.
+
+  // A weight's path as MaxText spells it.
+  std::string spelled(std::string name) const;
+};
+
 struct MaxTextTraits {
   std::string decoder_block;
   // Whether these settings are this family's. The one without it has the rest of its block.
@@ -32,6 +46,7 @@ struct MaxTextTraits {
   void (*read)(const ModelSettings&, Architecture&) = nullptr;
   void (*write)(const Architecture&, SettingsWriter&) = nullptr;
 
+  OuterNames outer;
   ScanLayout scan;
   bool (*scans)(const ModelSettings&) = nullptr;  // Null if it always can.
   // The version that is written for, with no evidence of any. Release 0.1.0 wrote its families for
@@ -58,6 +73,10 @@ struct MaxTextTraits {
   bool has_both_rope_orders = false;
   // Its presets leave out up to this many of the published model's last ids, which text never has.
   int64_t unused_last_tokens = 0;
+  // Whether use_multimodal=true is right for it, though it has no vision tower.
+  bool has_other_modalities = false;
+  // Whether a weight_dtype of FP8 gives its kernels tensors of scales.
+  bool has_fp8_scales = false;
 };
 
 // A part of a tensor's name in some files, and what transformers' modules have in its place. "^"

@@ -40,11 +40,18 @@ void note_unsupported(const ModelSettings& settings, Architecture& a) {
 MaxTextForm read_form(const ModelSettings& settings) {
   const int64_t axis = settings.integer("param_scan_axis"_key);
   if (axis != 0 && axis != 1) fail("param_scan_axis={} must be 0 or 1.", axis);
+  const bool is_flat = settings.flag("moe_flat_fsdp_weights"_key);
+  const bool is_prefused = settings.flag("prefuse_moe_weights"_key);
+  if (is_flat && is_prefused)
+    fail(
+        "MaxText cannot have both moe_flat_fsdp_weights and prefuse_moe_weights. Set one to "
+        "false.");
   return {.scanned = settings.flag("scan_layers"_key),
           .scan_axis = static_cast<size_t>(axis),
           .fused_qkv = settings.flag("fused_qkv"_key),
           .fused_mlp = settings.flag("fused_mlp"_key),
-          .fused_experts = settings.flag("prefuse_moe_weights"_key),
+          .fused_experts = is_flat ? settings.flag("moe_use_fused_gmm3d"_key) : is_prefused,
+          .flat_experts = is_flat,
           .gated_mlp = settings.list("mlp_activations"_key).size() > 1,
           .rope_pairs = rotates_pairs(settings),
           .scales_logits = settings.flag("logits_via_embedding"_key) &&
@@ -138,6 +145,7 @@ int64_t blocks_for_pipeline(const Architecture& a) {
 Model model_from_settings(const Settings& settings) {
   Model model{settings, {}, read_form(settings)};
   model.architecture = read_architecture(family_of(settings), settings);
+  if (model.architecture.family->maxtext.scan.is_on_axis_0) model.form.scan_axis = 0;
   model.pipeline = read_pipeline(settings, model.architecture);
   if (needs_release(model)) lay_out_for(MaxTextVersion::k0_2_7, model);
   return model;
@@ -181,8 +189,9 @@ const Strings& pipeline_keys() {
 bool has_pipeline_stages(const Settings& settings) { return stage_count(settings) > 1; }
 
 const Strings& layout_keys() {
-  static const Strings keys = {"scan_layers", "param_scan_axis", "fused_qkv", "fused_mlp",
-                               "prefuse_moe_weights"};
+  static const Strings keys = {"scan_layers",        "param_scan_axis",     "fused_qkv",
+                               "fused_mlp",          "prefuse_moe_weights", "moe_flat_fsdp_weights",
+                               "moe_use_fused_gmm3d"};
   return keys;
 }
 

@@ -12,6 +12,7 @@ struct MaxTextForm {
   bool fused_qkv = false;
   bool fused_mlp = false;
   bool fused_experts = false;
+  bool flat_experts = false;  // A kernel has the rows of all experts on one axis.
   bool gated_mlp = true;
   bool rope_pairs = false;     // Neighbours rotate together, not the two halves of a head.
   bool scales_logits = false;  // Tied logits are divided by the root of the hidden size.

@@ -49,7 +49,7 @@ Weight& Module::kernel(const Names& names, const Dims& inputs, const Dims& outpu
   dims.insert(dims.end(), outputs.begin(), outputs.end());
   Weight& weight = array(
       names, dims, {axes_from(inputs.size(), outputs.size()), axes_from(0, inputs.size())}, fold);
-  weight.input_dims = inputs.size() - (weight.experts > 0 ? 1 : 0);
+  weight.input_dims = inputs.size() - (weight.experts > 0 && inputs[0].is_slot ? 1 : 0);
   return weight;
 }
 

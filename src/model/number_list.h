@@ -6,8 +6,15 @@
 
 namespace tensorferry {
 
-// A setting or a member of config.json that lists small whole numbers, such as those of layers.
-Shape read_number_list(const ModelSettings& settings, ModelKey key);
-Shape read_number_list(const HfConfig& config, const std::string& key, const Shape& otherwise);
+// A setting that lists whole numbers from 0 up, such as those of layers.
+Shape number_list(const ModelSettings& settings, ModelKey key);
+// The same for a member of config.json.
+Shape number_list(const HfConfig& config, const std::string& key, const Shape& otherwise);
+
+// A setting that counts the layers of a part of a model. It refuses more than a model has.
+int64_t number_of_layers(const ModelSettings& settings, ModelKey key);
+
+// Where a list has this number, or -1.
+int64_t place_in_list(const Shape& list, int64_t number);
 
 }  // namespace tensorferry

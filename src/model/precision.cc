@@ -16,8 +16,8 @@ bool has_any(std::string_view name, std::initializer_list<const char*> parts) {
 }  // namespace
 
 bool decides_experts(std::string_view name) {
-  return has_any(name,
-                 {"MoeBlock_0.gate.bias", "e_score_correction_bias", "ffn.gate.bias", "tid2eid"});
+  return has_any(name, {"MoeBlock_0.gate.bias", "e_score_correction_bias", "tid2eid",
+                        "ffn.gate.bias", "routed_experts.gate.bias", "router_bias"});
 }
 
 bool keeps_precision(std::string_view name) {

@@ -22,6 +22,9 @@ const std::vector<Preset>& published() {
       Preset preset{entry.first.Scalar()};
       if (fields["hf"]) preset.hf = flatten_yaml(fields["hf"], origin);
       if (fields["hub"]) preset.hub = fields["hub"].Scalar();
+      if (fields["example"]) preset.example = flatten_yaml(fields["example"], origin);
+      if (fields["caveat"]) preset.caveat = fields["caveat"].Scalar();
+      preset.is_named_only = fields["named_only"].IsDefined();
       const std::string like = fields["like"] ? fields["like"].Scalar() : "";
       for (const Preset& earlier : all) {
         if (earlier.name == like) preset.hf.insert(earlier.hf.begin(), earlier.hf.end());
@@ -34,20 +37,20 @@ const std::vector<Preset>& published() {
 }
 
 Preset read_preset(const std::string& name) {
-  Preset preset{name, builtin_file(model_file_name(name)).value_or(Overrides{})};
-  preset.overrides.try_emplace("decoder_block", Settings().spelling("decoder_block"));
+  Preset preset{name};
+  for (const Preset& model : published()) {
+    if (model.name == name) preset = model;
+  }
+  preset.overrides = builtin_file(model_file_name(name)).value_or(Overrides{});
+  if (preset.example.empty())
+    preset.overrides.try_emplace("decoder_block", Settings().spelling("decoder_block"));
   // A family that is written for the release has the release's settings too.
-  if (const Family* family = find_family(preset.settings());
+  if (const Family* family = preset.overrides.size() > 1 ? find_family(preset.settings()) : nullptr;
       family != nullptr && family->maxtext.default_version == MaxTextVersion::k0_2_7) {
     Overrides released =
         builtin_file(model_file_name(name), MaxTextVersion::k0_2_7).value_or(Overrides{});
     released.merge(preset.overrides);
     preset.overrides = std::move(released);
-  }
-  for (const Preset& model : published()) {
-    if (model.name != name) continue;
-    preset.hf = model.hf;
-    preset.hub = model.hub;
   }
   return preset;
 }
@@ -64,7 +67,7 @@ std::string model_suggestion(const std::string& name) {
 }  // namespace
 
 Settings Preset::settings(const Overrides& file) const {
-  return Settings().with(file).with(overrides).with({{"model_name", name}});
+  return Settings().with(example).with(file).with(overrides).with({{"model_name", name}});
 }
 
 int64_t Preset::real_vocabulary(int64_t rows) const {
@@ -80,7 +83,7 @@ bool Preset::cuts_vocabulary(int64_t rows, int64_t tokens) const {
          tokens <= rows + family->maxtext.unused_last_tokens;
 }
 
-const std::vector<Preset>& presets() {
+const std::vector<Preset>& listed_presets() {
   static const std::vector<Preset> all = [] {
     std::vector<Preset> supported;
     for (const Preset& model : published()) {
@@ -88,6 +91,15 @@ const std::vector<Preset>& presets() {
       if (find_family(preset.settings()) != nullptr) supported.push_back(std::move(preset));
     }
     return supported;
+  }();
+  return all;
+}
+
+const std::vector<Preset>& presets() {
+  static const std::vector<Preset> all = [] {
+    std::vector<Preset> chosen = listed_presets();
+    std::erase_if(chosen, [](const Preset& preset) { return preset.is_named_only; });
+    return chosen;
   }();
   return all;
 }
@@ -106,6 +118,14 @@ const Preset& find_preset(const std::string& name) {
   }
   if (!by_name.contains(spelled)) by_name[spelled] = read_preset(spelled);
   return by_name.at(spelled);
+}
+
+std::string caveat_of(const std::string& name) {
+  for (const Preset& model : published()) {
+    if (!model.caveat.empty() && lowercase(model.name) == lowercase(name))
+      return fmt::format("{}: {}", model.name, model.caveat);
+  }
+  return "";
 }
 
 Strings names_of(const std::vector<const Preset*>& some) {

@@ -49,13 +49,46 @@ LayerSlot slot_by_mlp(const Architecture& a, int64_t layer) {
   return {numbered(stack, index), stack, index, is_moe ? a.depth() - dense : dense, stack};
 }
 
-LayerSlot slot_after_prefix(const Architecture& a, int64_t layer) {
+LayerSlot slot_after_prefix(const Architecture& a, int64_t layer, bool keeps_remainder) {
   const std::string unscanned = numbered("layers", layer);
   const int64_t place = layer - a.layers_before_cycles;
-  if (place < 0) return {unscanned, unscanned};
+  const int64_t places = a.depth() - a.layers_before_cycles;
+  const int64_t cycles = keeps_remainder ? places / a.cycle : ceil_div(places, a.cycle);
+  if (place < 0 || place / a.cycle == cycles) return {unscanned, unscanned};
   return {unscanned, fmt::format("{}.layers_{}", ScanLayout::kBlocks, place % a.cycle),
-          place / a.cycle, ceil_div(a.depth() - a.layers_before_cycles, a.cycle),
-          ScanLayout::kBlocks};
+          place / a.cycle, cycles, ScanLayout::kBlocks};
+}
+
+// The m3 back end and Weaver have no decoder.
+LayerPath path_at_root(const std::string& outer, const std::string& inner) {
+  LayerPath path;
+  const std::string list = outer.substr(0, outer.rfind('_'));
+  if (outer == "layers" || outer == "scanned_layers") {
+    path = {outer};
+  } else if (outer == "super_block") {
+    path = {outer, inner};
+  } else if (number_in(outer) >= 0 &&
+             is_one_of(list, {"layers", "prefix_layers", "suffix_layers"})) {
+    path = {list, "", number_in(outer)};
+  } else {
+    return {};
+  }
+  const bool is_weaver = outer == "scanned_layers" || (list == "layers" && path.index >= 0);
+  path.is_on_axis_0 = path.is_always_stacked = !is_weaver;
+  return path;
+}
+
+// The paths under `decoder` that a family's `own_slot` writes.
+std::optional<LayerPath> path_of_own_slot(const std::string& outer, const std::string& inner) {
+  if (outer == "cycles") return LayerPath{.stack = outer, .member = inner, .is_on_axis_0 = true};
+  if (outer == "dense" || outer == "sparse")
+    return LayerPath{.stack = outer, .is_on_axis_0 = true, .is_always_stacked = true};
+  if (outer.starts_with("segments_")) return LayerPath{outer, inner};
+  // A layer with an engram stands alone, between stacks such as moe_layers_2_3.
+  if (contains(outer, "_layers_engram_")) return LayerPath{outer, "", 0};
+  if (contains(outer, "_layers_") && number_in(outer.substr(0, outer.rfind('_'))) >= 0)
+    return LayerPath{outer};
+  return std::nullopt;
 }
 
 }  // namespace
@@ -64,7 +97,7 @@ LayerSlot ScanLayout::slot(const Architecture& a, const Variant& variant, int64_
   if (nests_since_0_2_7 && variant.nests_cycles) return slot_in_nested_cycle(a, layer, "layers");
   if (kind == kNestedCycle) return slot_in_nested_cycle(a, layer, kBlocks);
   if (kind == kDenseThenMoe) return slot_by_mlp(a, layer);
-  if (kind == kBlocksAfterPrefix) return slot_after_prefix(a, layer);
+  if (kind == kBlocksAfterPrefix) return slot_after_prefix(a, layer, keeps_remainder);
   if (kind == kStackPerPlace || a.cycle > 1) return slot_at_place(a, layer, place_module);
   const int64_t block = layer / layers_per_block;
   return {numbered("layers", block), "layers", block, a.depth() / layers_per_block};
@@ -72,9 +105,11 @@ LayerSlot ScanLayout::slot(const Architecture& a, const Variant& variant, int64_
 
 LayerPath ScanLayout::parse(const std::string& tensor) {
   const Strings parts = split(tensor, '.');
-  if (parts.size() < 3 || parts[0] != "decoder") return {};
+  if (parts.size() < 3) return {};
+  if (parts[0] != "decoder") return path_at_root(parts[0], parts[1]);
   const std::string& outer = parts[1];
   const std::string& inner = parts[2];
+  if (const std::optional<LayerPath> path = path_of_own_slot(outer, inner)) return *path;
   if (outer == kBlocks || inner == kLocalLayers || inner == kGlobalLayer) return {outer, inner};
   if (!contains(outer, "layers") || contains(outer, "pipeline")) return {};
   // Such modules as layer_scalar are no places.

@@ -4,7 +4,7 @@
 
 namespace tensorferry {
 
-// Where MaxText keeps a layer, under `decoder`.
+// Where MaxText keeps a layer, under the layout's root.
 struct LayerSlot {
   std::string unscanned;
   std::string scanned;
@@ -20,6 +20,9 @@ struct LayerPath {
   std::string member;  // In a scanned cycle, such as "layers_3" or "global_layer".
   int64_t index = -1;  // Of a layer that is not stacked.
   int64_t place = -1;  // In its cycle, where each place has a stack of its own.
+  // As in its family's ScanLayout.
+  bool is_on_axis_0 = false;
+  bool is_always_stacked = false;
 
   bool is_stacked() const { return !stack.empty() && index < 0; }
 };
@@ -41,6 +44,11 @@ struct ScanLayout {
   bool keeps_remainder = false;
   // Whether MaxText 0.2.7 scans it as layers.local_layers and layers.global_layer instead.
   bool nests_since_0_2_7 = false;
+  const char* root = "decoder.";
+  bool is_on_axis_0 = false;       // Whatever param_scan_axis says.
+  bool is_always_stacked = false;  // Whatever scan_layers says.
+  // In place of `kind`, for a layout that only one family has.
+  LayerSlot (*own_slot)(const Model&, int64_t layer) = nullptr;
 
   LayerSlot slot(const Architecture& architecture, const Variant& variant, int64_t layer) const;
 

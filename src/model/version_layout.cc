@@ -19,7 +19,8 @@ bool has_router_bias(const Architecture& a) {
 bool needs_release(const Model& model) {
   static const Strings older =
       choices_of(find_declaration("model_name", MaxTextVersion::kE591f30)->type);
-  return model.architecture.family->maxtext.is_new_in_0_2_7 || !is_one_of(model.name(), older);
+  return model.architecture.family->maxtext.is_new_in_0_2_7 || model.form.flat_experts ||
+         !is_one_of(model.name(), older);
 }
 
 bool depends_on_version(const Model& model) {

@@ -7,7 +7,7 @@ namespace tensorferry {
 
 // Where versions of MaxText lay one model out differently.
 
-// Whether only release 0.2.7 has this model's family or its name.
+// Whether only release 0.2.7 has this model's family, its name or its flat experts.
 bool needs_release(const Model& model);
 // Whether this model's tree is another in each version.
 bool depends_on_version(const Model& model);

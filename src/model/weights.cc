@@ -43,6 +43,13 @@ Dim Dim::in_groups(int64_t count, int64_t whole, int64_t start) const {
   return part;
 }
 
+Dim Dim::times(int64_t each) const {
+  Dim flat = *this;
+  flat.size = checked_bytes({size, each}, 1, "the MaxText configuration");
+  flat.unit *= each;
+  return flat;
+}
+
 WeightLocation& WeightLocation::within(size_t axis, int64_t whole, int64_t start) {
   shape[axis] = whole;
   placement.origin[axis] = start;
@@ -69,8 +76,10 @@ WeightLocation Weight::location(Side side, int64_t one) const {
   WeightLocation found = location(side);
   if (experts == 0 || found.name.empty()) return found;
   if (side == Side::kMaxText) {
-    found.placement.origin[std::find_if(dims.begin(), dims.end(), is_expert_axis) - dims.begin()] =
-        one;
+    const auto axis = std::find_if(dims.begin(), dims.end(), [](const Dim& dim) {
+      return is_expert_axis(dim) || dim.experts > 0;
+    });
+    found.placement.origin[axis - dims.begin()] = one * axis->size;
   } else if (contains(found.name, kExpertNumber)) {
     found.name = expert_name(found.name, one);
   } else {
@@ -92,6 +101,7 @@ Weight& WeightList::add(const Names& names, const Dims& dims,
   std::vector<std::vector<size_t>> in_hf_order;
   for (const Dim& dim : dims) {
     const size_t axis = weight.block.size();
+    if (dim.experts > 0) weight.experts = dim.experts;
     if (dim.is_slot) {
       maxtext_axes.emplace_back();
       in_hf_order.emplace_back();

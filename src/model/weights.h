@@ -28,10 +28,14 @@ struct Dim {
   int64_t total = 0;
   bool is_slot = false;
   int64_t groups = 1;
+  int64_t experts = 0;  // Above 0, MaxText's axis holds this one for each expert in turn.
+  int64_t unit = 1;     // The size is `setting` times this.
 
   Dim within(int64_t whole, int64_t start = 0) const;
   // MaxText's axis is `count` equal groups, and each holds a share of the weight from `start` on.
   Dim in_groups(int64_t count, int64_t whole, int64_t start) const;
+  // A flat axis with `each` entries for every one of this axis.
+  Dim times(int64_t each) const;
   // An axis that stacks whole weights, of which this is number `index`. It is no axis of the block,
   // which is the same in every layout.
   static Dim slot(std::string logical, int64_t index, int64_t count);

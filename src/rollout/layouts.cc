@@ -25,8 +25,14 @@ PlannedTensor LayoutContext::layer_of(const Weight& weight, const Weight& unscan
     move.from.origin.push_back(counts_layers ? weight.dims[axis].offset : 0);
     move.from.axes.emplace_back();
     if (counts_layers) continue;
+    // Samplers have flat experts on an axis of their own.
+    const int64_t experts = weight.dims[axis].experts;
+    if (experts > 0) {
+      move.from.axes.back().push_back(move.block.size());
+      move.block.push_back(experts);
+    }
     move.from.axes.back().push_back(move.block.size());
-    move.block.push_back(tensor.shape[axis]);
+    move.block.push_back(tensor.shape[axis] / std::max<int64_t>(experts, 1));
   }
   move.to = Placement::identity(move.block.size());
   return {move.block, {move}};

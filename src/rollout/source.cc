@@ -7,7 +7,6 @@
 #include "identify/observe.h"
 #include "identify/padding.h"
 #include "lora/merge.h"
-#include "model/blocks/embedding.h"
 #include "model/family.h"
 #include "model/folds.h"
 #include "plan/folded_norms.h"
@@ -98,7 +97,7 @@ Settings with_depth_of_blocks(const WeightTree& tree, const Settings& settings) 
     return is_one_of(ScanLayout::parse(entry.first).stack,
                      {ScanLayout::kBlocks, ScanLayout::kRemainder});
   };
-  if (tree.find(kMaxTextEmbedding) == nullptr ||
+  if (tree.embedding() == nullptr ||
       std::none_of(tree.tensors.begin(), tree.tensors.end(), is_in_block)) {
     return settings;
   }
@@ -113,7 +112,7 @@ Settings with_depth_of_blocks(const WeightTree& tree, const Settings& settings) 
 Model with_sizes(const WeightTree& tree, const Settings& settings, const Overrides& stated,
                  Notes& notes) {
   Overrides sizes = observe_sizes(tree, settings);
-  if (tree.find(kMaxTextHead) != nullptr && settings.flag("logits_via_embedding")) {
+  if (tree.head() != nullptr && settings.flag("logits_via_embedding")) {
     sizes["logits_via_embedding"] = "false";
   }
   // Only the key heads' product with their size shows, and a wrong split would reorder rows.
@@ -241,6 +240,7 @@ bool is_layer_axis(const Dim& dim, const Weight& unscanned) {
 
 Model unscanned(Model model) {
   model.form.scanned = false;
+  model.form.flat_experts = false;
   model.pipeline.reset();
   return model;
 }
@@ -282,7 +282,7 @@ RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& optio
   source.model.variant.legacy_moe_module = published.legacy_moe_module;
   check_tensors(source, options.sampler, notes);
   KnownModel known{std::move(source.tree), source.model};
-  if (is_stored && !has_config && !is_direct && known.tree.find(kMaxTextEmbedding) != nullptr)
+  if (is_stored && !has_config && !is_direct && known.tree.embedding() != nullptr)
     find_vocabulary_padding(known);
   merge_adapter(known, adapter, notes);
   source.tree = std::move(known.tree);

@@ -14,6 +14,12 @@ Strings mtp_prefixes(const WeightTree& tree) {
   for (const auto& [name, tensor] : tree.tensors) {
     if (name.ends_with(mark) && (tree.side == Side::kHf || name.starts_with(kMtpBlock)))
       prefixes.push_back(name.substr(0, name.size() - mark.size()));
+    if (tree.side == Side::kHf || !name.starts_with("mtp")) continue;
+    // The models without an mtp_block have one module, or a list of them.
+    const std::string module = name.substr(0, name.find('.'));
+    const bool is_layer =
+        module == "mtp" || (module.starts_with("mtp_") && is_digits(module.substr(4)));
+    if (is_layer && !is_one_of(module + ".", prefixes)) prefixes.push_back(module + ".");
   }
   return prefixes;
 }

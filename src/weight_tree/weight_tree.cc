@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "model/blocks/embedding.h"
 #include "model/blocks/mtp.h"
+#include "model/family.h"
 #include "model/hf_names.h"
 #include "model/precision.h"
 #include "weight_tree/heads.h"
@@ -25,9 +26,12 @@ std::string maxtext_name(const std::string& stored) {
   if (is_nnx_leaf(stored)) parts.pop_back();
   std::string name;
   for (const std::string& part : parts) {
-    if (name.empty() && is_one_of(part, {"params", "base", "model", "model_params", "nnx_aux",
-                                         "MoEBiasVar", "Tid2EidVar"}))
+    if (name.empty() &&
+        is_one_of(part, {"params", "base", "model", "model_params", "nnx_aux", "MoEBiasVar",
+                         "Tid2EidVar", "Glm5RouterBias", "LineageRouterBiasVar"}))
       continue;
+    // m3's Qwen3 has the usual weights, in a list within `layers`.
+    if (name == "decoder.layers.layers" && is_digits(part)) name = "decoder.layers";
     // An NNX list spells layers_0 as layers, 0.
     if (!name.empty()) name += is_digits(part) ? '_' : '.';
     name += part;
@@ -48,14 +52,37 @@ std::string hf_name(std::string name) {
   return bare ? "model." + name : name;
 }
 
-bool is_hf_only(const std::string& name) { return hf_only_kind(name) != HfOnly::kNone; }
+bool is_hf_only(const std::string& name, Side side) {
+  return side == Side::kHf && hf_only_kind(name) != HfOnly::kNone;
+}
+
+Strings names_in_any_family(const char* OuterNames::*weight) {
+  Strings names;
+  for (const Family& family : families()) {
+    const char* name = family.maxtext.outer.*weight;
+    if (name != nullptr && !is_one_of(name, names)) names.emplace_back(name);
+  }
+  return names;
+}
+
+const Strings& embedding_names() {
+  static const Strings names = names_in_any_family(&OuterNames::embedding);
+  return names;
+}
+
+const Tensor* find_any(const WeightTree& tree, const Strings& names) {
+  for (const std::string& name : names) {
+    if (const Tensor* tensor = tree.find(name)) return tensor;
+  }
+  return nullptr;
+}
 
 bool has_maxtext_names(const Checkpoint& checkpoint) {
   return std::any_of(checkpoint.tensors.begin(), checkpoint.tensors.end(),
                      [](const Tensor& tensor) {
                        if (tensor.name.starts_with("model.layers.")) return false;
                        const std::string name = maxtext_name(tensor.name);
-                       return name == kMaxTextEmbedding || name == kMaxTextFinalNorm ||
+                       return is_one_of(name, embedding_names()) || name == kMaxTextFinalNorm ||
                               name.ends_with(".kernel_lora_a");
                      });
 }
@@ -148,9 +175,16 @@ Strings WeightTree::hf_only_names(HfOnly kind) const {
 }
 
 const Tensor* WeightTree::find(const std::string& name) const {
-  const auto& part = is_tower(name) ? vision : is_hf_only(name) ? hf_only : tensors;
+  const auto& part = is_tower(name) ? vision : is_hf_only(name, side) ? hf_only : tensors;
   const auto found = part.find(name);
   return found == part.end() ? nullptr : &found->second;
+}
+
+const Tensor* WeightTree::embedding() const { return find_any(*this, embedding_names()); }
+
+const Tensor* WeightTree::head() const {
+  static const Strings names = names_in_any_family(&OuterNames::head);
+  return find_any(*this, names);
 }
 
 std::string WeightTree::stored_name(const std::string& name) const {
@@ -211,9 +245,9 @@ WeightTree weight_tree(Checkpoint checkpoint, std::optional<Side> side) {
       fail("{} has both {} and {}, which are the same weight. Save only one.",
            checkpoint.path.string(), twin->name, tensor.name);
     }
-    (is_tower(name)     ? tree.vision
-     : is_hf_only(name) ? tree.hf_only
-                        : tree.tensors)
+    (is_tower(name)                ? tree.vision
+     : is_hf_only(name, tree.side) ? tree.hf_only
+                                   : tree.tensors)
         .emplace(name, std::move(tensor));
   }
   tree.checkpoint = std::move(checkpoint);

@@ -36,6 +36,9 @@ struct WeightTree {
   const Family* hf_family = nullptr;  // Once its files' names have become those of its modules.
 
   const Tensor* find(const std::string& name) const;
+  // Of a MaxText tree, under the name that any family gives it. Null if there is none.
+  const Tensor* embedding() const;
+  const Tensor* head() const;
   // The stored names of those of one kind.
   Strings hf_only_names(HfOnly kind) const;
   // As the checkpoint spells it, or would.

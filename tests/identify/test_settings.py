@@ -23,13 +23,14 @@ from support import (
 )
 
 MODELS = [model["name"] for model in json.loads(run("models", "--json").stdout)["models"]]
+NAMED_ONLY = {"default", "qwen3.5-35b-fp8"}
 KEY = "params.params.decoder.layers.self_attention.key.kernel"
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if not name.endswith("Instruct")])
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in NAMED_ONLY])
 def test_preset_is_what_maxtext_builds(blueprints, name, tmp_path):
-    scans = "scanned" in json.loads((blueprints / f"{name}.json").read_text())
-    for layout in ["unscanned", "scanned"] if scans else ["unscanned"]:
+    built = json.loads((blueprints / f"{name}.json").read_text())
+    for layout in built.keys() & {"unscanned", "scanned"}:
         file = full_size(blueprints, name, tmp_path / layout, layout)
         assert name in json.loads(run("inspect", file, "--json").stdout)["models"], layout
 

@@ -21,8 +21,8 @@ Param Param::of_expert(int64_t expert) const {
   one.experts = 0;
   one.expert_tensors = {};
   if (expert_tensors.empty()) {
-    one.box.start[expert_axis] = expert;
-    one.box.size[expert_axis] = 1;
+    one.box.start[expert_axis] = expert * expert_extent;
+    one.box.size[expert_axis] = expert_extent;
     one.stacking_axes.push_back(expert_axis);
   } else {
     one.tensor = expert_tensors[expert];

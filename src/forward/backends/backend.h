@@ -56,6 +56,7 @@ struct Param {
   // Where it stands for all experts: their axis, or else a tensor for each.
   int64_t experts = 0;
   size_t expert_axis = 0;
+  int64_t expert_extent = 1;  // Of each on that axis. Flat experts have their rows there.
   std::vector<const Tensor*> expert_tensors;
   // As MaxText would hold and shard it.
   Shape sharded_shape;

@@ -26,7 +26,7 @@ int64_t ParamStore::workspace_bytes(int64_t inputs, int64_t outputs) {
 
 Shape ParamStore::tile_shape(const Param& param) const {
   Shape tile = param.tensor->shape;
-  for (const size_t axis : param.stacking_axes) tile[axis] = 1;
+  for (const size_t axis : param.stacking_axes) tile[axis] = param.box.size[axis];
   if (param.inputs.empty()) return tile;
   int64_t& extent = tile[param.output_axis];
   const int64_t unit = element_count(tile) / extent;

@@ -20,7 +20,7 @@ struct Stack {
 
 // What one axis of a tensor is to the matrix that is read from it.
 struct TensorAxis {
-  enum Kind : uint8_t { kInput, kOutput, kExperts, kOneIndex };
+  enum Kind : uint8_t { kInput, kOutput, kExperts, kExpertRows, kOneIndex };
 
   Kind kind;
   std::string logical;
@@ -62,6 +62,11 @@ class MaxTextConventions : public Conventions {
       if (axes[axis].kind == TensorAxis::kInput) param.inputs.push_back(extent);
       if (axes[axis].kind == TensorAxis::kOutput) param.outputs.push_back(extent);
       if (axes[axis].kind == TensorAxis::kOneIndex) take_index(param, axis, axes[axis].index);
+      if (axes[axis].kind == TensorAxis::kExpertRows) {
+        param.experts = architecture_.layer(layer).experts->count;
+        param.inputs.push_back(param.expert_extent = extent / param.experts);
+        param.expert_axis = axis;
+      }
       if (axes[axis].kind != TensorAxis::kExperts) continue;
       param.experts = extent;
       param.expert_axis = axis;
@@ -93,6 +98,10 @@ class MaxTextConventions : public Conventions {
     if (role.kind == Role::kHyperRes && role.is_bias)
       append(TensorAxis::kOutput, {""});  // A square.
     if (is_table(role)) append(TensorAxis::kInput, matrix.inputs);
+    if (model_.form.flat_experts && role.is_of_routed_expert() && !role.is_bias) {
+      axes = {{TensorAxis::kExpertRows, "embed_moe"},
+              {TensorAxis::kOutput, role == Role::kExpertDown ? "" : "mlp_moe"}};
+    }
 
     const bool is_state = role == Role(Role::kRouter).bias() &&
                           (block_.router_bias_is_state || model_.variant.router_bias_is_state);

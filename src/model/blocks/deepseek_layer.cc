@@ -38,8 +38,6 @@ Routing read_deepseek_routing(const ModelSettings& settings) {
 }
 
 void read_maxtext_deepseek(const ModelSettings& settings, Architecture& a) {
-  if (settings.integer("mhc_expansion_rate"_key) > 1 || !settings.list("engram_layers"_key).empty())
-    fail("mhc_expansion_rate and engram_layers are unsupported with decoder_block=deepseek.");
   read_maxtext_latent(settings, a);
   Experts experts = read_maxtext_experts(settings, ExpertSize::kOwn, a);
   experts.shared = settings.count("shared_experts"_key);

@@ -25,10 +25,14 @@ void add_embedding_and_head(const Module& root) {
   const Fold norm = folds_logit_scale(root.model())
                         ? Fold::over_root_of(static_cast<double>(a.embed)).inverse()
                         : a.family->norm_fold;
-  root.table({Role::kEmbedding, kMaxTextEmbedding, kHfEmbedding}, vocab, embed, embedding_fold(a));
-  root.vector({Role::kFinalNorm, kMaxTextFinalNorm, kHfFinalNorm},
-              {root.embed(a.family->maxtext.norm_axis)}, norm);
-  if (!a.tied) root.kernel({Role::kHead, kMaxTextHead, kHfHead}, {embed}, {vocab});
+  const OuterNames& names = a.family->maxtext.outer;
+  root.table({Role::kEmbedding, names.embedding, kHfEmbedding}, vocab, embed, embedding_fold(a));
+  if (names.final_norm != nullptr) {
+    root.vector({Role::kFinalNorm, names.final_norm, kHfFinalNorm},
+                {root.embed(a.family->maxtext.norm_axis)}, norm);
+  }
+  if (!a.tied && names.head != nullptr)
+    root.kernel({Role::kHead, names.head, kHfHead}, {embed}, {vocab});
 }
 
 }  // namespace tensorferry

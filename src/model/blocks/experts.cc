@@ -1,5 +1,6 @@
 #include "model/blocks/experts.h"
 
+#include "base/error.h"
 #include "base/json.h"
 #include "model/family.h"
 
@@ -20,7 +21,8 @@ void add_router(const Module& moe, const Experts& experts, const ExpertOptions& 
   const Module router = moe.under("gate", options.hf_router);
   const Dim choices{"", experts.count, "num_experts"};
   router.kernel({Role::kRouter, "kernel", "weight"},
-                {expert_inputs(moe, options, options.router_axis)}, {choices});
+                {options.router_inputs.value_or(expert_inputs(moe, options, options.router_axis))},
+                {choices});
   if (experts.routing.by_hash) {
     make_state(moe.table({Role::kHashTable, "tid2eid", options.hf_router + ".tid2eid"},
                          {"", moe.model().form.vocab_rows},
@@ -34,6 +36,17 @@ void add_router(const Module& moe, const Experts& experts, const ExpertOptions& 
   if (options.bias_is_state ||
       (bias == RouterBias::kChoice && moe.model().variant.router_bias_is_state))
     make_state(added);
+}
+
+// MaxText shards the flat axis as both `exp` and `embed_moe`, of which a Dim can name one.
+Weight& add_flat_kernel(const Module& moe, const Names& names, int64_t experts, const Dim& inputs,
+                        Dim outputs) {
+  if (const Family& family = *moe.architecture().family; family.maxtext.decoder_block == "gemma4")
+    fail("MaxText refuses moe_flat_fsdp_weights=true for {}. Leave it out.", family.title);
+  Dim rows = Dim{"embed_moe", inputs.size}.within(experts * inputs.size);
+  rows.experts = experts;
+  if (outputs.logical == rows.logical) outputs.logical = "";
+  return moe.kernel(names, {rows}, {outputs});
 }
 
 }  // namespace
@@ -56,7 +69,9 @@ void add_routed_experts(const Module& moe, const Experts& experts, const ExpertO
   };
   const auto add_kernel = [&](const Names& names, const Dim& in,
                               const Dim& out) -> WeightLocation& {
-    WeightLocation& hf = moe.kernel(names, {each, in}, {out}).hf;
+    WeightLocation& hf = moe.model().form.flat_experts
+                             ? add_flat_kernel(moe, names, experts.count, in, out).hf
+                             : moe.kernel(names, {each, in}, {out}).hf;
     if (hf_inputs_first) {
       std::swap(hf.shape[1], hf.shape[2]);
       std::swap(hf.placement.axes[1], hf.placement.axes[2]);

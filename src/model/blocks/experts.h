@@ -17,8 +17,9 @@ struct ExpertOptions {
   // GPT-OSS's way: always fused, with inputs first, and with gate and up interleaved.
   bool hf_interleaves = false;
   const char* router_axis = "embed";
-  bool bias_is_state = false;  // In every version of MaxText.
-  std::optional<Dim> inputs;   // The size that they work in, if it is not the hidden size.
+  bool bias_is_state = false;        // In every version of MaxText.
+  std::optional<Dim> inputs;         // The size that they work in, if it is not the hidden size.
+  std::optional<Dim> router_inputs;  // If they are not the experts' own.
 };
 
 // The router and the routed experts, in the module that holds both.

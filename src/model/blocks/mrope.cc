@@ -8,7 +8,7 @@
 namespace tensorferry {
 
 void read_maxtext_mrope(const ModelSettings& settings, Architecture& a) {
-  a.mrope_section = read_number_list(settings, "mrope_section"_key);
+  a.mrope_section = number_list(settings, "mrope_section"_key);
 }
 
 // MaxText needs the sections to add up to the rotated pairs, and transformers does not.
@@ -26,7 +26,7 @@ void write_maxtext_mrope(const Architecture& a, SettingsWriter& out) {
 void read_hf_mrope(const HfConfig& config, const Shape& usual, Architecture& a) {
   const HfConfig rope =
       config.child(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  a.mrope_section = read_number_list(rope, "mrope_section", usual);
+  a.mrope_section = number_list(rope, "mrope_section", usual);
 }
 
 void write_hf_mrope(const Architecture& a, Json& config) {

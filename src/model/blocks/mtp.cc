@@ -27,6 +27,7 @@ void add_mtp_layers(WeightList& list) {
   const Architecture& a = module.architecture();
   if (a.mtp_layers > a.depth())
     fail("mtp_num_layers={} is more than the model has layers. Correct it.", a.mtp_layers);
+  if (!a.family->maxtext.outer.has_mtp_block) return;
   const bool in_hf = a.family->hf.has_mtp_layers;
   const int64_t last_block = a.depth() - a.family->maxtext.scan.layers_per_block;
   for (int64_t k = 1; k <= a.mtp_layers; ++k) {

@@ -114,7 +114,7 @@ VisionSpec observe_qwen_vision(const VisionTower::ExtentOf& extent_of) {
 // MaxText takes the epsilon of the text model, where transformers has a fixed one.
 void read_maxtext_qwen_vision(const ModelSettings& settings, VisionSpec& spec) {
   spec.epsilon = settings.number("normalization_layer_epsilon"_key);
-  spec.deepstack_layers = read_number_list(settings, "deepstack_visual_indexes_for_vit"_key);
+  spec.deepstack_layers = number_list(settings, "deepstack_visual_indexes_for_vit"_key);
 }
 
 bool read_hf_qwen_vision(const HfConfig& config, VisionSpec& spec) {
@@ -123,7 +123,7 @@ bool read_hf_qwen_vision(const HfConfig& config, VisionSpec& spec) {
 }
 
 bool read_hf_deepstack(const HfConfig& config, VisionSpec& spec) {
-  spec.deepstack_layers = read_number_list(config, "deepstack_visual_indexes", {8, 16, 24});
+  spec.deepstack_layers = number_list(config, "deepstack_visual_indexes", {8, 16, 24});
   return read_hf_qwen_vision(config, spec);
 }
 

@@ -25,7 +25,9 @@ void add_siglip_block(const Module& block, const VisionSpec& spec) {
   block.biased_dense({Role::kDown, "MlpBlockViT_0.Dense_1", "mlp.fc2"}, {inner}, {width});
 }
 
-void add_siglip(const Module& root, const VisionSpec& spec) {
+}  // namespace
+
+void add_siglip_encoder(const Module& root, const VisionSpec& spec) {
   const Module tower = root.under(kSiglip, "vision_tower");
   const Dim width{"", spec.hidden_size};
   const Dim patch{"", spec.patch_size};
@@ -40,6 +42,13 @@ void add_siglip(const Module& root, const VisionSpec& spec) {
     add_siglip_block(block.in_tower_layer(layer), spec);
   }
   tower.layer_norm({Role::kFinalNorm, "Transformer.encoder_norm", "post_layernorm"}, width);
+}
+
+namespace {
+
+void add_siglip(const Module& root, const VisionSpec& spec) {
+  add_siglip_encoder(root, spec);
+  const Dim width{"", spec.hidden_size};
   const Module projector = root.under("vision_encoder.VisionEmbedder_0", "multi_modal_projector");
   projector.norm({Role::kProjectorNorm, "mm_soft_embedding_norm", "mm_soft_emb_norm"}, width,
                  Fold::plus(1));

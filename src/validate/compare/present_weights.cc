@@ -124,10 +124,14 @@ PresentWeights::PresentWeights(const Subject& subject, const Subject& other)
   for (Weight& weight : split_experts(all)) {
     const Tensor* tensor = tensor_of(weight);
     if (weight.donor_layer || (weight.is_folded_norm && !folded.empty())) used.insert(tensor);
-    const bool is_paired = !weight.hf.name.empty() || (weight.is_folded_norm && !crosses);
-    if (!is_paired || tensor == nullptr || tensor->shape != weight.location(tree.side).shape)
+    if (tensor == nullptr || tensor->shape != weight.location(tree.side).shape) continue;
+    const Key key{weight.layer, weight.expert, weight.role};
+    // What only MaxText has is paired by name. That is most of a family that does not convert,
+    // whose layouts could then not be compared.
+    if (weight.hf.name.empty() && (crosses || !weight.is_folded_norm) &&
+        (architecture.family->converts() || weights.contains(key)))
       continue;
-    order.push_back({weight.layer, weight.expert, weight.role});
+    order.push_back(key);
     weights.emplace(order.back(), std::move(weight));
   }
 }

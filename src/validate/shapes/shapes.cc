@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "formats/quantized/quantized.h"
+#include "model/blocks/fp8_scales.h"
 #include "model/family.h"
 #include "model/precision.h"
 #include "model_files/tokenizer_size.h"
@@ -27,7 +28,7 @@ class ShapesCheck {
   }
 
   void check_tensors() {
-    if (const auto problem = quantization_problem(tree_)) {
+    if (const auto problem = quantization_problem(tree_); problem && !is_fp8_) {
       result_.error("quantisation", problem->tensor + " " + problem->text, problem->fix).tensor =
           problem->tensor;
     }
@@ -104,7 +105,8 @@ class ShapesCheck {
   void check_dtypes(std::optional<DType> stated) {
     std::map<DType, int> votes;
     for (const auto& [name, tensor] : tree_.tensors)
-      votes[tensor.dtype] += is_float(tensor.dtype) && !contains(name, "mhc_") ? 1 : 0;
+      votes[tensor.dtype] +=
+          is_float(tensor.dtype) && !is_part_of_fp8(name) && !contains(name, "mhc_") ? 1 : 0;
     if (votes.empty()) return;
     const DType usual =
         std::max_element(votes.begin(), votes.end(), [](const auto& a, const auto& b) {
@@ -137,7 +139,7 @@ class ShapesCheck {
     for (const auto& [name, tensor] : tree_.tensors) {
       const bool is_weight_type = is_plain_float(tensor.dtype);
       if (is_weight_type ? tensor.dtype == usual : name.ends_with("tid2eid")) continue;
-      if (is_weight_type && is_quantized) continue;
+      if ((is_weight_type && is_quantized) || is_part_of_fp8(name)) continue;
       // These are often kept wider on purpose. MaxText versions differ on the shared expert's gate.
       const bool wider = is_weight_type && size_of(tensor.dtype) > size_of(usual);
       if (wider && (contains(name, "norm") || contains(name, "bias") || keeps_precision(name) ||
@@ -227,6 +229,11 @@ class ShapesCheck {
     int64_t layer = -1;
   };
 
+  // An FP8 kernel or its scales, which each have a type of their own.
+  bool is_part_of_fp8(const std::string& name) const {
+    return is_fp8_ && (name.ends_with(kFp8ScaleSuffix) || owners_.contains(name + kFp8ScaleSuffix));
+  }
+
   Finding& add(const std::string& code, const std::string& name, const std::string& what,
                const std::string& fix) {
     Finding& finding =
@@ -287,6 +294,7 @@ class ShapesCheck {
 
   const Subject& subject_;
   const WeightTree& tree_;
+  const bool is_fp8_ = stores_fp8(subject_.known.model);
   std::vector<Weight> weights_;
   std::map<std::string, Owner> owners_;
   CheckResult result_;

@@ -21,7 +21,15 @@ struct Source {
   ChunkTable table;
   size_t first_unit = 0;
   Shape unit_strides;  // 0 for the axes that lie within a unit.
+  Shape unit_extents;  // 1, except on the axis of flat experts.
 };
+
+size_t unit_at(const Shape& strides, const Shape& extents, const Shape& index) {
+  int64_t unit = 0;
+  for (size_t axis = 0; axis < index.size(); ++axis)
+    unit += index[axis] / extents[axis] * strides[axis];
+  return unit;
+}
 
 // Layers and experts. The halves of a fused kernel stay together.
 Shape unit_grid(const Weight& weight, Side side) {
@@ -30,6 +38,7 @@ Shape unit_grid(const Weight& weight, Side side) {
   for (size_t axis = 0; axis < counts.size(); ++axis) {
     const bool fuses = side == Side::kMaxText && weight.dims[axis].logical == kActivationsAxis;
     if (location.placement.axes[axis].empty() && !fuses) counts[axis] = location.shape[axis];
+    if (side == Side::kMaxText && weight.dims[axis].experts > 0) counts[axis] = weight.experts;
   }
   return counts;
 }
@@ -43,9 +52,11 @@ std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vecto
     if (!is_new) return entry->second;
     for (size_t axis = 0; axis < counts.size(); ++axis) {
       if (counts[axis] == 1) entry->second.unit_strides[axis] = 0;
+      entry->second.unit_extents.push_back(counts[axis] > 1 ? tensor.shape[axis] / counts[axis]
+                                                            : 1);
     }
-    const bool is_matrix =
-        tensor.shape.size() > 1 && !contains(tensor.name, "norm") && !contains(tensor.name, "bias");
+    const bool is_matrix = tensor.shape.size() > 1 && !contains(tensor.name, "norm") &&
+                           !contains(tensor.name, "bias") && !tensor.name.ends_with("_scale");
     units.resize(units.size() + element_count(counts), {&tensor, {}, -1, -1, is_matrix});
     return entry->second;
   };
@@ -58,9 +69,8 @@ std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vecto
       const Tensor* tensor = tree.find(location.name);
       if (tensor == nullptr || tensor->shape != location.shape) continue;
       const Source source = add(*tensor, unit_grid(weight, tree.side));
-      Unit& unit =
-          units[source.first_unit + offset_in(Box::whole(location.shape), source.unit_strides,
-                                              location.placement.origin)];
+      Unit& unit = units[source.first_unit + unit_at(source.unit_strides, source.unit_extents,
+                                                     location.placement.origin)];
       unit.is_matrix &= weight.block.size() > 1;
       unit.is_filler = weight.donor_layer.has_value();
       unit.role = weight.role;
@@ -88,10 +98,10 @@ void add_slab(const Source& source, const Shape& unit_strides, const Box& slab, 
     run *= std::exchange(starts.size[axis], 1);
     if (inside.size[axis] != slab.size[axis]) break;
   }
-  const Box origin = Box::whole(slab.size);
+  const Shape extents = source.table.to_stored(source.unit_extents);
   Shape index = starts.start;
   do {
-    totals[source.first_unit + offset_in(origin, unit_strides, index)].add(
+    totals[source.first_unit + unit_at(unit_strides, extents, index)].add(
         data + offset_in(slab, strides, index) * source.table.element_size, source.tensor->dtype,
         run);
   } while (advance(index, starts));

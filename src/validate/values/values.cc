@@ -147,9 +147,11 @@ class Judge {
     const std::string& name = unit.tensor->name;
     const bool is_vision_norm = contains(name, "mm_soft_emb_norm");
     return contains(name, "bias") || contains(name, "lora_b") || contains(name, "sinks") ||
-           contains(name, "_beta") || contains(name, "hc_base") || unit.role.is_bias ||
-           unit.role.kind == Role::kSinks || unit.role.kind == Role::kCompressorPositions ||
-           unit.is_filler || keeps_precision(name) || unit.tensor->shape.empty() ||
+           contains(name, "_beta") || contains(name, "_base") || contains(name, "hc.base") ||
+           contains(name, "compress_ape") || contains(name, "ple.conv1d") ||
+           contains(name, "short_conv.conv") || keeps_precision(name) || unit.role.is_bias ||
+           unit.role.kind == Role::kSinks || unit.is_filler ||
+           unit.role.kind == Role::kCompressorPositions || unit.tensor->shape.empty() ||
            is_vision_norm || (zero_centered_norms_ && contains(name, "norm"));
   }
 

@@ -1,0 +1,54 @@
+#include "model/blocks/ngram_tables.h"
+
+#include <set>
+
+#include "base/error.h"
+
+namespace tensorferry {
+namespace {
+
+constexpr int64_t kMostNgramTables = 4096;
+
+bool is_prime(int64_t number) {
+  for (int64_t divisor = 2; divisor * divisor <= number; ++divisor) {
+    if (number % divisor == 0) return false;
+  }
+  return number > 1;
+}
+
+void require_few_tables(double tables) {
+  if (tables >= 1 && tables <= kMostNgramTables) return;
+  fail(
+      "the settings ask for {} tables of n-grams, and 1 to {} can be described. Correct the size "
+      "of "
+      "the n-grams or the number of their heads.",
+      tables, kMostNgramTables);
+}
+
+}  // namespace
+
+int64_t ngram_table_rows(const Shape& bases, int64_t heads, int64_t earlier_layers) {
+  require_few_tables(static_cast<double>(std::ssize(bases) * heads) *
+                     static_cast<double>(earlier_layers + 1));
+  std::set<int64_t> taken;
+  int64_t rows = 0;
+  for (int64_t layer = 0; layer <= earlier_layers; ++layer) {
+    rows = 0;
+    for (int64_t size : bases) {
+      for (int64_t head = 0; head < heads; ++head) {
+        while (taken.contains(size) || !is_prime(size)) ++size;
+        taken.insert(size);
+        rows += size;
+      }
+    }
+  }
+  return rows;
+}
+
+Shape same_ngram_bases(int64_t base, int64_t longest) {
+  require_few_tables(static_cast<double>(longest - 1));
+  Shape bases(longest - 1, base);
+  return bases;
+}
+
+}  // namespace tensorferry
