@@ -1,7 +1,10 @@
 #include "commands/config.h"
 
+#include <set>
+
 #include "config/settings/builtin.h"
 #include "config/settings/value.h"
+#include "model/presets.h"
 #include "report/render.h"
 #include "run_check/planned_run.h"
 #include "storage/location.h"
@@ -66,6 +69,11 @@ std::string show_config(const ConfigArguments& arguments, ConfigForm form, Notes
 Report check_config(const ConfigArguments& arguments, Notes& notes) {
   refuse_option(arguments.origins, "--origins", "check");
   const ConfigRequest request = config_request(arguments);
+  for (const std::string& word : std::set(request.words.begin(), request.words.end())) {
+    const std::string caveat =
+        word.starts_with("model_name=") ? caveat_of(word.substr(word.find('=') + 1)) : "";
+    if (!caveat.empty()) notes.warn(caveat);
+  }
   Report report =
       check_run(request, parse_count(arguments.devices, "--devices"), arguments.open_remote, notes);
   if (arguments.report) save_report(report, user_path(*arguments.report));

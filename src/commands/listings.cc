@@ -46,12 +46,14 @@ BlueprintListing list_blueprint(const ModelArguments& arguments, Notes& notes) {
   require_scannable(model);
   BlueprintListing blueprint{settings.text("model_name")};
   const OuterNames& names = model.architecture.family->maxtext.outer;
+  // Lineage holds its parameters in a member of that name, which a tree is read without.
+  const std::string root = settings.flag("use_lineage") ? "params.params." : "params.";
   const Blueprint all = blueprint_of(weights_of(model), Side::kMaxText);
   for (const auto& [name, shape] : all) {
     DType dtype = usual;
     if (is_fp8 && all.contains(name + kFp8ScaleSuffix)) dtype = DType::kFloat8E4M3;
     if (is_fp8 && name.ends_with(kFp8ScaleSuffix)) dtype = DType::kFloat32;
-    blueprint.tensors.push_back({"params." + names.spelled(name), dtype, shape});
+    blueprint.tensors.push_back({root + names.spelled(name), dtype, shape});
     blueprint.parameters += element_count(shape);
   }
   return blueprint;

@@ -45,8 +45,11 @@ Overrides fit_switches(const WeightTree& tree, const Settings& settings) {
        {"attention_bias", "use_qk_norm", "use_post_attn_norm", "use_post_ffw_norm", "mlp_bias"}) {
     if (amiss > 1) trials.push_back({{key, format_setting(!settings.flag(key))}});
   }
-  for (const ModelKey key : family_of(settings).maxtext.switch_keys)
+  for (const ModelKey key : family_of(settings).maxtext.switch_keys) {
+    // A tower that is not expected is never amiss, so that would hide a fault in it.
+    if (key.name() == std::string("use_audio") && !tree.vision.empty()) continue;
     trials.push_back({{key.name(), format_setting(!settings.flag(key.name()))}});
+  }
   if (model_from_settings(settings).pipeline) {
     Overrides plain = {{"ici_pipeline_parallelism", "1"}, {"dcn_pipeline_parallelism", "1"}};
     trials.push_back(plain);

@@ -1,5 +1,6 @@
 // Finds the presets, or else the family, that would build a tree.
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "base/error.h"
@@ -20,6 +21,20 @@ Overrides fitting_key_heads(const WeightTree& tree, const Architecture& a) {
   return {{"gdn_num_key_heads", "1"}, {"gdn_key_head_dim", format_setting(keys)}};
 }
 
+// Likewise for flat heads without a norm, as Granite has.
+Overrides fitting_flat_heads(const WeightTree& tree, const Architecture& a) {
+  const GroupedAttention* heads = a.global_layer().grouped();
+  const int64_t queries = last_extent(tree, ".q_proj.kernel");
+  const int64_t keys = last_extent(tree, ".k_proj.kernel");
+  if (heads == nullptr || heads->qk_norm != QkNorm::kNone ||
+      !a.family->maxtext.scan.is_always_stacked || queries == 0 || keys == 0)
+    return {};
+  const int64_t head = std::gcd(std::gcd(queries, keys), heads->head_dim);
+  return {{"head_dim", format_setting(head)},
+          {"base_num_query_heads", format_setting(queries / head)},
+          {"base_num_kv_heads", format_setting(keys / head)}};
+}
+
 size_t count_mismatches(const WeightTree& tree, const Settings& settings) {
   return find_mismatches(expected_in(tree, weights_of(model_in(tree, settings))), tree).count();
 }
@@ -38,7 +53,8 @@ void keep_likeliest(const WeightTree& tree, std::vector<const Preset*>& fitting)
 
 Settings at_own_sizes(const WeightTree& tree, Settings settings) {
   settings = settings.with(observe_sizes(tree, settings));
-  settings = settings.with(fitting_key_heads(tree, model_from_settings(settings).architecture));
+  const Architecture a = model_from_settings(settings).architecture;
+  settings = settings.with(fitting_key_heads(tree, a)).with(fitting_flat_heads(tree, a));
   // No shape shows this, but it cannot be more than there are.
   const int64_t per_token =
       std::min(settings.integer("num_experts_per_tok"), settings.integer("num_experts"));

@@ -118,6 +118,30 @@ void propose_latent_sizes(const WeightTree& tree, const Settings& settings, Over
     propose(settings, "shared_experts", shared / experts->mlp, sizes);
 }
 
+// Kimi-K3 lists the layers that have latent attention.
+void propose_full_layers(const WeightTree& tree, const Settings& settings, Overrides& sizes) {
+  if (settings.text("decoder_block") != "kimi_linear") return;
+  const Model model = model_in(tree, settings.with(sizes));
+  const Architecture& a = model.architecture;
+  Strings full;
+  bool differs = false;
+  for (int64_t layer = 0; layer < a.depth(); ++layer) {
+    const LayerSlot slot = a.family->maxtext.scan.slot(a, model.variant, layer);
+    const auto has = [&](const char* tensor) {
+      return tree.find(fmt::format("decoder.{}.self_attention.{}",
+                                   model.form.scanned ? slot.scanned : slot.unscanned, tensor)) !=
+             nullptr;
+    };
+    // A lost tensor is no evidence: the other kind must be there in its place.
+    const bool is_said_full = a.layers[layer].latent() != nullptr;
+    const bool is_other = has(is_said_full ? "A_log" : "wkv_a.kernel") &&
+                          !has(is_said_full ? "wkv_a.kernel" : "A_log");
+    if (is_said_full != is_other) full.push_back(std::to_string(layer));
+    differs |= is_other;
+  }
+  if (differs) sizes["full_attn_layers"] = fmt::format("[{}]", join(full, ","));
+}
+
 // The last layers that have queries, and nothing for keys.
 void propose_kv_sharing(const WeightTree& tree, const Settings& settings, int64_t depth,
                         Overrides& sizes) {
@@ -212,6 +236,7 @@ Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
   if (model_from_settings(settings).pipeline) depth = 0;
   propose(settings, "base_num_decoder_layers", depth, sizes);
   propose_kv_sharing(tree, settings, depth, sizes);
+  propose_full_layers(tree, settings, sizes);
   if (has_name_with(tree, ".wkv_a.")) {
     const int64_t rank = last_extent(tree, ".wq_a.kernel");
     if (rank != settings.integer("q_lora_rank")) sizes["q_lora_rank"] = format_setting(rank);

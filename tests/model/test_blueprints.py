@@ -3,10 +3,11 @@ import re
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import PROGRAM, ROOT, full_size, refused, run, validate, write_sparse_safetensors
+from support import BF16, PROGRAM, ROOT, full_size, refused, run, validate, write_sparse_safetensors
 
 LISTED = json.loads(run("models", "--json").stdout)["models"]
 MODELS = [model["name"] for model in LISTED]
@@ -140,6 +141,22 @@ def test_depth_and_layers_are_found_in_each_layout(name, sizes, tensor, index, l
     depth, value = validate(file, *words, "--checks", "shapes,values", status=1).errors
     assert "fits base_num_decoder_layers=10" in depth["message"]
     assert (value["code"], value["layer"]) == ("non-finite", layer)
+
+
+def test_an_fp8_tree_is_validated_and_compared(tmp_path):
+    sizes = "base_num_decoder_layers=4 weight_block_size=4 gdn_key_head_dim=2 gdn_value_head_dim=2"
+    words = ["--model", "qwen3.5-35b-a3b-fp8", *SMALL.split(), *sizes.split()]
+
+    def quantise(tensors):
+        for name, tensor in tensors.items():
+            if f"{name}_scale" in tensors:
+                tensors[name] = (90 * tensor).clip(-448, 448).astype(ml_dtypes.float8_e4m3fn)
+            else:
+                tensors[name] = 1e-4 * tensor if name.endswith("_scale") else tensor.astype(BF16)
+
+    file = random_tree(tmp_path / "tree", *words, edit=quantise)
+    assert validate(file, *words)["findings"] == []
+    run("diff", file, file, *words)
 
 
 def test_m3s_list_of_qwen3_layers_is_read(blueprints, tmp_path):

@@ -38,7 +38,8 @@ Shape unit_grid(const Weight& weight, Side side) {
   for (size_t axis = 0; axis < counts.size(); ++axis) {
     const bool fuses = side == Side::kMaxText && weight.dims[axis].logical == kActivationsAxis;
     if (location.placement.axes[axis].empty() && !fuses) counts[axis] = location.shape[axis];
-    if (side == Side::kMaxText && weight.dims[axis].experts > 0) counts[axis] = weight.experts;
+    if (side == Side::kMaxText && weight.dims[axis].experts > 0)
+      counts[axis] = weight.dims[axis].experts;
   }
   return counts;
 }
