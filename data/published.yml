@@ -113,6 +113,17 @@ glm5.1-744b:
 glm5.2-744b:
   hub: zai-org/GLM-5.2
   hf: {max_position_embeddings: 1048576}
+kimi-k3:
+  hub: moonshotai/Kimi-K3
+  hf: {bos_token_id: 163584, eos_token_id: 163586, max_position_embeddings: 1048576}
+hy4-preview:
+  hub: tencent/Hy4-preview
+  hf: {bos_token_id: 120000, eos_token_id: 120025, pad_token_id: 120002, max_position_embeddings: 1048576}
+granite-3.0-1b-a400m:
+  hub: ibm-granite/granite-3.0-1b-a400m-instruct
+  hf: {max_position_embeddings: 4096}
+qwen3.8-flash-next: {hub: Qwen/Qwen3.8-Flash-Next, like: qwen3.5-35b-a3b}
+qwen3.8-flash-next-mini: {}
 
 gpt-oss-20b:
   hub: unsloth/gpt-oss-20b-BF16
@@ -140,11 +151,6 @@ envy-switch-large: {}
 envy-switch-xxl: {}
 
 # These have a blueprint alone too, and come last so that no older model is taken for one of them.
-kimi-k3: {hub: moonshotai/Kimi-K3}
-hy4-preview: {hub: tencent/Hy4-preview}
-granite-3.0-1b-a400m: {hub: ibm-granite/granite-3.0-1b-a400m-instruct}
-qwen3.8-flash-next: {hub: Qwen/Qwen3.8-Flash-Next}
-qwen3.8-flash-next-mini: {}
 glm5.3-flash: {hub: zai-org/GLM-5.3-Flash}
 deepseek4.1-flash: {hub: deepseek-ai/DeepSeek-V4.1-Flash}
 deepseek4.1-flash-mini: {}
@@ -152,8 +158,8 @@ deepseek-custom: {}
 deepseek3-671b-lineage: {}
 ming-3.0-audio-tiny: {hub: inclusionAI/Ming-3.0-audio-tiny}
 ming-3.0-audio-tiny-talker: {}
-weaver-mini: {}
-weaver-max: {}
+weaver-mini: {named_only: true}
+weaver-max: {named_only: true}
 weaver-mini-diffuser:
   caveat: >-
     MaxText's usual model builder refuses this name. It is described as the class

@@ -19,6 +19,7 @@
 #include "storage/hub/hub.h"
 #include "storage/location.h"
 #include "weight_tree/hash_tables.h"
+#include "weight_tree/ngram_buffers.h"
 
 namespace tensorferry {
 namespace {
@@ -204,6 +205,7 @@ Output hf_output(ModelSource source, const ConvertOptions& given, Notes& notes) 
   if (const Experts* experts = architecture.experts())
     read_hash_tables_as_integers(known.tree, experts->count);
   output.plan = plan_model(known.tree, known.model, target, Side::kHf, options.dtype);
+  add_copies(ngram_buffers(architecture), std::nullopt, output.plan);
   for (OutputTensor& tensor : output.plan.outputs)
     tensor.name = published_name(*architecture.family, tensor.name);
   choose_tiles(output.plan, Tiling::kOutputOrder);

@@ -89,7 +89,7 @@ void require_convertible(const Model& model, Side target) {
         family.title);
   }
   for (const Weight& weight : weights_of(model)) {
-    const bool is_mtp = weight.maxtext.name.starts_with(kMtpBlock);
+    const bool is_mtp = weight.maxtext.name.starts_with("mtp");
     if (weight.hf.name.empty() && weight.needs_hf_tensor() && target == Side::kHf && !is_mtp) {
       fail("{} has no counterpart in Hugging Face's {}, so this model cannot be converted.",
            weight.maxtext.name, family.title);

@@ -81,7 +81,9 @@ ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
   widest_step = std::max(widest_step, 3 * per_layer);
   const int64_t residual = a.embed * (a.hyper_connections ? a.hyper_connections->streams : 1);
   inputs = std::max({inputs, per_layer, residual});
-  const int64_t kept = streams * (4 * residual + per_layer + shared_kv + selected);
+  const int64_t earlier =
+      a.attn_res_block_size > 0 ? a.embed * ceil_div(a.depth(), a.attn_res_block_size) : 0;
+  const int64_t kept = streams * (4 * residual + earlier + per_layer + shared_kv + selected);
   const int64_t activations = kFloat * tokens * (widest_step + kept) + extra_bytes;
   const int64_t per_thread =
       ParamStore::workspace_bytes(inputs, std::max(a.embed, a.vocab)) + 128 * kFloat * tokens;

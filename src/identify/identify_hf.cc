@@ -12,6 +12,7 @@
 #include "model/vision.h"
 #include "weight_tree/hash_tables.h"
 #include "weight_tree/mtp_tensors.h"
+#include "weight_tree/ngram_buffers.h"
 #include "weight_tree/quantization.h"
 
 namespace tensorferry {
@@ -64,6 +65,7 @@ void complete_from_tensors(KnownModel& known) {
   Architecture& a = known.model.architecture;
   take_module_names(*a.family, known.tree);
   read_hash_tables_as_floats(known.tree);
+  take_ngram_buffers(a, known.tree);
   known.model.variant = observe_variant(known.tree);
   known.model.variant.hf_experts_inputs_first = has_experts_inputs_first(known.tree, a);
   if (a.family->hf.has_mtp_layers) a.mtp_layers = count_mtp_layers(known.tree);

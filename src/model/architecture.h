@@ -47,6 +47,24 @@ struct HyperConnections {
   int64_t sinkhorn_iterations = 0;  // Above 0, the streams are also mixed with each other.
   double epsilon = 1e-6;
   double magnitude = 2;  // The most that a block's output is multiplied by.
+  // Above 0, a block's input has a weight for each feature of each stream, through this rank.
+  int64_t low_rank = 0;
+};
+
+// Qwen's embedding of the hashed last few tokens, which one layer adds to its streams.
+struct NgramEmbedding {
+  int64_t layer = 0;
+  int64_t embed = 0;  // Of all heads together.
+  int64_t conv_kernel_size = 0;
+  int64_t ngram_size = 0;
+  int64_t heads_per_ngram = 0;
+  int64_t vocab_size_base = 0;
+  int64_t rows_multiple = 0;
+  int64_t seed = 0;
+  int64_t eos_token_id = 0;  // No n-gram reaches back past it.
+  int64_t parts = 1;         // The tensors that Hugging Face's files cut the table into.
+
+  int64_t heads() const { return (ngram_size - 1) * heads_per_ngram; }
 };
 
 // Granite's constants.
@@ -70,6 +88,10 @@ struct Architecture {
   std::optional<PerLayerInput> per_layer_input;
   std::optional<HyperConnections> hyper_connections;
   Multipliers multipliers;
+  std::optional<NgramEmbedding> ngram_embedding;
+  // Above 0, the stream starts anew after this many layers, and each block reads a weighted mean of
+  // what it has been.
+  int64_t attn_res_block_size = 0;
   int64_t mtp_layers = 0;  // Layers after the last, for multi-token prediction.
   std::optional<VisionSpec> vision;
   // These two matter only to images.
@@ -115,6 +137,11 @@ std::string describe_sizes(const VisionSpec& tower);
 
 // jax.nn's gelu, as transformers names it.
 inline constexpr const char* kTanhGelu = "gelu_pytorch_tanh";
+
+// Kimi-K3's activation: the gate and up are each capped by a tanh, and the gate has a sigmoid too.
+inline constexpr const char* kSitu = "situ";
+inline constexpr double kSituGateCap = 4;
+inline constexpr double kSituUpCap = 25;
 
 // GPT-OSS's activation: gate * sigmoid(slope * gate) * (up + 1).
 inline constexpr const char* kOffsetSwiglu = "offset_swiglu";

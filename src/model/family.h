@@ -53,6 +53,7 @@ struct MaxTextTraits {
   // the older one, and scripts may count on that.
   MaxTextVersion default_version = MaxTextVersion::k0_2_7;
   bool is_new_in_0_2_7 = false;
+  bool is_m3 = false;  // MaxText builds it with its m3 back end.
 
   const char* norm_axis = "norm";
   bool zero_centered_norms = false;  // They are stored less one.

@@ -81,6 +81,9 @@ struct Indexer {
   bool rope_interleave = false;
   bool rotates_end = false;  // The end of each head, and not its start.
   double epsilon = 1e-6;     // Of its keys' layer norm.
+                          // Above 1, it scores the mean key of each such block of tokens, and
+                          // `top_k` counts blocks.
+  int64_t block_size = 1;
   // The earlier layer whose selection this one uses. It then needs no weights.
   std::optional<int64_t> shared_layer;
 };
@@ -98,6 +101,10 @@ struct LinearAttention {
   int64_t key_dim = 0;
   int64_t value_dim = 0;
   int64_t conv_kernel_dim = 0;
+  bool has_sigmoid_gate = false;  // On its output, in place of SiLU.
+  // Kimi's delta attention has a rate of decay for each channel of a key, and not for each head.
+  bool decays_by_channel = false;
+  double gate_lower_bound = 0;  // Below 0, the log of the decay is this times a sigmoid.
 
   int64_t keys() const { return key_heads * key_dim; }
   int64_t values() const { return value_heads * value_dim; }
@@ -132,7 +139,11 @@ struct Experts {
   bool shared_gate = false;  // The shared expert's output is scaled by a sigmoid of the input.
   double limit = 0;          // Clamps the gate from above, and `up` on both sides.
   bool limits_shared = false;
+  int64_t latent = 0;  // Above 0, the routed experts work in this size, between two projections.
+  int64_t shared_mlp = 0;  // Above 0, the size of the shared experts together.
   Routing routing;
+
+  int64_t shared_size() const { return shared_mlp > 0 ? shared_mlp : shared * mlp; }
 };
 
 struct LayerNorms {

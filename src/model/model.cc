@@ -24,7 +24,8 @@ void note_unsupported(const ModelSettings& settings, Architecture& a) {
   if (settings.text("attention_type"_key) != (a.latent() != nullptr ? "mla" : other_type))
     a.unsupported.push_back(settings.stated("attention_type"_key));
   const Strings activations = settings.list("mlp_activations"_key);
-  if (activations.size() != 2 || activations[1] != "linear")
+  if (activations.size() != 2 ||
+      activations[1] != (a.activation == kSitu ? "situ_linear" : "linear"))
     a.unsupported.push_back(settings.stated("mlp_activations"_key));
   // A norm or a gate lies across the pairs, and is not reordered with them.
   const GroupedAttention* attention = a.global_layer().grouped();
@@ -74,6 +75,7 @@ std::string activation_of(const ModelSettings& settings) {
   const Strings activations = settings.list("mlp_activations"_key);
   std::string name = activations.empty() ? "" : activations[0];
   if (name == "gelu") return kTanhGelu;
+  if (name == "situ_gate") return kSitu;
   return name == "swish" ? "silu" : name;
 }
 
@@ -146,6 +148,7 @@ Model model_from_settings(const Settings& settings) {
   Model model{settings, {}, read_form(settings)};
   model.architecture = read_architecture(family_of(settings), settings);
   if (model.architecture.family->maxtext.scan.is_on_axis_0) model.form.scan_axis = 0;
+  if (model.architecture.family->maxtext.is_m3) model.form.scales_logits = false;
   model.pipeline = read_pipeline(settings, model.architecture);
   if (needs_release(model)) lay_out_for(MaxTextVersion::k0_2_7, model);
   return model;

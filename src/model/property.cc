@@ -121,9 +121,21 @@ Shown show_indexer_rope_order(A a) {
 std::string show_hyper_connections(A a) {
   const auto& hyper = a.hyper_connections;
   if (!hyper) return "none";
+  if (hyper->low_rank > 0)
+    return fmt::format("{} streams (rank {})", hyper->streams, hyper->low_rank);
   return fmt::format("{} streams ({} Sinkhorn iterations, epsilon {}, magnitude {})",
                      hyper->streams, hyper->sinkhorn_iterations, show(hyper->epsilon),
                      show(hyper->magnitude));
+}
+
+std::string show_ngram_embedding(A a) {
+  const auto& own = a.ngram_embedding;
+  if (!own) return "none";
+  return fmt::format(
+      "in layer {}, of {} with {} taps ({} heads for up to {} tokens, rows from {} in multiples of "
+      "{}, seed {}, end token {})",
+      own->layer, own->embed, own->conv_kernel_size, own->heads_per_ngram, own->ngram_size,
+      own->vocab_size_base, own->rows_multiple, own->seed, own->eos_token_id);
 }
 
 std::string show_temperature(A a) {
@@ -283,7 +295,11 @@ constexpr PropertyRow kProperties[] = {
      }},
     {Property::kIndexerTopK,
      {"indexer's top-k", "indexer_topk", "index_topk"},
-     [](A a) -> Shown { return show(indexer_of(a).top_k); }},
+     [](A a) -> Shown {
+       const Indexer own = indexer_of(a);
+       return show(own.top_k) +
+              (own.block_size > 1 ? fmt::format(" blocks of {}", own.block_size) : "");
+     }},
     {Property::kIndexerSharing,
      {"list of layers that share an indexer", "use_index_share and index_share_pattern",
       "indexer_types"},
@@ -316,6 +332,31 @@ constexpr PropertyRow kProperties[] = {
      {"form of the hyper-connections", "mhc_expansion_rate and sinkhorn_iterations",
       "the hc_* members"},
      [](A a) -> Shown { return show_hyper_connections(a); }},
+    {Property::kNgramEmbedding,
+     {"n-gram embedding", "use_ple_layer and the ple_* and ngram settings",
+      "the ple_* and ngram members"},
+     [](A a) -> Shown { return show_ngram_embedding(a); }},
+    {Property::kAttentionResiduals,
+     {"block size of attention residuals", "attn_res_block_size", "attn_res_block_size"},
+     [](A a) -> Shown { return show(a.attn_res_block_size); }},
+    {Property::kLinearGates,
+     {"gating of linear attention", "gdn_output_gate_activation or kda_gate_lower_bound",
+      "output_gate_type or gate_lower_bound"},
+     [](A a) -> Shown {
+       return fmt::format("{} with a lower bound of {}",
+                          linear_of(a).has_sigmoid_gate ? "sigmoid" : "silu",
+                          show_cap(linear_of(a).gate_lower_bound));
+     }},
+    {Property::kFullAttentionLayers,
+     {"list of layers with full attention", "full_attn_layers",
+      "full_attn_layers in linear_attn_config"},
+     [](A a) -> Shown {
+       if (!linear_of(a).decays_by_channel) return std::nullopt;
+       return show_layers(a, [](const LayerSpec& layer) { return layer.linear() == nullptr; });
+     }},
+    {Property::kExpertLatent,
+     {"size that the experts work in", "routed_expert_hidden_size", "routed_expert_hidden_size"},
+     [](A a) -> Shown { return show(experts_of(a).latent); }},
     {Property::kNopeLayers,
      {"list of layers without RoPE", "nope_layer_interval", "no_rope_layers"},
      [](A a) -> Shown {

@@ -8,8 +8,9 @@
 namespace tensorferry {
 
 bool is_tower(const std::string& name) {
-  for (const char* module : {"vision_encoder.", "audio_encoder.", "vision_tower.", "embed_vision.",
-                             "multi_modal_projector.", "visual.", "vision_model."}) {
+  for (const char* module :
+       {"vision_encoder.", "audio_encoder.", "vision_tower.", "embed_vision.",
+        "multi_modal_projector.", "visual.", "vision_model.", "mm_projector."}) {
     if (contains(name, module)) return true;
   }
   return false;

@@ -73,15 +73,17 @@ Plan plan_model(const WeightTree& tree, const Model& source, const Model& target
 
 Plan plan_copy(std::vector<Tensor> tensors, std::optional<DType> dtype) {
   Plan plan;
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    const Tensor& tensor = tensors[i];
-    const DType type = output_dtype(tensor, dtype);
-    const Placement whole = Placement::identity(tensor.shape.size());
-    plan.outputs.push_back({{tensor.name, type, tensor.shape}, {}});
-    plan.moves.push_back({{i, tensor.shape, whole, whole, {}}});
-  }
-  plan.sources = std::move(tensors);
+  add_copies(std::move(tensors), dtype, plan);
   return plan;
+}
+
+void add_copies(std::vector<Tensor> tensors, std::optional<DType> dtype, Plan& plan) {
+  for (Tensor& tensor : tensors) {
+    const Placement whole = Placement::identity(tensor.shape.size());
+    plan.outputs.push_back({{tensor.name, output_dtype(tensor, dtype), tensor.shape}, {}});
+    plan.moves.push_back({{plan.sources.size(), tensor.shape, whole, whole, {}}});
+    plan.sources.push_back(std::move(tensor));
+  }
 }
 
 }  // namespace tensorferry

@@ -15,4 +15,7 @@ Plan plan_model(const WeightTree& tree, const Model& source, const Model& target
 // Every tensor as it is, but for a cast of the floats.
 Plan plan_copy(std::vector<Tensor> tensors, std::optional<DType> dtype);
 
+// Adds such outputs to a plan.
+void add_copies(std::vector<Tensor> tensors, std::optional<DType> dtype, Plan& plan);
+
 }  // namespace tensorferry

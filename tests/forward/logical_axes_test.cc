@@ -30,7 +30,8 @@ TEST(LogicalAxes, AreTheSameInTheForwardPassAndTheFamilies) {
   std::set<const Family*> seen;
   for (const Preset& preset : presets()) {
     const Family& family = family_of(preset.settings());
-    if (!family.converts() || !seen.insert(&family).second) continue;
+    // m3 shards without logical axes.
+    if (!family.converts() || family.maxtext.is_m3 || !seen.insert(&family).second) continue;
     const Subject subject = from_blueprint({{{"model_name", preset.name}}});
     const Model& model = subject.known.model;
     const std::unique_ptr<Conventions> own = conventions_of(subject.tree(), model);

@@ -80,6 +80,8 @@ struct Attention {
   int64_t compress_ratio = 0;
   // For each query, the numbers of the compressed entries, or else of the keys, that it may see.
   Value selected;
+  // Above 1, those number blocks of keys, and a query also sees the block that is not yet whole.
+  int64_t block_size = 1;
 };
 
 struct Rotation {
@@ -94,7 +96,7 @@ struct Rotation {
 struct IndexerInputs {
   Value query;    // [batch, length, heads, size]
   Value keys;     // One for all heads.
-  Value weights;  // Of each head's score.
+  Value weights;  // Of each head's score. Without them, the heads count alike.
   int64_t layer = 0;
   int64_t top_k = 0;
   int64_t compress_ratio = 1;
@@ -134,9 +136,10 @@ struct DeltaInputs {
   Value key;
   Value value;
   Value strength;  // For each value head, before its sigmoid.
-  Value step;      // Likewise, before its bias and softplus.
+  Value step;  // Before its bias and softplus, for each value head or for each channel of its key.
   Param log_decay;
   Param step_bias;
+  double gate_lower_bound = 0;
 };
 
 // The operations that models are written in. The caller has checked that the shapes fit.
@@ -180,6 +183,18 @@ class Backend {
   // One row for each group of tokens that is complete: their mean under a softmax of the gates.
   virtual Value compress(const CompressorInputs& inputs) = 0;
 
+  // The mean of each block of tokens that is complete.
+  virtual Value pool_blocks(const Value& x, int64_t layer, int64_t block_size) = 0;
+
+  // For each head, the row that the backend's last tokens hash to. The table is in one or more
+  // parts.
+  virtual Value embed_ngrams(const std::vector<Param>& table, const Architecture& architecture) = 0;
+  // `value` for each of the [streams, size], times a sigmoid of how well its key and query agree.
+  virtual Value gate_by_agreement(const Value& key, const Value& query, const Value& value) = 0;
+  // Under a softmax of one score for each.
+  virtual Value weighted_mean(const std::vector<Value>& values,
+                              const std::vector<Value>& scores) = 0;
+
   // Streams lie one after the other on the last axis. `pre`, `post` and `res` are logits.
   virtual Value collapse_streams(const Value& streams, const Value& pre,
                                  const HyperConnections& how) = 0;
@@ -188,7 +203,7 @@ class Backend {
                                     const Value& res, const HyperConnections& how) = 0;
 
   // SiLU of a causal convolution of each feature with its own taps.
-  virtual Value convolve(const Value& x, const Param& taps) = 0;
+  virtual Value convolve(const Value& x, const Param& taps, int64_t dilation) = 0;
   virtual Value delta_rule(const DeltaInputs& inputs) = 0;
   virtual Value run_experts(const Value& x, const Value& router_input,
                             const RoutedExperts& experts) = 0;

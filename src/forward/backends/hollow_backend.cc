@@ -207,7 +207,26 @@ Value HollowBackend::join(const Value& a, const Value& b) {
   return resize(a, a.shape.back() + b.shape.back());
 }
 
-Value HollowBackend::convolve(const Value& x, const Param& taps) {
+Value HollowBackend::pool_blocks(const Value& x, int64_t /*layer*/, int64_t block_size) {
+  return track(x.features(), bytes_of(x) / real(block_size));
+}
+
+Value HollowBackend::embed_ngrams(const std::vector<Param>& table, const Architecture& a) {
+  for (const Param& part : table) hold(part);
+  return make({a.ngram_embedding->heads() * table[0].inputs[0]}, "activation_embed");
+}
+
+Value HollowBackend::gate_by_agreement(const Value& key, const Value& /*query*/,
+                                       const Value& /*value*/) {
+  return make_like(key.with_features({key.width()}));
+}
+
+Value HollowBackend::weighted_mean(const std::vector<Value>& values,
+                                   const std::vector<Value>& /*scores*/) {
+  return make_like(values[0]);
+}
+
+Value HollowBackend::convolve(const Value& x, const Param& taps, int64_t /*dilation*/) {
   hold(taps);
   totals_.flops += 2 * tokens() * macs(taps);
   return make_like(x);

@@ -54,7 +54,11 @@ class HollowBackend : public Backend {
   Value scale_by_sigmoid(const Value& x, const Value& gate) override;
   Value slice(const Value& x, int64_t first, int64_t count) override;
   Value join(const Value& a, const Value& b) override;
-  Value convolve(const Value& x, const Param& taps) override;
+  Value pool_blocks(const Value& x, int64_t layer, int64_t block_size) override;
+  Value embed_ngrams(const std::vector<Param>& table, const Architecture& architecture) override;
+  Value gate_by_agreement(const Value& key, const Value& query, const Value& value) override;
+  Value weighted_mean(const std::vector<Value>& values, const std::vector<Value>& scores) override;
+  Value convolve(const Value& x, const Param& taps, int64_t dilation) override;
   Value delta_rule(const DeltaInputs& inputs) override;
   Value run_experts(const Value& x, const Value& router_input,
                     const RoutedExperts& experts) override;

@@ -28,14 +28,14 @@ void masked_softmax(float* scores, int64_t count, int64_t first, int64_t end, fl
 }
 
 // Masks all of `count` scores but those that one query's selection numbers, which is sorted.
-void keep_selected(float* scores, int64_t count, const Value& selected, int64_t query) {
-  const float* next = selected.data() + query * selected.width();
-  const float* const end = next + selected.width();
-  for (int64_t i = 0; i < count; ++i) {
-    if (next != end && *next == static_cast<float>(i)) {
+void keep_selected(float* scores, int64_t count, const Attention& how, int64_t query) {
+  const float* next = how.selected.data() + query * how.selected.width();
+  const float* const end = next + how.selected.width();
+  for (int64_t block = 0; block < count / how.block_size; ++block) {
+    if (next != end && *next == static_cast<float>(block)) {
       ++next;
     } else {
-      scores[i] = kMasked;
+      std::fill_n(scores + block * how.block_size, how.block_size, kMasked);
     }
   }
 }
@@ -136,7 +136,7 @@ Value RealBackend::attend(const Value& query, const Value& key, const Value& val
         end = span + (position + 1) / how.compress_ratio;
       }
       const int64_t start = compresses ? span : 0;
-      if (how.selected.memory) keep_selected(own + start, end - start, how.selected, first + row);
+      if (how.selected.memory) keep_selected(own + start, end - start, how, first + row);
       masked_softmax(own, span + extra, earliest_key(how, position) - from, end, cap, sink);
     }
     float* result = out.data() + first * out.width() + head * value_size;

@@ -29,6 +29,12 @@ Activation find_activation(const std::string& name) {
          std::transform(up, up + n, out, [](float value) { return value + 1; });
          sigmoid_gate(x, out, out, n, static_cast<float>(kOffsetSwigluSlope), 0);
        }},
+      {kSitu,
+       [](const float* x, const float* up, float* out, int64_t n) {
+         const auto capped = [](float value, float cap) { return cap * std::tanh(value / cap); };
+         for (int64_t i = 0; i < n; ++i)
+           out[i] = capped(x[i], kSituGateCap) * sigmoid(x[i]) * capped(up[i], kSituUpCap);
+       }},
       {"relu",
        [](const float* x, const float* up, float* out, int64_t n) {
          for (int64_t i = 0; i < n; ++i) out[i] = std::max(x[i], 0.0F) * up[i];
@@ -66,7 +72,8 @@ Strings RealBackend::lacks(const Architecture& a) {
 }
 
 void RealBackend::feed(Tokens tokens) {
-  position_ += caches_ ? std::ssize(tokens_) : 0;
+  if (caches_) earlier_tokens_.insert(earlier_tokens_.end(), tokens_.begin(), tokens_.end());
+  position_ = std::ssize(earlier_tokens_);
   tokens_ = std::move(tokens);
 }
 

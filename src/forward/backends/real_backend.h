@@ -42,7 +42,11 @@ class RealBackend : public Backend {
   Value scale_by_sigmoid(const Value& x, const Value& gate) override;
   Value slice(const Value& x, int64_t first, int64_t count) override;
   Value join(const Value& a, const Value& b) override;
-  Value convolve(const Value& x, const Param& taps) override;
+  Value pool_blocks(const Value& x, int64_t layer, int64_t block_size) override;
+  Value embed_ngrams(const std::vector<Param>& table, const Architecture& architecture) override;
+  Value gate_by_agreement(const Value& key, const Value& query, const Value& value) override;
+  Value weighted_mean(const std::vector<Value>& values, const std::vector<Value>& scores) override;
+  Value convolve(const Value& x, const Param& taps, int64_t dilation) override;
   Value delta_rule(const DeltaInputs& inputs) override;
   Value run_experts(const Value& x, const Value& router_input,
                     const RoutedExperts& experts) override;
@@ -59,8 +63,8 @@ class RealBackend : public Backend {
   struct Cache {
     std::vector<float> keys;
     std::vector<float> values;
-    std::vector<float> recent;  // A convolution's last inputs.
-    std::vector<float> state;   // The delta rule's.
+    std::vector<float> unpooled;
+    std::vector<float> state;  // The delta rule's.
     std::vector<float> compressed;
     std::vector<float> indexer_keys;
   };
@@ -83,10 +87,11 @@ class RealBackend : public Backend {
   ParamStore& store_;
   bool caches_;
   Tokens tokens_;
+  Tokens earlier_tokens_;
   int64_t position_ = 0;  // Of the first of the tokens.
   std::map<int64_t, Cache> cache_;
-  // The projections that a compressor, known by its position bias, still needs.
-  std::map<std::pair<int64_t, const Tensor*>, std::vector<float>> uncompressed_;
+  // The last inputs that a compressor or a convolution, known by its layer and weight, still needs.
+  std::map<std::pair<int64_t, const Tensor*>, std::vector<float>> recent_;
   Choices choices_;
   Value selected_;  // By the last indexer.
   const RealBackend* leader_ = nullptr;

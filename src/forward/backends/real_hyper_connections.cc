@@ -83,4 +83,21 @@ Value RealBackend::spread_over_streams(const Value& streams, const Value& x, con
   return out;
 }
 
+Value RealBackend::weighted_mean(const std::vector<Value>& values,
+                                 const std::vector<Value>& scores) {
+  const int64_t size = values[0].width();
+  Value out = make_value(values[0].tokens(), {size});
+  over_tokens(out, [&](int64_t first, int64_t end) {
+    std::fill(out.data() + first * size, out.data() + end * size, 0.0F);
+    std::vector<float> weights(values.size());
+    for (int64_t token = first; token < end; ++token) {
+      for (size_t i = 0; i < values.size(); ++i) weights[i] = scores[i].data()[token];
+      softmax(weights.data(), std::ssize(weights));
+      for (size_t i = 0; i < values.size(); ++i)
+        add_times(weights[i], values[i].data() + token * size, size, out.data() + token * size);
+    }
+  });
+  return out;
+}
+
 }  // namespace tensorferry

@@ -21,7 +21,7 @@ void normalize(const float* head, float length, std::vector<float>& out) {
 
 }  // namespace
 
-Value RealBackend::convolve(const Value& x, const Param& taps) {
+Value RealBackend::convolve(const Value& x, const Param& taps, int64_t dilation) {
   const int64_t width = x.width();
   const int64_t count = taps.inputs[0];
   std::vector<float> by_tap(count * width);
@@ -34,10 +34,12 @@ Value RealBackend::convolve(const Value& x, const Param& taps) {
       }
     }
   });
-  std::vector<float> inputs = caches_ ? cache_[taps.layer].recent : std::vector<float>();
-  inputs.resize((count - 1) * width);
+  const int64_t kept = (count - 1) * dilation * width;
+  std::vector<float>& recent = recent_[{taps.layer, taps.tensor}];
+  std::vector<float> inputs = recent;
+  inputs.resize(kept);
   inputs.insert(inputs.end(), x.data(), x.data() + x.tokens() * width);
-  if (caches_) cache_[taps.layer].recent.assign(inputs.end() - (count - 1) * width, inputs.end());
+  if (caches_) recent.assign(inputs.end() - kept, inputs.end());
 
   Value out = make_value(x.tokens(), {width});
   const std::vector<float> ones(width, 1);
@@ -47,7 +49,7 @@ Value RealBackend::convolve(const Value& x, const Param& taps) {
       std::fill_n(sums, width, 0.0F);
       for (int64_t tap = 0; tap < count; ++tap) {
         for (int64_t i = 0; i < width; ++i)
-          sums[i] += by_tap[tap * width + i] * inputs[(token + tap) * width + i];
+          sums[i] += by_tap[tap * width + i] * inputs[(token + tap * dilation) * width + i];
       }
       sigmoid_gate(sums, ones.data(), sums, width, 1, 0);
     }
@@ -62,6 +64,8 @@ Value RealBackend::delta_rule(const DeltaInputs& in) {
   const int64_t value_dim = in.value.shape[3];
   const std::vector<float> log_decay = store_.read_vector(in.log_decay);
   const std::vector<float> step_bias = store_.read_vector(in.step_bias);
+  const int64_t rates = in.step.width() / heads;
+  const auto lower_bound = static_cast<float>(in.gate_lower_bound);
   std::vector<float> fresh;
   std::vector<float>& states = caches_ ? cache_[in.log_decay.layer].state : fresh;
   states.resize(heads * key_dim * value_dim);
@@ -75,12 +79,20 @@ Value RealBackend::delta_rule(const DeltaInputs& in) {
       const int64_t key_at = (token * key_heads + head / (heads / key_heads)) * key_dim;
       normalize(in.query.data() + key_at, 1 / std::sqrt(static_cast<float>(key_dim)), query);
       normalize(in.key.data() + key_at, 1, key);
-      const float decay =
-          std::exp(-std::exp(log_decay[head]) * softplus(in.step.data()[at] + step_bias[head]));
+      float* state = &states[head * key_dim * value_dim];
+      float decay = 1;
+      for (int64_t channel = 0; channel < rates; ++channel) {
+        const float step = in.step.data()[at * rates + channel] + step_bias[head * rates + channel];
+        const float rate = std::exp(log_decay[head]);
+        const float factor =
+            std::exp(lower_bound < 0 ? lower_bound * sigmoid(rate * step) : -rate * softplus(step));
+        if (rates == 1) decay = factor;
+        for (int64_t i = 0; rates > 1 && i < value_dim; ++i)
+          state[channel * value_dim + i] *= factor;
+      }
       delta_step({query.data(), key.data(), in.value.data() + at * value_dim, decay,
                   sigmoid(in.strength.data()[at])},
-                 &states[head * key_dim * value_dim], key_dim, value_dim,
-                 out.data() + at * value_dim);
+                 state, key_dim, value_dim, out.data() + at * value_dim);
     }
   });
   return out;

@@ -55,7 +55,7 @@ Value RealBackend::select_keys(const IndexerInputs& in) {
              count, heads, count, size);
       std::vector<float> scores(count);
       for (int64_t head = 0; head < heads; ++head) {
-        const float weight = in.weights.data()[token * heads + head];
+        const float weight = in.weights.memory ? in.weights.data()[token * heads + head] : 1;
         for (int64_t key = 0; key < count; ++key)
           scores[key] += weight * std::max(products[head * count + key], 0.0F);
       }
@@ -72,6 +72,21 @@ Value RealBackend::select_keys(const IndexerInputs& in) {
   return selected_ = out;
 }
 
+Value RealBackend::pool_blocks(const Value& x, int64_t layer, int64_t block_size) {
+  const int64_t width = x.width();
+  std::vector<float>& kept = cache_[layer].unpooled;
+  const int64_t tokens = x.tokens() + std::ssize(kept) / width;
+  const float* rows = with_earlier(x, kept);
+  Value out = make_value(tokens / block_size, {width});
+  const int64_t used = out.tokens() * block_size * width;
+  std::fill_n(out.data(), out.tokens() * width, 0.0F);
+  for (int64_t i = 0; i < used; ++i)
+    out.data()[i / width / block_size * width + i % width] +=
+        rows[i] / static_cast<float>(block_size);
+  if (caches_) kept.erase(kept.begin(), kept.begin() + used);
+  return out;
+}
+
 // Where groups overlap, an entry has the first half of the features of the group before, and the
 // second half of its own.
 Value RealBackend::compress(const CompressorInputs& in) {
@@ -81,7 +96,7 @@ Value RealBackend::compress(const CompressorInputs& in) {
   const std::vector<float> bias = read_table(in.position_bias);
   std::vector<float> fresh;
   std::vector<float>& rows =
-      caches_ ? uncompressed_[{in.position_bias.layer, in.position_bias.tensor}] : fresh;
+      caches_ ? recent_[{in.position_bias.layer, in.position_bias.tensor}] : fresh;
   const int64_t first_token = position_ - std::ssize(rows) / (2 * width);
   const Value joined = join(in.kv, in.gate);
   rows.insert(rows.end(), joined.data(), joined.data() + element_count(joined.shape));

@@ -1,6 +1,7 @@
 #include "forward/conventions/conventions.h"
 
 #include "base/error.h"
+#include "model/family.h"
 
 namespace tensorferry {
 
@@ -11,6 +12,7 @@ RoleAxes axes_of_kind(Role::Kind kind, const LayerSpec& layer) {
     case Role::kEmbedding:
     case Role::kHead:
     case Role::kPerLayerEmbedding:
+    case Role::kNgramEmbedding:
       return {{"embed_vocab"}, {"vocab"}};
     case Role::kQuery:
     case Role::kAttentionGate:
@@ -21,6 +23,7 @@ RoleAxes axes_of_kind(Role::Kind kind, const LayerSpec& layer) {
     case Role::kOutDown:
       return {{"q_heads"}, {"o_lora_up_proj"}};
     case Role::kIndexerQuery:
+      if (layer.grouped() != nullptr) return {{"embed"}, {""}};
       return {{"q_lora"}, layer.compressed() != nullptr ? Strings{""} : Strings{"q_heads", "kv"}};
     case Role::kIndexerWeights:
       return {{"embed"}, {layer.compressed() != nullptr ? "" : "q_heads"}};
@@ -32,6 +35,9 @@ RoleAxes axes_of_kind(Role::Kind kind, const LayerSpec& layer) {
       return {{"embed"}, {"kv"}};
     case Role::kCompressorPositions:
     case Role::kHashTable:
+    case Role::kHyperMixDown:
+    case Role::kHyperMixUp:
+    case Role::kNgramKey:
       return {{""}, {""}};
     case Role::kHyperPre:
     case Role::kHyperPost:
@@ -61,6 +67,7 @@ RoleAxes axes_of_kind(Role::Kind kind, const LayerSpec& layer) {
     case Role::kKvUp:
       return {{"kv_lora"}, {"kv_heads", "kv_head_dim"}};
     case Role::kRouter:
+      if (layer.experts && layer.experts->latent > 0) return {{"embed_router"}, {""}};
       return {{layer.latent() != nullptr && !layer.latent()->gated ? "embed_moe" : "embed"}, {""}};
     case Role::kRouterScale:
       return {{}, {"norm"}};
@@ -71,7 +78,12 @@ RoleAxes axes_of_kind(Role::Kind kind, const LayerSpec& layer) {
       return {{"embed_moe"}, {"mlp_moe"}};
     case Role::kExpertDown:
       return {{"mlp_moe"}, {"embed_moe"}};
+    case Role::kLatentUp:
+    case Role::kNgramValue:
+      return {{""}, {"embed"}};
     case Role::kSharedExpertGate:
+    case Role::kResidualScore:
+    case Role::kLatentDown:
       return {{"embed"}, {""}};
     case Role::kLinearQkvz:
     case Role::kLinearBa:
@@ -81,6 +93,7 @@ RoleAxes axes_of_kind(Role::Kind kind, const LayerSpec& layer) {
     case Role::kLinearA:
       return {{"embed"}, {"gdn_head"}};
     case Role::kLinearConvolution:
+    case Role::kNgramConvolution:
       return {{"", ""}, {""}};
     case Role::kLinearOut:
       return {{"gdn_head"}, {"embed"}};
@@ -97,9 +110,24 @@ RoleAxes axes_of_kind(Role::Kind kind, const LayerSpec& layer) {
   }
 }
 
+std::optional<RoleAxes> axes_in_delta_attention(const Role& role) {
+  if (role.kind < Role::kLinearQkvz || role.kind > Role::kLinearOut) return std::nullopt;
+  if (role.kind == Role::kLinearNorm) return RoleAxes{{}, {""}};
+  if (role.kind == Role::kLinearConvolution) return RoleAxes{{"", ""}, {"heads"}};
+  if (role.kind == Role::kLinearDecay || role.kind == Role::kLinearStepBias)
+    return RoleAxes{{}, {"heads"}};
+  if (role.kind == Role::kLinearOut) return RoleAxes{{"heads"}, {"embed"}};
+  return RoleAxes{{role.module == "up" ? "" : "embed"}, {role.module == "down" ? "" : "heads"}};
+}
+
 }  // namespace
 
 RoleAxes axes_of(const Role& role, const LayerSpec& layer, bool shards_norms) {
+  if (const LinearAttention* linear = layer.linear();
+      linear != nullptr && linear->decays_by_channel) {
+    if (const std::optional<RoleAxes> own = axes_in_delta_attention(role)) return *own;
+  }
+  if (role == Role::kLatentNorm) return {{}, {""}};
   if (role.is_norm()) return {{}, {shards_norms ? "norm" : ""}};
   if (!role.is_bias) return axes_of_kind(role.kind, layer);
   if (role.kind == Role::kExpertDown) return {{}, {""}};
@@ -108,7 +136,7 @@ RoleAxes axes_of(const Role& role, const LayerSpec& layer, bool shards_norms) {
 
 bool is_table(const Role& role) {
   return role == Role::kEmbedding || role == Role::kPerLayerEmbedding || role == Role::kHashTable ||
-         role.kind == Role::kCompressorPositions;
+         role.kind == Role::kNgramEmbedding || role.kind == Role::kCompressorPositions;
 }
 
 Param part_of_mixes(const Param& all, const Role& role, const HyperConnections& how) {
@@ -123,6 +151,37 @@ Param part_of_mixes(const Param& all, const Role& role, const HyperConnections& 
                      "Correct the number of streams, or convert again.", all.tensor->name);
   }
   return all.output_range(index * size, index == 2 ? res_size : size);
+}
+
+Shape unflatten(const Tensor& tensor, size_t axis, const Strings& names, int64_t head) {
+  const int64_t extent = tensor.shape[axis];
+  if (names.size() == 1) return {extent};
+  if (extent % head != 0) {
+    throw ShapeError("shape-mismatch",
+                     fmt::format("{} is {}, and {} is not a number of heads of {}", tensor.name,
+                                 format_shape(tensor.shape), extent, head),
+                     "Correct head_dim in config.json.", tensor.name);
+  }
+  return {extent / head, head};
+}
+
+std::unique_ptr<Conventions> conventions_of(const WeightTree& tree, const Model& model) {
+  if (tree.side == Side::kHf) return hf_conventions(tree, model);
+  return model.architecture.family->maxtext.is_m3 ? m3_conventions(tree, model)
+                                                  : maxtext_conventions(tree, model);
+}
+
+void take_index(Param& param, size_t axis, int64_t index) {
+  const Tensor& tensor = *param.tensor;
+  if (index >= tensor.shape[axis]) {
+    throw ShapeError("shape-mismatch",
+                     fmt::format("{} is {}, so axis {} has no entry {}", tensor.name,
+                                 format_shape(tensor.shape), axis, index),
+                     "Convert again.", tensor.name);
+  }
+  param.box.start[axis] = index;
+  param.box.size[axis] = 1;
+  param.stacking_axes.push_back(axis);
 }
 
 const Tensor& require_tensor(const WeightTree& tree, const std::string& name) {

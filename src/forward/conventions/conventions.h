@@ -18,6 +18,11 @@ class Conventions {
   // wrong rank.
   virtual Param param(const Role& role, int64_t layer) const = 0;
 
+  // In the order of its rows.
+  virtual std::vector<Param> ngram_table(int64_t layer) const {
+    return {param(Role::kNgramEmbedding, layer)};
+  }
+
   double embedding_scale = 1;
   double norm_offset = 0;
   bool scales_scores = true;  // Otherwise the queries' weights carry that scale.
@@ -31,15 +36,15 @@ class Conventions {
   bool scales_normalized_streams = false;  // A layer's hyper-connections have a norm with a scale.
 };
 
-// Both keep references to their arguments.
+// They keep references to their arguments.
 std::unique_ptr<Conventions> maxtext_conventions(const WeightTree& tree, const Model& model);
 std::unique_ptr<Conventions> hf_conventions(const WeightTree& tree, const Model& model);
 
-inline std::unique_ptr<Conventions> conventions_of(const WeightTree& tree, const Model& model) {
-  return tree.side == Side::kHf ? hf_conventions(tree, model) : maxtext_conventions(tree, model);
-}
+std::unique_ptr<Conventions> m3_conventions(const WeightTree& tree, const Model& model);
+// Those of the framework and back end that the tree is for.
+std::unique_ptr<Conventions> conventions_of(const WeightTree& tree, const Model& model);
 
-// For the two of them:
+// For all of them:
 
 // The logical axes of a role's matrix, as MaxText shards it. A vector has only outputs. They decide
 // how a tensor is read as a matrix, so they are not taken from the families, which name them too.
@@ -52,6 +57,10 @@ RoleAxes axes_of(const Role& role, const LayerSpec& layer, bool shards_norms);
 bool is_table(const Role& role);
 // A hyper-connection's pre, post or res, from the tensor that has them one after the other.
 Param part_of_mixes(const Param& all, const Role& role, const HyperConnections& how);
+// A flat axis as `names.size()` axes: heads of this size, or else itself.
+Shape unflatten(const Tensor& tensor, size_t axis, const Strings& names, int64_t head);
+// Narrows a parameter to one entry of an axis that stacks it with others.
+void take_index(Param& param, size_t axis, int64_t index);
 const Tensor& require_tensor(const WeightTree& tree, const std::string& name);
 [[noreturn]] void fail_rank(const Tensor& tensor, size_t expected);
 

@@ -22,6 +22,7 @@ struct HfBlock {
   const char* expert_up = "up_proj";
   const char* expert_down = "down_proj";
   const char* mlp = "mlp.";
+  const char* attention_gate = "self_attn.gate_proj";
   bool rope_pairs = false;
   // The experts are always fused, stored as they are multiplied, and with gate and up interleaved.
   bool interleaves_experts = false;

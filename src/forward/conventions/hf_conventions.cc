@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "forward/conventions/alike_names.h"
 #include "forward/conventions/conventions.h"
 #include "forward/conventions/hf_blocks.h"
 #include "forward/conventions/sparse_names.h"
@@ -34,7 +35,8 @@ class HfConventions : public Conventions {
     const Tensor& tensor = require_tensor(tree_, name_of(role, layer, 0));
     const LayerSpec& spec = architecture_.layer(layer);
     const RoleAxes axes = axes_of(role, spec, shards_norms);
-    const bool is_convolution = role == Role::kLinearConvolution;
+    const bool is_convolution =
+        role.kind == Role::kLinearConvolution || role == Role::kNgramConvolution;
     const size_t first = is_expert && !is_numbered ? 1 : 0;
     const size_t rank = first + (axes.inputs.empty() ? 1 : is_convolution ? 3 : 2);
     if (tensor.shape.size() != rank) fail_rank(tensor, rank);
@@ -59,8 +61,23 @@ class HfConventions : public Conventions {
       param.sharded_shape.insert(param.sharded_shape.end(), part->begin(), part->end());
     for (const Strings* part : {&axes.inputs, &axes.outputs})
       param.logical.insert(param.logical.end(), part->begin(), part->end());
-    if (!role.is_of_hyper_connection() || layer < 0) return param;
+    // Kimi-K3 pads it.
+    if (role == Role::kLinearDecay && spec.linear()->decays_by_channel)
+      return param.output_range(0, std::min(param.outputs[0], spec.linear()->value_heads));
+    if (!role.is_of_hyper_connection() || layer < 0 ||
+        architecture_.hyper_connections->low_rank > 0)
+      return param;
     return part_of_mixes(param, role, *architecture_.hyper_connections);
+  }
+
+  std::vector<Param> ngram_table(int64_t layer) const override {
+    const auto shard = [](size_t number) {
+      return Role(Role::kNgramEmbedding, fmt::format("shard_{}", number));
+    };
+    std::vector<Param> parts = {param(shard(0), layer)};
+    while (tree_.find(name_of(shard(parts.size()), layer, 0)) != nullptr)
+      parts.push_back(param(shard(parts.size()), layer));
+    return parts;
   }
 
  private:
@@ -90,21 +107,13 @@ class HfConventions : public Conventions {
     return layer.heads().head_dim * (has_gate ? 2 : 1);
   }
 
-  static Shape unflatten(const Tensor& tensor, size_t axis, const Strings& names, int64_t head) {
-    const int64_t extent = tensor.shape[axis];
-    if (names.size() == 1) return {extent};
-    if (extent % head != 0) {
-      throw ShapeError("shape-mismatch",
-                       fmt::format("{} is {}, and {} is not a number of heads of {}", tensor.name,
-                                   format_shape(tensor.shape), extent, head),
-                       "Correct head_dim in config.json.", tensor.name);
-    }
-    return {extent / head, head};
-  }
-
   std::string name_of(const Role& role, int64_t layer, int64_t expert) const {
     if (role == Role::kHead) return "lm_head.weight";
-    std::string name = hf_sparse_tensor(role, architecture_.layer(layer));
+    std::string name = module_named_alike(role, architecture_, layer);
+    if (role.kind == Role::kNgramEmbedding) name += "." + role.module;
+    if (!name.empty() && role != Role::kLinearDecay && role != Role::kLinearStepBias)
+      name += ".weight";
+    if (name.empty()) name = hf_sparse_tensor(role, architecture_.layer(layer));
     if (name.empty())
       name = role.is_of_routed_expert() ? expert_name(role, expert) : tensor_name(role);
     return layer < 0 ? "model." + name : fmt::format("model.layers.{}.{}", layer, name);
@@ -169,7 +178,7 @@ class HfConventions : public Conventions {
       case Role::kOut:
         return "self_attn.o_proj";
       case Role::kAttentionGate:
-        return "self_attn.gate_proj";
+        return block_.attention_gate;
       case Role::kQueryNorm:
         return "self_attn.q_norm";
       case Role::kKeyNorm:
@@ -218,6 +227,12 @@ class HfConventions : public Conventions {
         return moe_ + block_.shared_experts + ".down_proj";
       case Role::kSharedExpertGate:
         return moe_ + "shared_expert_gate";
+      case Role::kLatentDown:
+        return moe_ + "routed_expert_down_proj";
+      case Role::kLatentNorm:
+        return moe_ + "routed_expert_norm";
+      case Role::kLatentUp:
+        return moe_ + "routed_expert_up_proj";
       case Role::kPostDenseNorm:
         return "post_feedforward_layernorm_1";
       case Role::kExpertsNorm:

@@ -18,6 +18,7 @@ struct MaxTextBlock {
   bool shards_norms = true;
   Norms norms;
   const char* attention = "self_attention";
+  const char* attention_gate = ".gate_proj";
   const char* routed_experts = "";
   const char* shared_experts = "";  // In a layer with both an MLP and experts, this is the MLP.
 

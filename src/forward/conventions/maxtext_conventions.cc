@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "forward/conventions/alike_names.h"
 #include "forward/conventions/conventions.h"
 #include "forward/conventions/maxtext_blocks.h"
 #include "forward/conventions/sparse_names.h"
@@ -115,19 +116,6 @@ class MaxTextConventions : public Conventions {
     return axes;
   }
 
-  static void take_index(Param& param, size_t axis, int64_t index) {
-    const Tensor& tensor = *param.tensor;
-    if (index >= tensor.shape[axis]) {
-      throw ShapeError("shape-mismatch",
-                       fmt::format("{} is {}, so axis {} has no entry {}", tensor.name,
-                                   format_shape(tensor.shape), axis, index),
-                       "Convert again.", tensor.name);
-    }
-    param.box.start[axis] = index;
-    param.box.size[axis] = 1;
-    param.stacking_axes.push_back(axis);
-  }
-
   // Queries, keys and values lie along one axis. The output projection says how many are queries.
   void take_fused_heads(const Role& role, int64_t layer, Param& fused) const {
     const size_t axis = fused.output_axis;
@@ -206,8 +194,13 @@ class MaxTextConventions : public Conventions {
   }
 
   std::string name_of(const Role& role, int64_t layer, const Stack& stack) const {
-    const std::string sparse =
-        maxtext_sparse_tensor(role, architecture_.layer(layer), block_.joins_mixes);
+    std::string sparse = module_named_alike(role, architecture_, layer);
+    // MaxText has its own names for the attention and its output.
+    sparse = replace_all(replace_all(sparse, "self_attn.", "self_attention."), ".o_proj", ".out");
+    if (!sparse.empty() && role != Role::kLinearDecay && role != Role::kLinearStepBias)
+      sparse += role.is_norm() ? ".scale" : ".kernel";
+    if (sparse.empty())
+      sparse = maxtext_sparse_tensor(role, architecture_.layer(layer), block_.joins_mixes);
     if (!sparse.empty())
       return layer < 0 ? "decoder." + sparse : fmt::format("decoder.{}.{}", stack.prefix, sparse);
     switch (role.kind) {
@@ -286,7 +279,7 @@ class MaxTextConventions : public Conventions {
       case Role::kOut:
         return attention + ".out";
       case Role::kAttentionGate:
-        return attention + ".gate_proj";
+        return attention + block_.attention_gate;
       case Role::kQueryNorm:
         return attention + ".query_norm";
       case Role::kKeyNorm:
@@ -331,6 +324,12 @@ class MaxTextConventions : public Conventions {
         return shared + ".wo";
       case Role::kSharedExpertGate:
         return "mlp.shared_expert_gate";
+      case Role::kLatentDown:
+        return "mlp.routed_expert_down_proj";
+      case Role::kLatentNorm:
+        return "mlp.routed_expert_norm";
+      case Role::kLatentUp:
+        return "mlp.routed_expert_up_proj";
       case Role::kPostDenseNorm:
         return "mlp.post_feedforward_layernorm_1";
       case Role::kExpertsNorm:

@@ -1,4 +1,4 @@
-// Grouped, latent and linear attention in the model code.
+// Grouped and latent attention in the model code.
 
 #include <cmath>
 
@@ -91,7 +91,10 @@ Value Transformer::grouped_attention(int64_t layer, Activations& state) {
   Activations::KeysAndValues kv =
       source ? state.shared_kv.at(*source) : keys_and_values(layer, state.x);
   if (kv_sources_.contains(layer)) state.shared_kv[layer] = kv;
-  const Value mixed = attend(layer, query, kv.key, std::exchange(kv.value, {}));
+  Attention how;
+  if (const auto& indexer = spec(layer).indexer)
+    how = {.selected = select_blocks(layer, state.x), .block_size = indexer->block_size};
+  const Value mixed = attend(layer, query, kv.key, std::exchange(kv.value, {}), how);
   if (!attention.gated) return project(Role::kOut, layer, mixed, attention.out_bias);
   require_alike(mixed, gate, "the heads' outputs and their gates");
   return project(Role::kOut, layer,
@@ -154,47 +157,6 @@ std::vector<Value> Transformer::project_parts(const Role& role, int64_t layer, c
     first += size / groups;
   }
   return parts;
-}
-
-Value Transformer::linear_attention(int64_t layer, const Value& x) {
-  const LinearAttention& sizes = *spec(layer).linear();
-  const int64_t keys = sizes.keys();
-  const int64_t values = sizes.values();
-  const int64_t heads = sizes.value_heads;
-  Value mixed;
-  Value gate;
-  std::vector<Value> rates;
-  if (conventions_.splits_linear_inputs) {
-    mixed = project_parts(Role::kLinearQkv, layer, x, 1, {2 * keys + values})[0];
-    gate = project_parts(Role::kLinearZ, layer, x, 1, {values})[0];
-    for (const Role::Kind role : {Role::kLinearB, Role::kLinearA})
-      rates.push_back(project_parts(role, layer, x, 1, {heads})[0]);
-  } else {
-    const std::vector<Value> parts =
-        project_parts(Role::kLinearQkvz, layer, x, sizes.key_heads, {keys, keys, values, values});
-    mixed = backend_.join(backend_.join(parts[0], parts[1]), parts[2]);
-    gate = parts[3];
-    rates = project_parts(Role::kLinearBa, layer, x, sizes.key_heads, {heads, heads});
-  }
-  const Param taps = conventions_.param(Role::kLinearConvolution, layer);
-  require_equal(mixed.features(), taps.outputs, taps);
-  require_equal({taps.inputs[0], 1}, taps.inputs, taps);
-  mixed = backend_.convolve(mixed, taps);
-
-  const Shape key_heads = {sizes.key_heads, sizes.key_dim};
-  const Shape value_heads = {heads, sizes.value_dim};
-  const DeltaInputs inputs{backend_.slice(mixed, 0, keys).with_features(key_heads),
-                           backend_.slice(mixed, keys, keys).with_features(key_heads),
-                           backend_.slice(mixed, 2 * keys, values).with_features(value_heads),
-                           rates[0],
-                           rates[1],
-                           conventions_.param(Role::kLinearDecay, layer),
-                           conventions_.param(Role::kLinearStepBias, layer)};
-  for (const Param* each : {&inputs.log_decay, &inputs.step_bias})
-    require_equal({heads}, each->outputs, *each);
-  const Value recalled = norm(Role::kLinearNorm, layer, backend_.delta_rule(inputs));
-  return project(Role::kLinearOut, layer,
-                 backend_.gate(gate, recalled.with_features({values}), "silu"));
 }
 
 }  // namespace tensorferry

@@ -21,7 +21,8 @@ Value Transformer::mlp(int64_t layer, const Value& x, bool is_shared) {
                  backend_.gate(gate, up, architecture_.activation));
 }
 
-RoutedExperts Transformer::routed_experts(int64_t layer, const Value& x) const {
+RoutedExperts Transformer::routed_experts(int64_t layer, const Value& x,
+                                          const Value& router_input) const {
   const Experts& described = *spec(layer).experts;
   const Routing& routing = described.routing;
   RoutedExperts experts{
@@ -61,7 +62,8 @@ RoutedExperts Transformer::routed_experts(int64_t layer, const Value& x) const {
   }
   const Param& up = experts.up.kernel;
   const Param& down = experts.down.kernel;
-  for (const Param* each : std::initializer_list<const Param*>{&router, &experts.gate.kernel, &up})
+  require_equal(router_input.features(), router.inputs, router);
+  for (const Param* each : std::initializer_list<const Param*>{&experts.gate.kernel, &up})
     require_equal(x.features(), each->inputs, *each);
   require_equal(experts.gate.kernel.outputs, up.outputs, up);
   require_equal(x.features(), down.outputs, down);
@@ -77,8 +79,9 @@ RoutedExperts Transformer::routed_experts(int64_t layer, const Value& x) const {
 }
 
 Value Transformer::run_experts(int64_t layer, const Value& x, const Value& router_input) {
-  return operation("routed experts", layer,
-                   [&] { return backend_.run_experts(x, router_input, routed_experts(layer, x)); });
+  return operation("routed experts", layer, [&] {
+    return backend_.run_experts(x, router_input, routed_experts(layer, x, router_input));
+  });
 }
 
 Value Transformer::mlp_beside_experts(int64_t layer, const Value& stream) {
@@ -98,7 +101,10 @@ Value Transformer::feed_forward(int64_t layer, const Value& x) {
   const std::optional<Experts>& experts = spec(layer).experts;
   if (!experts) return mlp(layer, x, false);
   if (spec(layer).mlp > 0) return mlp_beside_experts(layer, x);
-  Value routed = run_experts(layer, x, x);
+  Value routed =
+      run_experts(layer, experts->latent > 0 ? project(Role::kLatentDown, layer, x) : x, x);
+  if (experts->latent > 0)
+    routed = project(Role::kLatentUp, layer, norm(Role::kLatentNorm, layer, routed));
   if (experts->shared == 0) return routed;
   Value shared = mlp(layer, x, true);
   require_alike(routed, shared, "the routed and the shared experts' outputs");

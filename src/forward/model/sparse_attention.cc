@@ -39,6 +39,28 @@ Value Transformer::select_keys(int64_t layer, const Value& x, const Value& query
   });
 }
 
+Value Transformer::select_blocks(int64_t layer, const Value& x) {
+  return operation("indexer", layer, [&] {
+    const LayerSpec& own = spec(layer);
+    const Indexer& indexer = *own.indexer;
+    const int64_t size = indexer.head_dim;
+    const std::vector<Value> parts =
+        project_parts(Role::kIndexerQuery, layer, x, 1, {indexer.heads * size, size});
+    Rotation rotation{&own.rope, false, 0,
+                      static_cast<int64_t>(static_cast<double>(own.heads().head_dim) *
+                                           own.rope.partial_rotary_factor)};
+    const Value query = rotate(
+        layer, norm(Role::kIndexerQueryNorm, layer, parts[0].with_features({indexer.heads, size})),
+        rotation);
+    rotation.compress_ratio = indexer.block_size;
+    const Value keys = rotate(layer,
+                              norm(Role::kIndexerKeyNorm, layer,
+                                   backend_.pool_blocks(parts[1], layer, indexer.block_size)),
+                              rotation);
+    return backend_.select_keys({query, keys, {}, layer, indexer.top_k, indexer.block_size});
+  });
+}
+
 Value Transformer::compress(int64_t layer, const Value& x, const char* of) {
   return operation("compressor", layer, [&] {
     const CompressedAttention& own = *spec(layer).compressed();

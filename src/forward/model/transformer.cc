@@ -17,6 +17,8 @@ std::string name_of(Block block) {
                                     "layer_scalar",
                                     "hyper_connection_input",
                                     "hyper_connection_output",
+                                    "residual",
+                                    "ngram_embedding",
                                     "head"};
   return kNames[static_cast<size_t>(block)];
 }
@@ -38,6 +40,14 @@ Transformer::Transformer(const Architecture& architecture, const Conventions& co
   if (architecture.hyper_connections)
     stages_.push_back(
         {Block::kHyperInput, -1, Stage::kToNextStage, {Role::kHyperPre, Role::kOfHead}});
+  if (architecture.attn_res_block_size > 0)
+    stages_.push_back({Block::kAttentionResidual,
+                       -1,
+                       Stage::kToNextStage,
+                       {Role::kResidualScore, Role::kOfHead},
+                       true});
+  // Gated residuals have normalised the streams already.
+  if (architecture.hyper_connections && architecture.hyper_connections->low_rank > 0) return;
   stages_.push_back({Block::kNorm, -1, Stage::kToNextStage, Role::kFinalNorm});
 }
 
@@ -55,6 +65,12 @@ void Transformer::add_stages(int64_t layer) {
     add_norm(has_post_norm, post_norm, last);
   };
   const auto read_streams = [&](const char* of) {
+    if (architecture_.attn_res_block_size > 0)
+      stages_.push_back({Block::kAttentionResidual,
+                         layer,
+                         Stage::kToNextStage,
+                         {Role::kResidualScore, of},
+                         true});
     if (has_streams)
       stages_.push_back({Block::kHyperInput, layer, Stage::kToNextStage, {Role::kHyperPre, of}});
   };
@@ -64,6 +80,8 @@ void Transformer::add_stages(int64_t layer) {
           {Block::kHyperOutput, layer, Stage::kBecomesStream, {Role::kHyperPost, of}, true});
   };
   const bool shares_kv = own.grouped() != nullptr && own.grouped()->kv_shared_layer;
+  if (const auto& ngrams = architecture_.ngram_embedding; ngrams && ngrams->layer == layer)
+    stages_.push_back({Block::kNgramEmbedding, layer, Stage::kAddedToStream});
   read_streams(Role::kOfAttention);
   add_norm(own.norms.before_blocks, Role::kAttentionNorm, Stage::kToNextStage);
   add_block(Block::kAttention, own.norms.after_attention, Role::kPostAttentionNorm,
@@ -128,6 +146,10 @@ Value Transformer::output_of(const Stage& stage, Activations& state) {
   switch (stage.block) {
     case Block::kNorm:
       return norm(stage.role, layer, state.x);
+    case Block::kAttentionResidual:
+      return attention_residual(layer, stage.role.module, state);
+    case Block::kNgramEmbedding:
+      return ngram_embedding(layer, state.x);
     case Block::kHyperInput:
       return hyper_input(layer, stage.role.module, state.x);
     case Block::kHyperOutput:
@@ -141,7 +163,9 @@ Value Transformer::output_of(const Stage& stage, Activations& state) {
     default:
       break;
   }
-  if (spec(layer).linear() != nullptr) return linear_attention(layer, state.x);
+  if (const LinearAttention* linear = spec(layer).linear())
+    return linear->decays_by_channel ? delta_attention(layer, state.x)
+                                     : linear_attention(layer, state.x);
   if (spec(layer).latent() != nullptr) return latent_attention(layer, state);
   if (spec(layer).compressed() != nullptr) return compressed_attention(layer, state.x);
   return grouped_attention(layer, state);
@@ -157,7 +181,10 @@ void Transformer::run(const Stage& stage, Activations& state) {
 }
 
 void Transformer::finish(const Stage& stage, Activations& state) {
-  if (stage.output == Stage::kAddedToStream) {
+  if (stage.block == Block::kAttentionResidual && stage.role.module == Role::kOfAttention &&
+      stage.layer % architecture_.attn_res_block_size == 0)
+    state.earlier_streams.push_back(std::exchange(state.stream, {}));
+  if (stage.output == Stage::kAddedToStream && state.stream.memory) {
     const double share = architecture_.multipliers.residual;
     state.x = backend_.add(state.stream,
                            share == 1 ? state.x : backend_.scale_and_cap(state.x, share, 0));

@@ -14,8 +14,10 @@ enum class Block : uint8_t {
   kMlp,
   kPerLayerInput,
   kLayerScalar,
-  kHyperInput,   // The streams become the input of a block, or of the final norm.
-  kHyperOutput,  // They take in the output of a block.
+  kHyperInput,         // The streams become the input of a block, or of the final norm.
+  kHyperOutput,        // They take in the output of a block.
+  kAttentionResidual,  // The same as kHyperInput, of what the stream has been.
+  kNgramEmbedding,
   kHead,
 };
 
@@ -46,6 +48,7 @@ struct Activations {
   Value stream;  // The residual stream, or all of them side by side.
   Value x;       // The last stage's output.
   Value per_layer_inputs;
+  std::vector<Value> earlier_streams;          // As they were when the stream started anew.
   Value selected;                              // By the last indexer, where later layers share it.
   std::map<int64_t, KeysAndValues> shared_kv;  // By the layer that made them.
 };
@@ -92,6 +95,9 @@ class Transformer {
   Activations::KeysAndValues keys_and_values(int64_t layer, const Value& x);
   Value latent_attention(int64_t layer, Activations& state);
   Value linear_attention(int64_t layer, const Value& x);
+  Value delta_attention(int64_t layer, const Value& x);
+  Value convolve(const Role& role, int64_t layer, const Value& x, int64_t dilation = 1);
+  Value recall(int64_t layer, const Value& gate, DeltaInputs inputs);
   Value head_norm(const Role& role, int64_t layer, const Value& x);
   // `how` has only what the layer's description does not.
   Value attend(int64_t layer, const Value& query, const Value& key, const Value& value,
@@ -101,6 +107,7 @@ class Transformer {
 
   // In sparse_attention.cc.
   Value select_keys(int64_t layer, const Value& x, const Value& query_latent);
+  Value select_blocks(int64_t layer, const Value& x);
   Value compressed_attention(int64_t layer, const Value& x);
   // `of` is the module of the compressor's roles.
   Value compress(int64_t layer, const Value& x, const char* of);
@@ -109,13 +116,17 @@ class Transformer {
   // In hyper_connections.cc. `of` is the module of their roles.
   Value hyper_input(int64_t layer, const std::string& of, const Value& streams);
   Value hyper_output(int64_t layer, const std::string& of, const Activations& state);
+  Value norm_of_each_stream(const Role& role, int64_t layer, const Value& streams);
+  Value gated_input(int64_t layer, const std::string& of, const Value& streams);
+  Value attention_residual(int64_t layer, const std::string& of, const Activations& state);
+  Value ngram_embedding(int64_t layer, const Value& streams);
   Value normalize_streams(int64_t layer, const std::string& of, const Value& streams);
   Value stream_logits(const Role& role, Role::Kind scale, int64_t layer, const Value& normalized);
 
   // In feed_forward.cc.
   Value feed_forward(int64_t layer, const Value& x);
   Value mlp(int64_t layer, const Value& x, bool is_shared);
-  RoutedExperts routed_experts(int64_t layer, const Value& x) const;
+  RoutedExperts routed_experts(int64_t layer, const Value& x, const Value& router_input) const;
   Value run_experts(int64_t layer, const Value& x, const Value& router_input);
   Value mlp_beside_experts(int64_t layer, const Value& stream);
 

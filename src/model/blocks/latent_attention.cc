@@ -44,7 +44,7 @@ double mscale_of(const LayerSpec& layer) {
 
 }  // namespace
 
-void add_latent_attention(const Module& module, const LatentAttention& latent) {
+void add_latent_attention(const Module& module, const LatentAttention& latent, const char* gate) {
   const auto heads = [&](const char* logical) {
     return Dim{logical, latent.heads, "base_num_query_heads"};
   };
@@ -69,8 +69,7 @@ void add_latent_attention(const Module& module, const LatentAttention& latent) {
   const Dim value{"kv", latent.v_head_dim, "v_head_dim"};
   module.dense({Role::kOut, "out", "o_proj"}, {heads("heads"), value}, {embed});
   if (latent.gated)
-    module.dense({Role::kAttentionGate, "gate_proj", "gate_proj"}, {embed},
-                 {heads("q_heads"), value});
+    module.dense({Role::kAttentionGate, gate, gate}, {embed}, {heads("q_heads"), value});
   if (latent.sinks) module.vector({Role::kSinks, "sinks", "sinks"}, {{"", latent.heads}});
 }
 

@@ -8,7 +8,8 @@ namespace tensorferry {
 // DeepSeek's multi-head latent attention (MLA): its weights, and its sizes on both sides.
 
 // `module` is the attention's own.
-void add_latent_attention(const Module& module, const LatentAttention& latent);
+void add_latent_attention(const Module& module, const LatentAttention& latent,
+                          const char* gate = "gate_proj");
 
 std::vector<ModelKey> latent_size_keys();
 

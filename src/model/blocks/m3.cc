@@ -5,9 +5,9 @@
 namespace tensorferry {
 namespace {
 
-Names in_pathway(Role role, std::string name, const std::string& pathway) {
+Names in_pathway(Role role, const std::string& name, const std::string& pathway) {
   role.module = pathway;
-  return {std::move(role), std::move(name), ""};
+  return {std::move(role), name, pathway.empty() ? name : ""};
 }
 
 }  // namespace
@@ -43,9 +43,9 @@ void add_m3_mlp(const Module& mlp, const Dim& inner, const std::string& pathway)
 }
 
 void add_m3_shared_expert(const Module& mlp, const Dim& inner) {
-  mlp.dense({Role::kSharedGate, "gate_proj", ""}, {mlp.embed()}, {inner});
-  mlp.dense({Role::kSharedUp, "up_proj", ""}, {mlp.embed()}, {inner});
-  mlp.dense({Role::kSharedDown, "down_proj", ""}, {inner}, {mlp.embed()});
+  mlp.dense({Role::kSharedGate, "gate_proj", "gate_proj"}, {mlp.embed()}, {inner});
+  mlp.dense({Role::kSharedUp, "up_proj", "up_proj"}, {mlp.embed()}, {inner});
+  mlp.dense({Role::kSharedDown, "down_proj", "down_proj"}, {inner}, {mlp.embed()});
 }
 
 void add_m3_experts(const Module& module, const Experts& experts) {
@@ -53,15 +53,21 @@ void add_m3_experts(const Module& module, const Experts& experts) {
   each.setting = "num_experts";
   const Dim embed = module.embed("embed_moe");
   const Dim inner{"mlp_moe", experts.mlp, "base_moe_mlp_dim"};
-  module.kernel({Role::kExpertGate, "gate_up_proj", ""}, {each, embed},
-                {Dim::slot(kActivationsAxis, 0, 2), inner});
-  module.kernel({Role::kExpertUp, "gate_up_proj", ""}, {each, embed},
-                {Dim::slot(kActivationsAxis, 1, 2), inner});
-  module.kernel({Role::kExpertDown, "down_proj", ""}, {each, inner}, {embed});
+  const bool hf_fuses = module.model().variant.fused_hf_experts;
+  for (const int64_t index : {0, 1}) {
+    const char* apart = index == 0 ? "{}.gate_proj.weight" : "{}.up_proj.weight";
+    Weight& weight = module.kernel({index == 0 ? Role::kExpertGate : Role::kExpertUp,
+                                    "gate_up_proj", hf_fuses ? "gate_up_proj" : apart},
+                                   {each, embed}, {Dim::slot(kActivationsAxis, index, 2), inner});
+    if (hf_fuses) weight.hf.within(1, 2 * experts.mlp, index * experts.mlp);
+  }
+  module.kernel({Role::kExpertDown, "down_proj", hf_fuses ? "down_proj" : "{}.down_proj.weight"},
+                {each, inner}, {embed});
 }
 
 void add_m3_router(const Module& moe, const std::string& tensor, const Experts& experts) {
-  moe.kernel({Role::kRouter, tensor, ""}, {moe.embed()}, {{"", experts.count, "num_experts"}});
+  const std::string hf = tensor.substr(0, tensor.find('.')) + ".weight";
+  moe.kernel({Role::kRouter, tensor, hf}, {moe.embed()}, {{"", experts.count, "num_experts"}});
 }
 
 OuterNames m3_outer_names() {

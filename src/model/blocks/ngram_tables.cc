@@ -1,5 +1,6 @@
 #include "model/blocks/ngram_tables.h"
 
+#include <numeric>
 #include <set>
 
 #include "base/error.h"
@@ -27,22 +28,27 @@ void require_few_tables(double tables) {
 
 }  // namespace
 
-int64_t ngram_table_rows(const Shape& bases, int64_t heads, int64_t earlier_layers) {
+Shape ngram_table_sizes(const Shape& bases, int64_t heads, int64_t earlier_layers) {
   require_few_tables(static_cast<double>(std::ssize(bases) * heads) *
                      static_cast<double>(earlier_layers + 1));
   std::set<int64_t> taken;
-  int64_t rows = 0;
+  Shape sizes;
   for (int64_t layer = 0; layer <= earlier_layers; ++layer) {
-    rows = 0;
+    sizes.clear();
     for (int64_t size : bases) {
       for (int64_t head = 0; head < heads; ++head) {
         while (taken.contains(size) || !is_prime(size)) ++size;
         taken.insert(size);
-        rows += size;
+        sizes.push_back(size);
       }
     }
   }
-  return rows;
+  return sizes;
+}
+
+int64_t ngram_table_rows(const Shape& bases, int64_t heads, int64_t earlier_layers) {
+  const Shape sizes = ngram_table_sizes(bases, heads, earlier_layers);
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
 }
 
 Shape same_ngram_bases(int64_t base, int64_t longest) {

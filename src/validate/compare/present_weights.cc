@@ -129,8 +129,9 @@ PresentWeights::PresentWeights(const Subject& subject, const Subject& other)
     // What only MaxText has is paired by name. That is most of a family that does not convert,
     // whose layouts could then not be compared.
     if (weight.hf.name.empty() && (crosses || !weight.is_folded_norm) &&
-        (architecture.family->converts() || weights.contains(key)))
+        architecture.family->converts())
       continue;
+    if (weights.contains(key)) continue;
     order.push_back(key);
     weights.emplace(order.back(), std::move(weight));
   }

@@ -40,7 +40,12 @@ bool have_same_stages(const Architecture& a, const Architecture& b) {
   const auto streams = [](const Architecture& of) {
     return of.hyper_connections.value_or(HyperConnections{}).streams;
   };
-  return a.per_layer_input.has_value() == b.per_layer_input.has_value() &&
+  const auto ngram_layer = [](const Architecture& of) {
+    return of.ngram_embedding ? of.ngram_embedding->layer : -1;
+  };
+  return ngram_layer(a) == ngram_layer(b) &&
+         (a.attn_res_block_size > 0) == (b.attn_res_block_size > 0) &&
+         a.per_layer_input.has_value() == b.per_layer_input.has_value() &&
          streams(a) == streams(b) &&
          std::equal(a.layers.begin(), a.layers.end(), b.layers.begin(), b.layers.end(), are_alike);
 }

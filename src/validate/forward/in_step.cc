@@ -45,7 +45,7 @@ class InStep {
     const std::vector<Stage>& stages = theirs_.model().stages();
     for (size_t i = 0; i < stages.size(); ++i) {
       const Stage& stage = stages[i];
-      run_stage(stage, ours_.model().stages()[i]);
+      run_stage(stage, ours_.model().stages()[i], i + 1 == stages.size());
       if (stage.layer >= 0 && stages[i + 1].layer != stage.layer)
         close_layer(stage.layer, distance_between(own_.stream, expected_.stream));
     }
@@ -75,7 +75,7 @@ class InStep {
   Coverage coverage() { return coverage_of(ours_.backend()); }
 
  private:
-  void run_stage(const Stage& stage, const Stage& own_stage) {
+  void run_stage(const Stage& stage, const Stage& own_stage, bool is_last) {
     const double drift = distance_between(own_.x, expected_.x).relative_error;
     Activations synced = expected_;
     theirs_.model().run(stage, expected_);
@@ -89,8 +89,7 @@ class InStep {
     } else {
       own_.x = synced.x;
     }
-    judge(stage, stage.role == Role::kFinalNorm ? match_final_norm(synced.x)
-                                                : distance_between(synced.x, expected_.x));
+    judge(stage, is_last ? match_final_norm(synced.x) : distance_between(synced.x, expected_.x));
     theirs_.model().finish(stage, expected_);
     ours_.model().finish(stage, own_);
   }

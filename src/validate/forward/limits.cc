@@ -33,10 +33,18 @@ Limits::Limits(const Subject& subject, const Subject& reference) {
   // With one dtype, only a folded constant rounds anything.
   const Architecture& a = subject.architecture();
   if (dtypes.size() > 1) {
-    rounded_blocks_ = {
-        Block::kEmbedding,  Block::kPerLayerEmbedding, Block::kNorm,        Block::kAttention,
-        Block::kMlp,        Block::kPerLayerInput,     Block::kLayerScalar, Block::kHead,
-        Block::kHyperInput, Block::kHyperOutput};
+    rounded_blocks_ = {Block::kEmbedding,
+                       Block::kPerLayerEmbedding,
+                       Block::kNorm,
+                       Block::kAttention,
+                       Block::kMlp,
+                       Block::kPerLayerInput,
+                       Block::kLayerScalar,
+                       Block::kHead,
+                       Block::kHyperInput,
+                       Block::kHyperOutput,
+                       Block::kAttentionResidual,
+                       Block::kNgramEmbedding};
   }
   if (a.family->scales_embedding())
     rounded_blocks_.insert({Block::kEmbedding, Block::kPerLayerEmbedding, Block::kHead});
@@ -62,7 +70,8 @@ double Limits::roundoff(std::optional<Block> block) const {
 }
 
 double Limits::block(Block block) const {
-  const bool is_sharp = block == Block::kAttention || block == Block::kPerLayerInput;
+  const bool is_sharp = block == Block::kAttention || block == Block::kPerLayerInput ||
+                        block == Block::kNgramEmbedding;
   const double roundings = is_sharp ? kAttentionRoundings : kOtherRoundings;
   return roundings * std::max(roundoff(block), kFloat32Noise / kOtherRoundings);
 }

@@ -28,7 +28,8 @@ constexpr Span kSpans[] = {
     {"top-k", "the indexer selected everything",
      [](LayerSpec& layer) { return layer.indexer ? &layer.indexer->top_k : nullptr; },
      [](const LayerSpec& layer) {
-       return layer.compressed() != nullptr ? layer.compressed()->compress_ratio : 1;
+       return layer.compressed() != nullptr ? layer.compressed()->compress_ratio
+                                            : layer.indexer->block_size;
      }},
     {"the temperature's step", "the attention temperature never changed", [](LayerSpec& layer) {
        return layer.temperature ? &layer.temperature->floor_scale : nullptr;
