@@ -40,7 +40,7 @@ def stored_shapes(built, layout):
     """The parameters, and the other variables in their own collections."""
     shapes = {"params." + k.replace("-", "."): v for k, v in built[layout].items()}
     for name, shape in built.get(f"{layout}_non_params", {}).items():
-        collection = built.get("non_param_types", {}).get(name, "MoEBiasVar")
+        collection = built.get("non_param_types", {}).get(name.split("-")[-1], "Tid2EidVar")
         shapes[f"params.{collection}.{name.replace('-', '.')}"] = shape
     return shapes
 

@@ -41,10 +41,12 @@ def test_maxtexts_flat_tree_is_its_usual_model(flat_experts, case, tmp_path):
         run("convert", file, tmp_path / file.stem, *words)
         (tmp_path / f"{file.stem}-direct").mkdir()
         sampler = tmp_path / f"{file.stem}-direct/sampler.safetensors"
-        run("rollout", file, sampler, *words, "--target", "direct")
+        run("rollout", file, sampler, *words, "--target", "direct", "--shards", "1")
     assert_same(load_hf(tmp_path / "flat"), load_hf(tmp_path / "usual"))
     assert_same(load_hf(tmp_path / "flat-direct"), load_hf(tmp_path / "usual-direct"))
-    both = [logits(file, [1, 5, 2, 9], tmp_path / f"{file.stem}.out", *words) for file in (flat, usual)]
+    both = [
+        logits(file, [1, 5, 2, 9], tmp_path / f"{file.stem}.out", *words) for file in (flat, usual)
+    ]
     np.testing.assert_allclose(*both, atol=1e-5)
 
     run("convert", usual, tmp_path / "made", *words, FLAT, "--to", "maxtext")
