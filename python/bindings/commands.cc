@@ -59,6 +59,7 @@ void define_arguments(nb::module_& module) {
   Bound<ConfigArguments, ModelArguments>(module, "ConfigArguments")
       .option("trainer", &ConfigArguments::trainer)
       .option("devices", &ConfigArguments::devices)
+      .option("maxtext_version", &ConfigArguments::maxtext_version)
       .option("origins", &ConfigArguments::origins)
       .option("report", &ConfigArguments::report)
       .option("open_remote", &ConfigArguments::open_remote);

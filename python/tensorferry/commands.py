@@ -85,6 +85,7 @@ def show_config(
     model: str | None = None,
     trainer: Literal["pretrain", "sft", "rl"] | None = None,
     devices: int | None = None,
+    maxtext_version: Literal["e591f30", "0.2.7"] | None = None,
     overrides: Overrides | None = None,
     **options: Any,
 ) -> dict[str, Any]:
@@ -96,6 +97,7 @@ def show_config(
         model=model,
         trainer=trainer,
         devices=devices,
+        maxtext_version=maxtext_version,
         overrides=overrides,
     )
     return json.loads(_core.commands.show_config(arguments))
@@ -107,6 +109,7 @@ def check_config(
     model: str | None = None,
     trainer: Literal["pretrain", "sft", "rl"] | None = None,
     devices: int | None = None,
+    maxtext_version: Literal["e591f30", "0.2.7"] | None = None,
     open_remote: bool = False,
     report: Path | None = None,
     overrides: Overrides | None = None,
@@ -120,6 +123,7 @@ def check_config(
         model=model,
         trainer=trainer,
         devices=devices,
+        maxtext_version=maxtext_version,
         open_remote=open_remote,
         report=report,
         overrides=overrides,

@@ -17,6 +17,7 @@ int run_config(const Arguments& arguments, Notes& notes) {
   arguments.read_into(given);
   given.trainer = arguments.value("--trainer");
   given.devices = arguments.value("--devices");
+  given.maxtext_version = arguments.value("--maxtext-version");
   given.origins = arguments.has("--origins");
   given.report = arguments.value("--report");
   given.open_remote = arguments.has("--open-remote");
@@ -48,6 +49,8 @@ Command config_command() {
             {"pretrain", "sft", "rl"}},
            {"--devices", "N", "Devices of the run (default: the product of the mesh's axes)"},
            model_option(),
+           {"--maxtext-version", "NAME", "e591f30 or 0.2.7 (default: the one in use)",
+            maxtext_version_names()},
            {"--origins", "", "With show: say where each value came from"},
            {"--open-remote", "", "With check: open load_parameters_path in a bucket too"},
            {"--report", "PATH", "With check: also write a .json, .xml (JUnit) or .html report"},

@@ -4,6 +4,7 @@
 
 #include "config/settings/builtin.h"
 #include "config/settings/value.h"
+#include "identify/version_evidence.h"
 #include "model/presets.h"
 #include "report/render.h"
 #include "run_check/planned_run.h"
@@ -12,7 +13,7 @@
 namespace tensorferry {
 namespace {
 
-ConfigRequest config_request(const ConfigArguments& arguments) {
+ConfigRequest stated_request(const ConfigArguments& arguments) {
   ConfigRequest request{.file = arguments.config.value_or(""),
                         .words = arguments.settings,
                         .environment = process_environment()};
@@ -26,6 +27,15 @@ ConfigRequest config_request(const ConfigArguments& arguments) {
   }
   // A word of the user's comes later and wins, since it is what MaxText will be given.
   words.insert(words.begin(), model);
+  return request;
+}
+
+ConfigRequest config_request(const ConfigArguments& arguments, Notes& notes) {
+  ConfigRequest request = stated_request(arguments);
+  std::optional<MaxTextVersion> flag;
+  if (arguments.maxtext_version)
+    flag = parse_maxtext_version(*arguments.maxtext_version, "--maxtext-version");
+  request.version = version_of_run(flag, request, notes);
   return request;
 }
 
@@ -60,7 +70,7 @@ void refuse_option(bool is_given, std::string_view option, std::string_view acti
 std::string show_config(const ConfigArguments& arguments, ConfigForm form, Notes& notes) {
   refuse_option(arguments.report.has_value(), "--report", "show");
   refuse_option(arguments.open_remote, "--open-remote", "show");
-  const ConfigRequest request = config_request(arguments);
+  const ConfigRequest request = config_request(arguments, notes);
   const Config config = resolve(request, parse_count(arguments.devices, "--devices"), notes);
   refuse_violations(config);
   return format_config(config, form == ConfigForm::kJson, arguments.origins);
@@ -68,7 +78,7 @@ std::string show_config(const ConfigArguments& arguments, ConfigForm form, Notes
 
 Report check_config(const ConfigArguments& arguments, Notes& notes) {
   refuse_option(arguments.origins, "--origins", "check");
-  const ConfigRequest request = config_request(arguments);
+  const ConfigRequest request = config_request(arguments, notes);
   for (const std::string& word : std::set(request.words.begin(), request.words.end())) {
     const std::string caveat =
         word.starts_with("model_name=") ? caveat_of(word.substr(word.find('=') + 1)) : "";

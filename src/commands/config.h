@@ -9,6 +9,7 @@ namespace tensorferry {
 struct ConfigArguments : ModelArguments {
   Given trainer;
   Given devices;
+  Given maxtext_version;
   bool origins = false;  // For `show_config`.
   Given report;          // This and the next are for `check_config`.
   bool open_remote = false;

@@ -40,7 +40,7 @@ bool is_same_tokenizer(const FileSet& carried, const Path& folder) {
 // MaxText fills in the preset's tokenizer where a run names none, and that says nothing.
 void warn_of_unseen_tokenizer(const RunSettings& run, Notes& notes) {
   const std::string path = run.text("tokenizer_path");
-  const Overrides usual = builtin_file("tokenizers").value_or(Overrides{});
+  const Overrides usual = builtin_file("tokenizers", MaxTextVersion::k0_2_7).value_or(Overrides{});
   const auto found = usual.find(run.text("model_name"));
   if (!is_hub_name(path) || (found != usual.end() && contains(found->second, path))) return;
   notes.warn(

@@ -1,7 +1,7 @@
 #include "identify/version_evidence.h"
 
 #include "base/environment.h"
-#include "config/loader/sources.h"
+#include "config/settings/builtin.h"
 #include "identify/observe.h"
 #include "model/family.h"
 #include "subprocess/python.h"
@@ -32,8 +32,11 @@ MaxTextVersion version_if(bool is_released) {
 
 std::optional<VersionEvidence> version_of_config(const Path& file) {
   if (file.empty()) return std::nullopt;
-  Notes unheard;
-  const Sources sources = gather({file, {}, {}, process_environment(), true}, unheard);
+  Sources sources = read_sources({.file = file, .is_lenient = true});
+  // MaxText's rl.yml has no base_config, but lies beside the base.yml that tells.
+  if (const Path& folder = sources.release.folder();
+      !folder.empty() && sources.files.front().path.filename() != "base.yml")
+    sources.files.insert(sources.files.begin(), read_settings_file(folder / "base.yml"));
   for (const SettingsSource& source : sources.files) {
     if (!source.path.empty() && source.values.contains(kKeySince027))
       return VersionEvidence{MaxTextVersion::k0_2_7, source.name};
@@ -55,6 +58,39 @@ std::optional<VersionEvidence> installed_version() {
   } catch (const EnvironmentError&) {
     return std::nullopt;  // Without Python, no MaxText is installed.
   }
+}
+
+bool is_new_key(const std::string& key) {
+  return find_declaration(key) != nullptr &&
+         find_declaration(key, MaxTextVersion::kE591f30) == nullptr;
+}
+
+bool is_new_model(const std::string& name) {
+  return is_one_of(name, model_names()) &&
+         !is_one_of(name,
+                    choices_of(find_declaration("model_name", MaxTextVersion::kE591f30)->type));
+}
+
+// The first thing that a run names and that only the release has.
+std::optional<std::string> release_only_setting(const ConfigRequest& request) {
+  const Sources sources = read_sources(request);
+  // A MaxText on disk is the one that will run, whatever it lacks.
+  if (!sources.release.folder().empty()) return std::nullopt;
+  Json stated = Json::object();
+  for (const SettingsSource& file : sources.files) {
+    if (!file.is_maxtexts) merge(stated, file.values);
+  }
+  merge(stated, sources.arguments.values);
+  if (const Json& name = member(stated, "model_name"); name.is_string()) {
+    if (const std::string model = spelled_model_name(name); is_new_model(model)) return model;
+  }
+  for (const auto& [key, value] : flatten(stated)) {
+    if (is_new_key(key)) return key;
+  }
+  for (const auto& [name, text] : request.environment) {
+    if (name.starts_with("M_") && is_new_key(lowercase(name.substr(2)))) return name;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -81,6 +117,22 @@ std::optional<VersionEvidence> version_of_source(const Identity& source) {
 std::optional<VersionEvidence> version_in_use(const Path& config_file) {
   std::optional<VersionEvidence> found = version_of_config(config_file);
   return found ? found : installed_version();
+}
+
+std::optional<VersionEvidence> version_of_run(std::optional<MaxTextVersion> flag,
+                                              const ConfigRequest& request, Notes& notes) {
+  std::optional<VersionEvidence> evidence = stated_version(flag);
+  if (flag) return evidence;
+  const std::optional<std::string> needed = release_only_setting(request);
+  if (needed) evidence = VersionEvidence{MaxTextVersion::k0_2_7, *needed};
+  if (!evidence) evidence = version_in_use(request.file);
+  if (evidence) {
+    notes.say(fmt::format(
+        "reading the settings as MaxText {} does, going by {}{}", name_of(evidence->version),
+        evidence->source,
+        needed ? ", which only that release has." : ". --maxtext-version chooses another."));
+  }
+  return evidence;
 }
 
 }  // namespace tensorferry

@@ -1,15 +1,11 @@
 #pragma once
 
+#include "config/loader/sources.h"
 #include "identify/identify.h"
 #include "model/version_layout.h"
 
-// Which MaxText a checkpoint is written for, where versions lay a family out differently.
+// Which MaxText a checkpoint is written for, or a run is checked against.
 namespace tensorferry {
-
-struct VersionEvidence {
-  MaxTextVersion version = MaxTextVersion::k0_2_7;
-  std::string source;  // For people: what showed it.
-};
 
 // --maxtext-version, or else TENSORFERRY_MAXTEXT_VERSION.
 std::optional<VersionEvidence> stated_version(std::optional<MaxTextVersion> flag);
@@ -19,5 +15,10 @@ std::optional<VersionEvidence> version_of_source(const Identity& source);
 
 // The base.yml that a config file is or leads to, or else the `maxtext` that is installed.
 std::optional<VersionEvidence> version_in_use(const Path& config_file);
+
+// For a run's settings: the flag, or else a model or key that only the release has, or else the
+// same as above. Says what it went by.
+std::optional<VersionEvidence> version_of_run(std::optional<MaxTextVersion> flag,
+                                              const ConfigRequest& request, Notes& notes);
 
 }  // namespace tensorferry

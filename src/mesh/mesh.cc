@@ -3,9 +3,32 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "config/settings/scaling.h"
 
 namespace tensorferry {
+namespace {
+
+// The name that an axis's size goes by. An axis that has no setting has a place in a list.
+std::string size_name(const std::string& level, const std::string& axis) {
+  return is_sized(axis) ? parallelism_key(level, axis)
+                        : fmt::format("{}_parallelism[{}]", level, axis);
+}
+
+int64_t stated_size(const Settings& settings, const std::string& level, const Strings& axes,
+                    size_t index) {
+  if (const std::string key = size_name(level, axes[index]); is_sized(axes[index]))
+    return settings.integer(key) == -1 ? -1 : settings.positive(key);
+  const std::string key = level + "_parallelism";
+  const Json& list = settings[key];
+  if (!list.is_array() || list.size() != axes.size()) return 1;
+  const Json& size = list[index];
+  if (!size.is_number_integer() || (size < 1 && size != -1) || size > kMaxDevices)
+    fail("{}={} must hold sizes of at least 1, or one -1.", key, settings.text(key));
+  return size.get<int64_t>();
+}
+
+}  // namespace
 
 std::string Split::problem(const std::string& what, int64_t extent) const {
   return fmt::format("{} is {}, which the mesh would cut into {} ({})", what, extent, shards,
@@ -37,14 +60,15 @@ int64_t Mesh::resolve(const Settings& settings, const std::string& level,
   Strings open;
   Strings stated;
   int64_t product = 1;
-  for (const std::string& axis : rules_.mesh_axes()) {
-    const std::string key = parallelism_key(level, axis);
-    if (!is_sized(axis)) continue;
-    if (settings.integer(key) == -1) {
+  const Strings& axes = rules_.mesh_axes();
+  for (size_t index = 0; index < axes.size(); ++index) {
+    const std::string key = size_name(level, axes[index]);
+    const int64_t size = stated_size(settings, level, axes, index);
+    if (size == -1) {
       open.push_back(key);
       continue;
     }
-    product *= sizes[key] = settings.positive(key);
+    product *= sizes[key] = size;
     if (product > kMaxDevices) throw MeshError("the mesh has more than 2^31 devices");
     if (sizes[key] > 1) stated.push_back(fmt::format("{}={}", key, sizes[key]));
   }
@@ -58,7 +82,7 @@ int64_t Mesh::resolve(const Settings& settings, const std::string& level,
   }
   if (total && !open.empty()) sizes[open[0]] = *total / product;
   for (const std::string& axis : rules_.mesh_axes()) {
-    const auto size = sizes.find(parallelism_key(level, axis));
+    const auto size = sizes.find(size_name(level, axis));
     if (size == sizes.end() || size->second == 1) continue;
     axes_[axis].shards *= size->second;
     axes_[axis].causes.push_back(fmt::format("{}={}", size->first, size->second));

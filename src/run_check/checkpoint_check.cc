@@ -47,7 +47,7 @@ void check_tensors(const Identity& identity, CheckResult& result) {
 void check_version(const PlannedRun& run, const Identity& identity, CheckResult& result) {
   const std::optional<VersionEvidence> saved = version_of_source(identity);
   if (!saved || !depends_on_version(identity.model)) return;
-  const std::optional<VersionEvidence> used = run.version();
+  const std::optional<VersionEvidence>& used = run.config.release.evidence();
   if (!used || used->version == saved->version) return;
   result.error(
       "wrong-layout",

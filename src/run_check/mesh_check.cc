@@ -63,14 +63,20 @@ class MeshCheck {
     if (is_one_of(value_text(config_["attention_type"]), {"mla", "compressed"})) return;
     // MaxText then replicates the KV projections.
     if (config_.integer("ici_context_autoregressive_parallelism") > 1) return;
-    Strings axes = rules_.place({"embed", "kv_heads", "kv_head_dim"})[1];
+    Strings axes =
+        rules_.place(rules_.logical_of("attention.key", {"embed", "kv_heads", "kv_head_dim"}))[1];
     axes.emplace_back("context_usp_ulysses");
-    if (config_["context_parallel_strategy"] == "ulysses" && !is_one_of("context", axes))
-      axes.emplace_back("context");
+    const bool is_ulysses = config_["context_parallel_strategy"] == "ulysses";
     for (const char* key : {"num_kv_heads", "global_num_kv_heads"}) {
-      if (config_.integer(key) > 0)
-        require_divided("kv_heads", fmt::format("the number of KV heads ({})", key),
-                        config_.integer(key), axes);
+      const int64_t heads = config_.integer(key);
+      if (heads <= 0) continue;
+      Strings cutting = axes;
+      if (is_ulysses && !is_one_of("context", axes)) cutting.emplace_back("context");
+      // From 0.2.7 on, Ulysses repeats heads that are too few, if that shares them out evenly.
+      const bool repeats = config_.release.is_at_least(MaxTextVersion::k0_2_7) &&
+                           split_of(cutting).shards % heads == 0;
+      require_divided("kv_heads", fmt::format("the number of KV heads ({})", key), heads,
+                      repeats ? axes : cutting);
     }
   }
 
@@ -154,8 +160,10 @@ class MeshCheck {
 
   // Other sizes must not trade the mesh's faults for the loader's.
   bool is_loadable(const Overrides& sizes) const {
-    Config changed{
-        .trainer = config_.trainer, .values = config_.values, .devices = config_.devices};
+    Config changed{.trainer = config_.trainer,
+                   .release = Release(config_.release.evidence()),
+                   .values = config_.values,
+                   .devices = config_.devices};
     for (const auto& [key, size] : sizes) changed.values.set(key, plain_value(size));
     if (!stated_slices()) changed.values.set("num_slices", -1);
     for (const char* key : {"custom_mesh_and_rule", "custom_mesh_and_rule_for_eval"})

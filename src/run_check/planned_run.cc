@@ -21,7 +21,8 @@ const Overrides& no_pipeline() {
 
 void build_mesh(PlannedRun& run) {
   try {
-    run.rules.emplace(run.settings, Settings().with({{"logical_axis_rules", ""}}));
+    run.rules.emplace(run.settings, Settings().with({{"logical_axis_rules", ""}}),
+                      run.config.release.version());
     run.mesh.emplace(run.settings, *run.rules, run.config.devices);
   } catch (const MeshError& error) {
     run.no_mesh = error.what();
@@ -30,7 +31,8 @@ void build_mesh(PlannedRun& run) {
   }
 }
 
-std::vector<Parameters> parameters_of(const std::vector<Weight>& weights) {
+std::vector<Parameters> parameters_of(const std::vector<Weight>& weights,
+                                      const std::optional<AxisRules>& rules) {
   std::vector<Parameters> all;
   std::set<std::string_view> seen;
   for (const Weight& weight : weights) {
@@ -41,6 +43,7 @@ std::vector<Parameters> parameters_of(const std::vector<Weight>& weights) {
                    .is_lora = contains(location.name, "_lora_")};
     for (const Dim& dim : weight.dims) one.logical.push_back(dim.logical);
     one.logical.resize(one.shape.size());
+    if (rules) one.logical = rules->logical_of(one.name, one.logical);
     const auto alike = std::find_if(all.begin(), all.end(), [&](const Parameters& other) {
       return other.shape == one.shape && other.logical == one.logical &&
              other.is_lora == one.is_lora;
@@ -115,7 +118,7 @@ void build_model(PlannedRun& run) {
     run.no_trace = "the model cannot be built from these settings";
     return;
   }
-  run.parameters = parameters_of(weights);
+  run.parameters = parameters_of(weights, run.rules);
   for (Parameters& each : run.parameters) {
     if (run.rules) each.axes = run.rules->place(each.logical);
   }
@@ -149,32 +152,36 @@ void check_lora_is_saved(const PlannedRun& run, CheckResult& result) {
                                   "saves checkpoints that hold no weights",
                                   "Train LoRA with train_sft and check that with --trainer sft, or "
                                   "set lora.enable_lora=false.");
-  const std::optional<VersionEvidence> used = run.version();
+  const std::optional<VersionEvidence>& used = config.release.evidence();
   if (used && used->version != MaxTextVersion::k0_2_7) finding.severity = Severity::kWarning;
 }
 
 CheckResult check_settings(const PlannedRun& run) {
   CheckResult result = run.start("settings");
   const Path& folder = run.config.release.folder();
+  const std::string& version = name_of(run.config.release.version());
   result.summary = fmt::format(
       "{} for the {} trainer, by {}", count_of(run.config.values.own_keys().size(), "setting"),
-      name_of(run.config.trainer), folder.empty() ? "the built-in data" : folder.string());
+      name_of(run.config.trainer),
+      folder.empty() ? "the built-in data of MaxText " + version : folder.string());
   if (!folder.empty() && !run.config.release.has_own_declarations())
     result.summary += " and the built-in schema";
-  result.facts = {{"trainer", name_of(run.config.trainer)}};
+  result.facts = {{"trainer", name_of(run.config.trainer)}, {"maxtext_version", version}};
   warn_of_mxfp8_sizes(run, result);
   check_lora_is_saved(run, result);
   return result;
 }
 
-PlannedRun plan_run(Config config, const Path& file) {
-  PlannedRun run{.config = std::move(config), .file = file};
+PlannedRun plan_run(Config config) {
+  PlannedRun run{.config = std::move(config)};
   run.settings = run.config.settings();
   run.violations = broken_constraints(run.config);
   build_mesh(run);
   build_model(run);
-  if (run.layer_input_bytes) return run;
-  for (const std::string& tag : declared_tags(run.settings, run.model)) run.tags[tag];
+  if (!run.layer_input_bytes) {
+    for (const std::string& tag : declared_tags(run.settings, run.model)) run.tags[tag];
+  }
+  if (run.config.release.is_at_least(MaxTextVersion::k0_2_7)) add_release_tags(run);
   return run;
 }
 
@@ -203,11 +210,6 @@ double Parameters::elements() const {
   return product;
 }
 
-std::optional<VersionEvidence> PlannedRun::version() const {
-  std::optional<VersionEvidence> stated = stated_version(std::nullopt);
-  return stated ? stated : version_in_use(file);
-}
-
 CheckResult PlannedRun::start(const std::string& check) const {
   CheckResult result{.name = check};
   for (const Violation& violation : violations) {
@@ -218,7 +220,7 @@ CheckResult PlannedRun::start(const std::string& check) const {
 
 Report check_run(const ConfigRequest& request, std::optional<int64_t> devices, bool opens_remote,
                  Notes& notes) {
-  const PlannedRun run = plan_run(resolve(request, devices, notes), request.file);
+  const PlannedRun run = plan_run(resolve(request, devices, notes));
   Report report{.title = "config check",
                 .path = request.file.string(),
                 .model = run.settings.text("model_name")};

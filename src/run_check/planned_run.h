@@ -27,7 +27,6 @@ struct Parameters {
 // What the checks share. A part that cannot be had is empty, and the text beside it says why.
 struct PlannedRun {
   Config config;
-  Path file;
   Settings settings;
   std::vector<Violation> violations;
 
@@ -44,11 +43,12 @@ struct PlannedRun {
   std::optional<double> layer_input_bytes;
   std::string no_trace;
 
-  // The MaxText that will run it, if anything shows that.
-  std::optional<VersionEvidence> version() const;
   // A result that holds the loader's objections of this check.
   CheckResult start(const std::string& check) const;
 };
+
+// Adds the tags that MaxText emits from 0.2.7 on.
+void add_release_tags(PlannedRun& run);
 
 CheckResult check_mesh(const PlannedRun& run);
 CheckResult check_remat(const PlannedRun& run);

@@ -8,7 +8,8 @@ namespace {
 
 void check_policy(const Config& config, CheckResult& result) {
   const std::string policy = value_text(config["remat_policy"]);
-  if (config["remat_policy"].is_null() && config.chosen.contains("remat_policy")) {
+  if (config["remat_policy"].is_null() && config.chosen.contains("remat_policy") &&
+      !is_remat_off(config)) {
     result.warning("remat-none",
                    "remat_policy=none still rematerialises everything, as `full` does",
                    "To keep activations, use remat_policy=minimal or remat_policy=custom.");
@@ -32,7 +33,7 @@ std::string remedy_for(const PlannedRun& run, const std::string& tag) {
   if (tag == "kv_proj" || tag == "qkv_proj")
     return "Pin query_proj, key_proj and value_proj instead.";
   Strings emitted;
-  for (const std::string& name : selectable_tensors()) {
+  for (const std::string& name : selectable_tensors(run.config)) {
     if (run.tags.contains(name)) emitted.push_back(name);
   }
   return fmt::format("Remove it. This model emits {}.", join(emitted, ", "));
@@ -60,14 +61,16 @@ void check_pin(const PlannedRun& run, const std::string& tag, CheckResult& resul
         fmt::format("{} is ignored under {}", config.show(tag), config.show("remat_policy")),
         "Add remat_policy=custom.");
   }
+  const MaxTextVersion version = config.release.version();
   // A newer MaxText has tags of which the trace knows nothing.
-  if (is_one_of(tag, selectable_tensors()) && !run.tags.contains(tag)) {
+  if (is_one_of(tag, selectable_tensors(version)) && !run.tags.contains(tag)) {
     result.warning(
         "tag-not-emitted",
-        fmt::format(
-            "{} does nothing: {} never emits that tag with these settings{}", config.show(tag),
-            value_text(config["model_name"]),
-            config.release.folder().empty() ? "" : " in MaxText e591f30, though your version may"),
+        fmt::format("{} does nothing: {} never emits that tag with these settings{}",
+                    config.show(tag), value_text(config["model_name"]),
+                    config.release.folder().empty()
+                        ? ""
+                        : fmt::format(" in MaxText {}, though your version may", name_of(version))),
         remedy_for(run, tag));
   }
   check_rl_list(config, tag, result);
@@ -107,7 +110,7 @@ CheckResult check_remat(const PlannedRun& run) {
 
   const Saved saved = saved_tensors(run.config);
   Strings emitted;
-  for (const std::string& tag : selectable_tensors()) {
+  for (const std::string& tag : selectable_tensors(run.config)) {
     const auto found = run.tags.find(tag);
     if (found == run.tags.end()) continue;
     emitted.push_back(tag);

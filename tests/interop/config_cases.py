@@ -5,6 +5,11 @@ import re
 from dataclasses import dataclass, field
 
 FILES = {"pretrain": "base.yml", "sft": "post_train/sft.yml", "rl": "post_train/rl.yml"}
+# These are left as given on purpose, since MaxText takes them from the clock or the host.
+OF_THE_MACHINE = re.compile(
+    r"run_name|.*_dir|base_output_directory|dump_hlo_xla_flags|quantization_local_shard_count"
+    r"|tokenizer_path|hf_access_token"
+)
 MIX_MODELS = [
     "default", "llama2-7b", "llama3.1-8b", "llama3.1-8b-Instruct", "qwen3-0.6b", "gemma3-4b",
     "mixtral-8x7b", "qwen3-30b-a3b", "deepseek3-tiny", "deepseek2-16b", "gpt-oss-20b",

@@ -7,27 +7,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from config_cases import MESH_CASES, TAG_CASES, cases_for
+from config_cases import MESH_CASES, OF_THE_MACHINE, TAG_CASES, cases_for
 from interop_support import PROGRAM, ROOT, Peer
 from tensorferry import guard
 
 PACKAGES = next((ROOT / "build/peers/maxtext").glob("lib/*/site-packages"), Path())
 CONFIGS = PACKAGES / "maxtext/configs"
-SCHEMA = (ROOT / "data/maxtext_schema.txt").read_text()
-MODELS = re.search(r"^model_name all \{(.*?)\}", SCHEMA, re.MULTILINE)[1].split(",")
+SCHEMA = "".join(file.read_text() for file in sorted(ROOT.glob("data/maxtext_schema*.txt")))
+MODELS = re.findall(r"^model_name all \{(.*?)\}", SCHEMA, re.MULTILINE)[-1].split(",")
 CASES = cases_for(MODELS, CONFIGS)
-
-# The deliberate differences, which docs/config.md explains. These depend on the clock or the host.
-OF_THE_MACHINE = re.compile(
-    r"run_name|.*_dir|base_output_directory|dump_hlo_xla_flags|quantization_local_shard_count"
-    r"|tokenizer_path|hf_access_token"
-)
-# The installed MaxText is later than e591f30, and derives these where that did not.
-DERIVED_LATER = {"tokenizer_type"}
-DERIVED_LATER_UNDER_RL = {"mesh_axes", "data_sharding", "ici_parallelism", "dcn_parallelism"}
-# It also refuses a ramp-up that goes nowhere, which e591f30 takes as none.
-REFUSED_LATER = re.compile(r"enable_rampup_batch_size=True|Rampup batch size change")
-BUILT_IN = set(re.findall(r"^\S+", SCHEMA, re.MULTILINE))
 
 
 def config(*words, variables=None):
@@ -58,10 +46,6 @@ def differences(ours, settings):
         section, _, member = key.partition(".")
         if OF_THE_MACHINE.fullmatch(key) or (section == "train_steps" and section not in settings):
             continue
-        is_new_and_unset = key not in BUILT_IN and value in (None, "")
-        under_rl = "rl.loss_algo" in ours and key in DERIVED_LATER_UNDER_RL
-        if is_new_and_unset or under_rl or key in DERIVED_LATER:
-            continue
         wanted = settings[section][member] if member else settings[key]
         if key in ("tensors_on_device", "tensors_to_offload") and "rl.loss_algo" in ours and value:
             value = [name for name in value if name != "kv_proj"]
@@ -75,11 +59,6 @@ def test_values_and_verdict_agree(theirs, name):
     case, expected = CASES[name], theirs(name)
     file = CONFIGS / case.file
     done = config("show", file, "--trainer", case.trainer, *case.words, variables=case.variables)
-    if "lineage" in name:
-        assert done.returncode == 2 and "mesh_axes names" in done.stderr
-        return
-    if done.returncode == 0 and REFUSED_LATER.search(expected.get("rejected", "")):
-        return
     assert done.returncode == (2 if "rejected" in expected else 0), (
         case,
         done.stderr,
@@ -117,7 +96,7 @@ def test_tags_are_those_of_maxtexts_jaxpr(theirs, name):
     expected = {tag: size for tag, size in theirs(f"tags-{name}").items() if tag in keys}
     assert ours.keys() == expected.keys()
     # Inside the experts' shard_map, MaxText's shapes are already those of one device.
-    outside = [tag for tag in ours if "moe_mlpwo" not in ours or "mlp" not in tag]
+    outside = [tag for tag in ours if "moe_mlpwo" not in ours or not re.search("mlp|sorted", tag)]
     assert {tag: 8 * ours[tag] for tag in outside} == {tag: expected[tag] for tag in outside}
 
 

@@ -38,6 +38,29 @@ std::vector<Alternatives> parse_terms(std::string_view text) {
   return all;
 }
 
+// The devices along these axes at one level of the mesh, with a -1 filled in.
+double level_size(const Config& config, const std::string& level, double total,
+                  const Strings& axes) {
+  const Json& names = config["mesh_axes"];
+  const Json& sizes = config[level + "_parallelism"];
+  if (!names.is_array() || !sizes.is_array() || sizes.size() != names.size()) return 1;
+  double stated = 1;
+  for (const Json& size : sizes) stated *= std::max(1.0, size.get<double>());
+  const double rest = std::fmod(total, stated) == 0 ? total / stated : 1;
+  double product = 1;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (is_one_of(value_text(names[i]), axes))
+      product *= std::max(1.0, sizes[i] == -1 ? rest : sizes[i].get<double>());
+  }
+  return product;
+}
+
+double filled_size(const Config& config, const Strings& axes) {
+  const double slices = std::max(1.0, config.number("num_slices"));
+  return level_size(config, "ici", config.number("num_target_devices") / slices, axes) *
+         level_size(config, "dcn", slices, axes);
+}
+
 // The values that constraints need and that are no settings.
 Json worked_out(const Config& config) {
   const auto size_of = [&](const std::string& axis) {
@@ -64,9 +87,18 @@ Json worked_out(const Config& config) {
       smallest_ratio = std::min(smallest_ratio, ratio.get<double>());
   }
   return {{"@context_size", size_of(value_text(config["context_sharding"]))},
+          {"@compress_ratio_count", config["compress_ratios"].size()},
+          {"@compressed_blocks", std::floor(config.number("max_target_length") / 4)},
           {"@dcn_size", dcn_size},
+          {"@fsdp_size", filled_size(config, {"fsdp", "fsdp_transpose"})},
+          {"@linear_context_size", size_of("context") * size_of("context_usp_ulysses")},
+          {"@rampup_span",
+           config.number("per_device_batch_size") - config.number("per_device_batch_size_start")},
+          {"@routed_length_shards",
+           filled_size(config, first_rule(config, "activation_norm_length_routed"))},
           {"@engram_ngram_size", config["engram_vocab_bases"].size() + 1},
           {"@expert_parallelism", experts == 1 ? Json(1) : Json(experts)},
+          {"@rule_for_mlp_moe_out", first_rule(config, "mlp_moe_out")},
           {"@smallest_compress_ratio", smallest_ratio},
           {"@layer_fragments", std::max<int64_t>(1, config.integer("num_diloco_fragments") - 1)},
           {"@length_axes", first_rule(config, "activation_length")},
@@ -207,6 +239,26 @@ void check_line(const Evaluator& evaluator, const Strings& heading, std::string_
   }
 }
 
+// The lines of every version up to the run's, less those that one of them has dropped.
+Strings lines_for(const Release& release) {
+  Strings lines;
+  for (const std::string& name : maxtext_version_names()) {
+    const MaxTextVersion version = parse_maxtext_version(name, "");
+    if (!release.is_at_least(version)) break;
+    const std::string file =
+        version == MaxTextVersion::kE591f30 ? "constraints.txt" : "constraints_" + name + ".txt";
+    for (std::string& line : split(embedded_file(file), '\n')) {
+      if (line.starts_with('-')) {
+        const size_t end = line.find(' ');
+        if (release.is_at_least(parse_maxtext_version(line.substr(1, end - 1), file))) continue;
+        line.erase(0, end + 1);
+      }
+      lines.push_back(std::move(line));
+    }
+  }
+  return lines;
+}
+
 }  // namespace
 
 int64_t nearest_divisor(int64_t whole, int64_t wanted) {
@@ -228,9 +280,10 @@ std::vector<Violation> broken_constraints(const Config& config) {
   const Evaluator evaluator(config);
   const std::string other_schema = config.trainer == Trainer::kRl ? "train" : "rl";
   const std::string model = value_text(config["model_name"]);
-  const bool is_later_model = model != "default" && !is_one_of(model, model_names());
+  const bool is_later_model =
+      !is_one_of(model, choices_of(find_declaration("model_name", config.release.version())->type));
   Strings heading;
-  for (const std::string& line : split(embedded_file("constraints.txt"), '\n')) {
+  for (const std::string& line : lines_for(config.release)) {
     if (line.starts_with('[')) {
       heading = split(line.substr(1, line.size() - 2), ' ');
     } else if (!line.empty() && line[0] != '#' && heading[0] != other_schema) {

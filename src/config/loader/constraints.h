@@ -12,7 +12,7 @@ struct Violation {
   std::string fix;
 };
 
-// Those of data/constraints.txt, and of the pipeline.
+// Those of data/constraints*.txt that hold in the run's version, and of the pipeline.
 std::vector<Violation> broken_constraints(const Config& config);
 std::vector<Violation> pipeline_violations(const Config& config);
 

@@ -36,7 +36,8 @@ void derive_folders(Config& config) {
   if (!is_truthy(config["run_name"])) return;  // MaxText then makes one up from the clock.
   const Path run =
       Path(value_text(config["base_output_directory"])) / value_text(config["run_name"]);
-  config.derive("checkpoint_dir", (run / "checkpoints/").string());
+  if (!config.release.is_at_least(MaxTextVersion::k0_2_7) || !is_truthy(config["checkpoint_dir"]))
+    config.derive("checkpoint_dir", (run / "checkpoints/").string());
   config.derive("tensorboard_dir", (run / "tensorboard/").string());
   if (config.trainer != Trainer::kRl) config.derive("metrics_dir", (run / "metrics/").string());
 }
@@ -68,14 +69,20 @@ void take_custom_mesh(Config& config) {
 double derive_axis_sizes(Config& config, const std::string& level) {
   Json sizes = Json::array();
   double product = 1;
+  const bool takes_any_axis = config.release.is_at_least(MaxTextVersion::k0_2_7);
+  // From 0.2.7 on, a mesh may have axes of its own, which the list as it was given sizes.
+  const Json& given = config[level + "_parallelism"];
+  const bool has_list =
+      takes_any_axis && given.is_array() && given.size() == config["mesh_axes"].size();
   for (const Json& axis : config["mesh_axes"]) {
     const std::string key = parallelism_key(level, value_text(axis));
-    if (!config.values.contains(key) && !value_text(axis).starts_with("attn_dp"))
+    if (!config.values.contains(key) && !takes_any_axis && !value_text(axis).starts_with("attn_dp"))
       fail(
           "mesh_axes names `{}`, and there is no {} to take its size from. Use MaxText's usual "
           "axes.",
           value_text(axis), key);
-    sizes.push_back(config.values.contains(key) ? config.integer(key) : 1);
+    const Json otherwise = has_list ? given[sizes.size()] : Json(1);
+    sizes.push_back(config.values.contains(key) ? Json(config.integer(key)) : otherwise);
     product *= std::max(1.0, sizes.back().get<double>());
   }
   config.derive(level + "_parallelism", sizes);
@@ -237,6 +244,8 @@ void derive_rl(Config& config) {
   const bool has_micro = config.integer("dataset.train_micro_batch_size") > 0;
   config.derive("micro_batch_size_to_train_on",
                 config[has_micro ? "dataset.train_micro_batch_size" : "dataset.batch_size"]);
+  if (!config.release.is_at_least(MaxTextVersion::k0_2_7)) return;
+  for (const char* level : {"ici", "dcn"}) derive_axis_sizes(config, level);
 }
 
 }  // namespace
@@ -260,12 +269,16 @@ void derive_values(Config& config) {
     config.derive("tensors_on_device", saved.on_device);
     config.derive("tensors_to_offload", saved.offloaded);
   }
-  if (config.trainer == Trainer::kRl) return derive_rl(config);
-  take_custom_mesh(config);
-  derive_fallbacks(config);
-  derive_pipeline(config);
-  derive_mesh(config);
-  derive_batches(config);
+  if (config.trainer == Trainer::kRl) {
+    derive_rl(config);
+  } else {
+    take_custom_mesh(config);
+    derive_fallbacks(config);
+    derive_pipeline(config);
+    derive_mesh(config);
+    derive_batches(config);
+  }
+  if (config.release.is_at_least(MaxTextVersion::k0_2_7)) derive_release_values(config);
 }
 
 }  // namespace tensorferry

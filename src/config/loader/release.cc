@@ -38,19 +38,17 @@ void declare_from_files(const Release& release, Trainer trainer, Schema& schema)
 
 }  // namespace
 
-Release Release::around(const Path& file) {
-  Release release;
-  if (contains(file.native(), "://")) return release;
+void Release::look_around(const Path& file) {
+  if (contains(file.native(), "://")) return;
   std::error_code ignored;
   for (Path at = std::filesystem::weakly_canonical(std::filesystem::absolute(file), ignored);
-       at.has_relative_path() && release.folder_.empty();) {
+       at.has_relative_path() && folder_.empty();) {
     at = at.parent_path();
     for (const Path& folder :
          {at, at / "configs", at / "src/maxtext/configs", at / "src/MaxText/configs"}) {
-      if (release.folder_.empty() && is_configs_folder(folder)) release.folder_ = folder;
+      if (folder_.empty() && is_configs_folder(folder)) folder_ = folder;
     }
   }
-  return release;
 }
 
 std::optional<SettingsSource> Release::file(const std::string& name) const {
@@ -59,7 +57,9 @@ std::optional<SettingsSource> Release::file(const std::string& name) const {
     source.is_maxtexts = true;
     return source;
   }
-  const std::optional<Overrides> values = builtin_file(name);
+  // A checkpoint's settings are read without evidence, and may name a model of any version.
+  const std::optional<Overrides> values =
+      evidence_ ? builtin_file(name, version()) : builtin_file(name);
   if (!values) return std::nullopt;
   SettingsSource source{.name = name, .is_maxtexts = true};
   for (const auto& [key, text] : *values) put(source.values, key, parse_value(text, name));
@@ -82,7 +82,7 @@ void Release::read_declarations(Notes& notes) {
 }
 
 Schema Release::schema(Trainer trainer) const {
-  Schema known = builtin_schema(trainer);
+  Schema known = builtin_schema(trainer, version());
   if (folder_.empty()) return known;
   const Json& fields = declared_for(trainer, declarations_, "fields");
   if (!fields.contains("model_name")) {

@@ -9,14 +9,27 @@ namespace tensorferry {
 // A setting that release 0.2.7 has and commit e591f30 lacks, so that their files can be told apart.
 inline constexpr const char* kKeySince027 = "mtp_norm_main_hidden_state";
 
-// One version of MaxText: a checkout or installation on disk, or else the built-in one.
+struct VersionEvidence {
+  MaxTextVersion version = MaxTextVersion::k0_2_7;
+  std::string source;  // For people: what showed it.
+};
+
+// One version of MaxText: a checkout or installation on disk, or else a built-in one.
 class Release {
  public:
   Release() = default;
-  // The one that `file` lies in, or the built-in one.
-  static Release around(const Path& file);
+  explicit Release(std::optional<VersionEvidence> evidence) : evidence_(std::move(evidence)) {}
+  // Becomes the one that `file` lies in, if it lies in any and none was found before.
+  void look_around(const Path& file);
 
-  // Its configs/ folder. Empty for the built-in one.
+  // The built-in version. For one on disk, it supplies what only MaxText's code could tell.
+  MaxTextVersion version() const {
+    return evidence_ ? evidence_->version : MaxTextVersion::kE591f30;
+  }
+  bool is_at_least(MaxTextVersion other) const { return version() >= other; }
+  const std::optional<VersionEvidence>& evidence() const { return evidence_; }
+
+  // Its configs/ folder. Empty for a built-in one.
   const Path& folder() const { return folder_; }
   // A file of that folder, such as "models/qwen3-8b.yml".
   std::optional<SettingsSource> file(const std::string& name) const;
@@ -30,6 +43,7 @@ class Release {
   Strings remat_list(Trainer trainer) const;
 
  private:
+  std::optional<VersionEvidence> evidence_;
   Path folder_;
   Json declarations_;  // What scripts/maxtext_declarations.py printed.
 };

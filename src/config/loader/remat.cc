@@ -22,6 +22,7 @@ constexpr int kMinimal = kQkv | kOutProjection | kMlpInputs | kMlpOutput;
 struct RematTensor {
   const char* name;
   Group group = kCustomOnly;
+  MaxTextVersion since = MaxTextVersion::kE591f30;
 };
 
 // The one table. No other list of these names may be written.
@@ -29,10 +30,17 @@ constexpr RematTensor kTensors[] = {
     {"decoder_layer_input"},
     {"indexer_cutoff_threshold"},
     {"context", kContext},
+    {"ulysses_qkv", kCustomOnly, MaxTextVersion::k0_2_7},
     {"mlpwi", kMlpInputs},
     {"moe_mlpwi_0"},
+    {"moe_x_sorted", kCustomOnly, MaxTextVersion::k0_2_7},
+    {"moe_routed_output", kCustomOnly, MaxTextVersion::k0_2_7},
+    {"moe_routing_maps", kCustomOnly, MaxTextVersion::k0_2_7},
+    {"moe_packed_routing_maps", kCustomOnly, MaxTextVersion::k0_2_7},
+    {"moe_tc_routing_checkpoint", kCustomOnly, MaxTextVersion::k0_2_7},
     {"moe_mlpwi_1"},
     {"moe_mlpwo"},
+    {"te_moe_dispatch_remat_location", kCustomOnly, MaxTextVersion::k0_2_7},
     {"mlpwi_0", kMlpInputs},
     {"mlpwi_1", kMlpInputs},
     {"mlpwo", kMlpOutput},
@@ -47,6 +55,9 @@ constexpr RematTensor kTensors[] = {
     {"qkv_proj", kFusedProjection},
     {"attention_out"},
     {"out_proj", kOutProjection},
+    {"gdn", kCustomOnly, MaxTextVersion::k0_2_7},
+    {"gdn_states", kCustomOnly, MaxTextVersion::k0_2_7},
+    {"gdn_cp_state", kCustomOnly, MaxTextVersion::k0_2_7},
 };
 
 struct Policy {
@@ -75,18 +86,17 @@ constexpr Policy kPolicies[] = {
 
 }  // namespace
 
-const Strings& selectable_tensors() {
-  static const Strings names = [] {
-    Strings all;
-    for (const RematTensor& tensor : kTensors) all.emplace_back(tensor.name);
-    return all;
-  }();
+Strings selectable_tensors(MaxTextVersion version) {
+  Strings names;
+  for (const RematTensor& tensor : kTensors) {
+    if (version >= tensor.since) names.emplace_back(tensor.name);
+  }
   return names;
 }
 
 Strings selectable_tensors(const Config& config) {
   const Strings own = config.release.remat_list(Trainer::kPretrain);
-  return own.empty() ? selectable_tensors() : own;
+  return own.empty() ? selectable_tensors(config.release.version()) : own;
 }
 
 Strings remat_policies() {
@@ -95,8 +105,13 @@ Strings remat_policies() {
   return names;
 }
 
+bool is_remat_off(const Config& config) {
+  return config.release.is_at_least(MaxTextVersion::k0_2_7) && !is_truthy(config["remat_policy"]);
+}
+
 Saved saved_tensors(const Config& config) {
   Saved saved;
+  if (is_remat_off(config)) saved.on_device = selectable_tensors(config);
   if (config["remat_policy"] == "custom") {
     for (const std::string& name : selectable_tensors(config)) {
       if (config[name] == "device") saved.on_device.push_back(name);

@@ -20,6 +20,18 @@ std::string origin_of(const Sources& sources, const std::string& key) {
   return setter == &sources.variables ? variable_of(key) : setter->name;
 }
 
+// Another built-in version that has the key, and that takes the value if one is given.
+std::optional<std::string> version_that_takes(const Sources& sources, const std::string& key,
+                                              const Json* value = nullptr) {
+  if (!sources.release.folder().empty()) return std::nullopt;
+  for (const std::string& name : maxtext_version_names()) {
+    const Schema schema = builtin_schema(sources.trainer, parse_maxtext_version(name, ""));
+    if (schema.contains(key) && (value == nullptr || coerce(*value, schema.at(key).type)))
+      return name;
+  }
+  return std::nullopt;
+}
+
 [[noreturn]] void refuse_key(const std::string& key, const Sources& sources, const Schema& schema) {
   const std::string where = origin_of(sources, key);
   for (const auto& [known, field] : schema) {
@@ -31,12 +43,17 @@ std::string origin_of(const Sources& sources, const std::string& key) {
     fail("{}: '{}' is not a setting of the {} trainer. Remove it, or pass --trainer {}.", where,
          key, name_of(sources.trainer), is_rl ? "sft" : "rl");
   }
+  if (const std::optional<std::string> other = version_that_takes(sources, key)) {
+    fail("{}: '{}' is not a setting of MaxText {}. Remove it, or pass --maxtext-version {}.", where,
+         key, name_of(sources.release.version()), *other);
+  }
   if (!contains(key, ".") && is_known_key(key)) {
     fail(
         "{}: '{}' is a setting of another MaxText version than {}.{} Remove it, or name a config "
         "file inside the MaxText that you run.",
         where, key,
-        sources.release.folder().empty() ? "the built-in one" : sources.release.folder().string(),
+        sources.release.folder().empty() ? name_of(sources.release.version())
+                                         : sources.release.folder().string(),
         suggestion(key, keys_of(schema)));
   }
   fail("{}: '{}' is not a MaxText setting.{} Correct or remove it.", where, key,
@@ -67,8 +84,15 @@ Json prepare(const std::string& key, Json value) {
 }
 
 [[noreturn]] void refuse_value(const std::string& key, const Json& value, const std::string& type,
-                               const std::string& where) {
-  const std::string hint = value.is_string() ? suggestion(value_text(value), choices_of(type)) : "";
+                               const std::string& where, const Sources& sources) {
+  if (const std::optional<std::string> other = version_that_takes(sources, key, &value)) {
+    fail("{}: MaxText {} has no {}={}. Change it, or pass --maxtext-version {}.", where,
+         name_of(sources.release.version()), key, spell(value), *other);
+  }
+  // The name of a later model selects its release, so any of them may have been meant.
+  const Strings choices =
+      key == "model_name" && sources.release.folder().empty() ? model_names() : choices_of(type);
+  const std::string hint = value.is_string() ? suggestion(value_text(value), choices) : "";
   if (key == "model_name") {
     fail("{}: MaxText has no model '{}'.{} Correct the name.", where, value_text(value), hint);
   }
@@ -123,17 +147,22 @@ void take_values(const Sources& sources, Config& config, Notes& notes) {
     const SettingsSource* setter = sources.source_of(source);
     const bool is_maxtexts = setter == nullptr || setter->is_maxtexts;
     std::optional<Json> value = coerce(stated.at(source), field.type);
-    // Another version may convert values in code that we do not read: its own files are right, and
+    // A later version may convert values in code that we do not read: its own files are right, and
     // a choice of `none` is given back to it.
-    if (!value && !sources.release.folder().empty()) {
+    if (!value && (!sources.release.folder().empty() ||
+                   sources.release.is_at_least(MaxTextVersion::k0_2_7))) {
       if (is_maxtexts) value = stated.at(source);
       if (stated.at(source).is_null() && coerce("none", field.type) && contains(field.type, "{"))
         value = "none";
     }
-    if (!value) refuse_value(key, stated.at(source), field.type, origin);
+    if (!value) refuse_value(key, stated.at(source), field.type, origin, sources);
     config.values.set(key, *std::move(value));
     if (!is_maxtexts) config.chosen.insert(key);
   }
+}
+
+Overrides table_of(const Release& release, const std::string& name) {
+  return builtin_file(name, release.version()).value_or(Overrides{});
 }
 
 // Paths that MaxText fills in before it checks anything.
@@ -147,20 +176,22 @@ void infer_paths(const ConfigRequest& request, const Sources& sources, Config& c
     config.origins[key] = variable;
   }
   if (!config["tokenizer_path"].is_null()) return;
-  const Overrides tokenizers = builtin_file("tokenizers").value_or(Overrides{});
+  const Overrides tokenizers = table_of(sources.release, "tokenizers");
   const bool is_stated = sources.merged.contains("tokenizer_path");
   auto found = tokenizers.find(value_text(config["model_name"]));
   if (found == tokenizers.end() && is_stated) found = tokenizers.find("default");
   if (found == tokenizers.end() || (!is_stated && config.trainer != Trainer::kRl)) return;
   config.derive("tokenizer_path", parse_value(found->second, "tokenizers"));
-  if (!is_stated) config.derive("tokenizer_type", "huggingface");
+  const bool is_named =
+      sources.release.is_at_least(MaxTextVersion::k0_2_7) && found->first != "default";
+  if (!is_stated || is_named) config.derive("tokenizer_type", "huggingface");
 }
 
 std::optional<int64_t> compiled_devices(const Config& config) {
   if (is_truthy(config["internal_compile"]) && config.integer("internal_compile_num_devices") > 0)
     return config.integer("internal_compile_num_devices");
   if (!is_truthy(config["compile_topology"])) return std::nullopt;
-  const Overrides topologies = builtin_file("topologies").value_or(Overrides{});
+  const Overrides topologies = table_of(config.release, "topologies");
   const auto found = topologies.find(value_text(config["compile_topology"]));
   if (found == topologies.end()) {
     fail("{} is no topology that tensorferry knows. Correct it, or pass --devices.",

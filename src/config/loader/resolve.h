@@ -43,6 +43,9 @@ Config resolve(const ConfigRequest& request, std::optional<int64_t> devices, Not
 // The mesh axes of the first rule for a logical axis.
 Strings first_rule(const Config& config, const std::string& logical);
 
+// What only 0.2.7 and later compute, after the rest.
+void derive_release_values(Config& config);
+
 // Sizes, batches, pipeline stages and remat lists.
 void derive_values(Config& config);
 

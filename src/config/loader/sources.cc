@@ -46,7 +46,7 @@ SettingsSource base_of(const SettingsSource& source, bool is_lenient, Release& r
         contains(value_text(base), "://") ? Path(value_text(base)) : near / value_text(base);
     const Path path = as_given(joined);
     if (!source.path.empty() && is_file(path)) {
-      if (release.folder().empty()) release = Release::around(path);
+      release.look_around(path);
       return read_settings_file(path);
     }
     if (!is_lenient) break;
@@ -275,11 +275,16 @@ const SettingsSource* Sources::source_of(const std::string& key) const {
   return nullptr;
 }
 
-Sources gather(const ConfigRequest& request, Notes& notes) {
-  Sources sources{.merged = Json::object()};
-  if (!request.file.empty()) sources.release = Release::around(as_given(request.file));
+Sources read_sources(const ConfigRequest& request) {
+  Sources sources{.release = Release(request.version), .merged = Json::object()};
+  if (!request.file.empty()) sources.release.look_around(as_given(request.file));
   read_chain(request, sources);
   sources.arguments = read_arguments(request.words);
+  return sources;
+}
+
+Sources gather(const ConfigRequest& request, Notes& notes) {
+  Sources sources = read_sources(request);
   Json& merged = sources.merged;
   for (const SettingsSource& file : sources.files) merge(merged, file.values);
   sources.trainer = request.trainer.value_or(trainer_of(sources));

@@ -14,6 +14,7 @@ struct ConfigRequest {
   // For a checkpoint rather than a run: arguments may differ from the model file, and a base.yml
   // one folder up is found.
   bool is_lenient = false;
+  std::optional<VersionEvidence> version;  // Without it, the oldest.
 };
 
 Environment process_environment();
@@ -31,6 +32,9 @@ struct Sources {
   // The last source to set the key. Null if none does.
   const SettingsSource* source_of(const std::string& key) const;
 };
+
+// Only the files and the arguments, as they were written. Nothing is merged or refused yet.
+Sources read_sources(const ConfigRequest& request);
 
 // Refuses what MaxText calls a conflict, and warns of what it silently drops.
 Sources gather(const ConfigRequest& request, Notes& notes);

@@ -101,9 +101,9 @@ Trainer parse_trainer(const std::string& name) {
 
 std::string name_of(Trainer trainer) { return trainer_names()[static_cast<size_t>(trainer)]; }
 
-Schema builtin_schema(Trainer trainer) {
+Schema builtin_schema(Trainer trainer, MaxTextVersion version) {
   Schema schema;
-  for (const Declaration& entry : declarations(MaxTextVersion::kE591f30)) {
+  for (const Declaration& entry : declarations(version)) {
     if (entry.schema == (trainer == Trainer::kRl ? "train" : "rl")) continue;
     schema.emplace_hint(schema.end(), entry.key,
                         Field{std::string(entry.type), std::string(entry.fallback)});

@@ -5,6 +5,7 @@
 
 #include "base/json_fwd.h"
 #include "base/text.h"
+#include "config/settings/maxtext_version.h"
 
 namespace tensorferry {
 
@@ -21,7 +22,7 @@ struct Field {
 };
 using Schema = std::map<std::string, Field>;
 
-Schema builtin_schema(Trainer trainer);
+Schema builtin_schema(Trainer trainer, MaxTextVersion version);
 
 // The value as pydantic would take it for this type, in which "12" is an int and 0 a bool.
 std::optional<Json> coerce(const Json& value, std::string_view type);

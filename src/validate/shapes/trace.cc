@@ -3,11 +3,23 @@
 #include "base/error.h"
 #include "forward/backends/hollow_backend.h"
 #include "forward/model/transformer.h"
+#include "identify/version_evidence.h"
 #include "model/family.h"
 #include "validate/checks.h"
 
 namespace tensorferry {
 namespace {
+
+Mesh mesh_of(const Subject& subject, std::optional<int64_t> devices) {
+  const Settings preset = find_preset(subject.run.text("model_name")).settings();
+  // One device holds everything under any version's rules, so nothing need look for MaxText.
+  if (Mesh mesh(subject.run, preset, devices); mesh.devices() == 1) return mesh;
+  std::optional<VersionEvidence> used = stated_version(std::nullopt);
+  if (needs_release(subject.known.model)) used = VersionEvidence{MaxTextVersion::k0_2_7};
+  if (!used) used = version_in_use({});
+  const MaxTextVersion version = used ? used->version : MaxTextVersion::kE591f30;
+  return {subject.run, AxisRules(subject.run, preset, version), devices};
+}
 
 HollowBackend::Run read_run(const Settings& settings, int64_t devices) {
   const double per_device = settings.number("per_device_batch_size");
@@ -85,9 +97,7 @@ CheckResult check_trace(const Subject& subject, std::optional<int64_t> devices) 
     return CheckResult::skip(kLacksState);
   CheckResult result;
   try {
-    trace(subject,
-          Mesh(subject.run, find_preset(subject.run.text("model_name")).settings(), devices),
-          result);
+    trace(subject, mesh_of(subject, devices), result);
   } catch (const MeshError& error) {
     result.summary = "the mesh cannot be built";
     result.error("mesh-size", error.what(), "Change the *_parallelism settings, or --devices.");
