@@ -48,6 +48,14 @@ def test_each_kind_of_evidence_beats_the_next_and_is_named(tmp_path):
     assert version_of(LLAMA, "--maxtext-version", OLD, **{VARIABLE: RELEASE}) == (OLD, "")
 
 
+def test_a_file_without_a_base_goes_by_the_maxtext_that_it_lies_in(tmp_path):
+    configs = tmp_path / "maxtext/configs"
+    configs.mkdir(parents=True)
+    (configs / "base.yml").write_text("mtp_norm_main_hidden_state: false\n")
+    (configs / "own.yml").write_text("steps: 1\n")
+    assert version_of(configs / "own.yml")[0] == RELEASE
+
+
 def test_what_only_the_release_has_selects_it(tmp_path):
     file = tmp_path / "run.yml"
     file.write_text("base_config: base.yml\nskip_step_on_nan: true\n")
