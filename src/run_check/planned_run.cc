@@ -112,6 +112,7 @@ void build_model(PlannedRun& run) {
     const Model model =
         model_from_settings(has_pipeline ? run.settings : run.settings.with(no_pipeline()));
     weights = weights_of(model);
+    std::erase_if(weights, [](const Weight& weight) { return weight.maxtext.name.empty(); });
     run.model = model;
   } catch (const InputError& error) {
     run.no_model = error.what();

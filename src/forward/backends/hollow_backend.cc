@@ -37,7 +37,7 @@ std::string describe_axis(const std::string& logical) {
 
 void HollowBackend::hold(const std::string& name, const Shape& shape, const Strings& logical) {
   if (!held_.insert(name).second) return;
-  const std::vector<Split> splits = mesh_.splits(logical);
+  const std::vector<Split> splits = mesh_.splits(mesh_.rules().logical_of(name, logical));
   int64_t count = 1;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] % splits[axis].shards != 0) {
