@@ -6,9 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from faults import experts, lora, quantised  # noqa: F401  (they add their faults to the catalogue)
+from faults import experts, goldens, lora, quantised  # noqa: F401  (they add to the catalogue)
 from faults.catalogue import CATALOGUE, Fault
-from faults.models import FAMILIES, SPARSE
+from faults.models import FAMILIES, GOLDENS, SPARSE
 from faults.trial import DTYPES, Outcome, run_clean, run_fault
 
 CHECKS = ["shapes", "trace", "values", "config", "compare", "forward"]
@@ -32,7 +32,7 @@ def try_fault(fault: Fault, first_seed: int) -> list[Outcome]:
 def try_clean(seed: int) -> list[Outcome]:
     outcomes = []
     kinds = [*itertools.product(DTYPES, ["import", "export"]), ("float32", "cast")]
-    for family, (dtype, kind) in itertools.product(FAMILIES | SPARSE, kinds):
+    for family, (dtype, kind) in itertools.product([*FAMILIES, *SPARSE, *GOLDENS], kinds):
         with tempfile.TemporaryDirectory() as folder:
             outcomes.append(run_clean(Path(folder), family, dtype, kind, seed))
         if outcomes[-1].findings:

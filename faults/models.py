@@ -1,6 +1,8 @@
 """Random Hugging Face models that are small, but large enough not to hide a fault."""
 
+import functools
 import json
+import tarfile
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +48,9 @@ SPARSE: dict[str, dict[str, Any]] = {
     "gpt-oss": {"model_type": "gpt_oss", "num_local_experts": EXPERTS, "num_experts_per_tok": 3}
     | {"intermediate_size": EMBED},
 }
+# These have too many kinds of tensor to describe here, so they come from the tests' data.
+GOLDENS = ("deepseek3.2-671b", "deepseek4", "deepseek4-hca8", "gemma4-31b", "qwen3-vl-2b")
+GOLDEN_DATA = Path(__file__).parents[1] / "tests/data"
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -100,7 +105,29 @@ def layer_shapes(family: str) -> Shapes:
     return shapes
 
 
+@functools.cache
+def golden_files() -> dict[str, bytes]:
+    files = {}
+    for packed in GOLDEN_DATA.glob("golden-0.2.7*.tar.xz"):
+        with tarfile.open(packed) as archive:
+            for member in archive:
+                if "/hf/" in member.name and (file := archive.extractfile(member)):
+                    files[member.name] = file.read()
+    return files
+
+
+def write_golden(folder: Path, family: str, dtype: Any) -> Path:
+    saved = safetensors.numpy.load(golden_files()[f"{family}/hf/model.safetensors"])
+    tensors = {k: v.astype(dtype) if v.dtype == np.float32 else v for k, v in saved.items()}
+    folder.mkdir(parents=True)
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_bytes(golden_files()[f"{family}/hf/config.json"])
+    return folder
+
+
 def write_model(folder: Path, family: str, dtype: Any, seed: int) -> Path:
+    if family in GOLDENS:
+        return write_golden(folder, family, dtype)
     random = np.random.default_rng(seed)
     config: dict[str, Any] = {
         "num_hidden_layers": LAYERS,

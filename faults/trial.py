@@ -12,6 +12,7 @@ from faults.models import write_model
 from faults.victim import Victim
 
 DTYPES = {"float32": np.float32, "bfloat16": ml_dtypes.bfloat16}
+KEPT_WIDE = ("gate.bias", "tid2eid")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def run_clean(folder: Path, family: str, dtype: str, kind: str, seed: int) -> Ou
         victim.export()
     if kind == "cast":
         victim.tensors = {
-            name: values if name.endswith("gate.bias") else values.astype(ml_dtypes.bfloat16)
+            name: values if name.endswith(KEPT_WIDE) else values.astype(ml_dtypes.bfloat16)
             for name, values in victim.tensors.items()
         }
     return judge(victim, "")

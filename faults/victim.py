@@ -61,7 +61,7 @@ class Victim:
         convert(folder / "clean", folder / "flat", "--to", "safetensors")
         self.tensors: Tensors = safetensors.numpy.load_file(folder / "flat")
         self.source: Tensors = safetensors.numpy.load_file(original / "model.safetensors")
-        self.dtype = self.source["model.norm.weight"].dtype
+        self.dtype = self.tensors[self.name("embedding")].dtype
         self.layer: int | None = None  # Where the fault must be reported, if in one layer.
         self.config: dict[str, Any] | None = None
         self.keeps_dtypes = False  # Stacking would widen a layer's tensor to its neighbours' type.

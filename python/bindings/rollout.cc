@@ -2,11 +2,11 @@
 
 #include <mutex>
 #include <optional>
+#include <set>
 
 #include "base/error.h"
 #include "bindings/array.h"
 #include "formats/orbax/steps.h"
-#include "lora/merge.h"
 #include "rollout/checkpoint_stream.h"
 #include "rollout/live_rollout.h"
 #include "rollout/rollout_plan.h"
@@ -105,13 +105,17 @@ class Planned {
     Checkpoint checkpoint = checkpoint_from(source);
     run_with_notes(
         [&](Notes& notes) { plan_ = plan_rollout(std::move(checkpoint), options, notes).plan; });
-    const auto is_merged = [](const Tensor& tensor) { return merged_scale(tensor).has_value(); };
-    if (std::any_of(plan_.sources.begin(), plan_.sources.end(), is_merged))
-      merged_from_ = nb::cast<const Stored&>(source).checkpoint().path;
+    if (!nb::isinstance<Stored>(source)) return;
+    const Checkpoint& stored = nb::cast<const Stored&>(source).checkpoint();
+    std::set<const void*> as_stored;
+    for (const Tensor& tensor : stored.tensors) as_stored.insert(tensor.storage.get());
+    const auto is_computed = [&](const Tensor& t) { return !as_stored.contains(t.storage.get()); };
+    if (std::any_of(plan_.sources.begin(), plan_.sources.end(), is_computed))
+      computed_from_ = stored.path;
   }
 
   int64_t memory() const { return resources_.memory; }
-  bool merges() const { return !merged_from_.empty(); }
+  bool computes() const { return !computed_from_.empty(); }
   nb::list sources() const { return to_list(plan_.sources); }
   nb::list outputs() const { return to_list(plan_.outputs); }
   void check(nb::handle target) const {
@@ -163,11 +167,13 @@ class Planned {
     std::map<std::string, const Tensor*> by_name;
     for (const Tensor& tensor : source.checkpoint().tensors) by_name[tensor.name] = &tensor;
     Plan plan = plan_;
-    if (!merges()) {
+    if (!computes()) {
       for (Tensor& tensor : plan.sources) tensor.storage = by_name.at(tensor.name)->storage;
-    } else if (source.checkpoint().path != merged_from_) {
-      fail("this plan merges LoRA factors, so it serves only {}. Make a plan for each checkpoint.",
-           merged_from_.string());
+    } else if (source.checkpoint().path != computed_from_) {
+      fail(
+          "this plan merges LoRA factors or computes other weights, so it serves only {}. Make a "
+          "plan for each checkpoint.",
+          computed_from_.string());
     }
     return new Reading(std::move(plan), resources_, pool_);
   }
@@ -176,7 +182,7 @@ class Planned {
   Resources resources_;
   std::shared_ptr<BufferPool> pool_;
   Plan plan_;
-  Path merged_from_;      // The checkpoint that the plan is bound to, if it merges LoRA factors.
+  Path computed_from_;    // The checkpoint that the plan is bound to, if it computes weights.
   std::once_flag tiled_;  // A plan that is only listed is never cut into tiles.
   std::optional<LiveRollout> live_;
 };
@@ -204,7 +210,7 @@ void define_rollout(nb::module_& module) {
            nb::arg("settings"), nb::arg("like").none(), nb::arg("memory").none(),
            nb::arg("threads").none(), nb::arg("base").none(), nb::arg("run_config").none())
       .def("memory", &Planned::memory)
-      .def("merges", &Planned::merges)
+      .def("computes", &Planned::computes)
       .def("sources", &Planned::sources)
       .def("outputs", &Planned::outputs)
       .def("check", &Planned::check, nb::arg("target"))

@@ -51,7 +51,23 @@ void keep_likeliest(const WeightTree& tree, std::vector<const Preset*>& fitting)
   keep([](const Preset* preset) { return family_of(preset->settings()).converts(); });
 }
 
+// A preset's rotated part may be wider than a small model's heads, which is then no model at all.
+Overrides fitting_rotated_part(const WeightTree& tree, const Settings& settings) {
+  int64_t rotated = settings.integer("qk_rope_head_dim");
+  for (const char* norm : {"indexer.k_norm.scale", "indexer.kv_norm.scale"}) {
+    for (const auto& [name, tensor] : tree.tensors) {
+      if (!name.ends_with(norm) || tensor.shape.empty()) continue;
+      const bool is_layers_first =
+          tensor.shape.size() > 1 && settings.integer("param_scan_axis") == 0;
+      rotated =
+          std::min(rotated, (is_layers_first ? tensor.shape.back() : tensor.shape[0]) / 2 * 2);
+    }
+  }
+  return {{"qk_rope_head_dim", format_setting(rotated)}};
+}
+
 Settings at_own_sizes(const WeightTree& tree, Settings settings) {
+  settings = settings.with(fitting_rotated_part(tree, settings));
   settings = settings.with(observe_sizes(tree, settings));
   const Architecture a = model_from_settings(settings).architecture;
   settings = settings.with(fitting_key_heads(tree, a)).with(fitting_flat_heads(tree, a));
@@ -101,7 +117,11 @@ Settings closest_settings(const WeightTree& tree) {
     if (!tried.emplace(&family_of(plain), plain.integer("num_experts") > 1).second) continue;
     try {
       Settings settings = at_own_sizes(tree, plain);
-      const size_t count = count_mismatches(tree, settings);
+      // The text model of a family with a tower may be just like that of a family without.
+      const Family& family = family_of(plain);
+      const bool lacks_tower =
+          !tree.vision.empty() && family.vision == nullptr && !family.maxtext.has_other_modalities;
+      const size_t count = count_mismatches(tree, settings) + (lacks_tower ? 1 : 0);
       if (count == 0) return settings;
       if (count < fewest) best = settings;
       fewest = std::min(fewest, count);

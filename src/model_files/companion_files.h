@@ -1,3 +1,6 @@
+// The files beside a Hugging Face model's weights: the tokenizer, chat templates and remote code.
+// This folder finds them, reads what the checks need from them, and carries them to the output.
+
 #pragma once
 
 #include <map>

@@ -66,11 +66,15 @@ ShardStack stack_for(const LayoutContext& context, const Weight& weight, const W
 std::vector<ShardStack> direct_layout(const LayoutContext& context) {
   const std::vector<Weight> weights = weights_of(context.source.model);
   const std::vector<Weight> flat = weights_of(unscanned(context.source.model));
-  std::vector<ShardStack> stacks = expert_stacks(context);
+  // The m3 back end multiplies its experts as they are stored, without padding.
+  const bool pads_experts = !context.source.model.architecture.family->maxtext.is_m3;
+  std::vector<ShardStack> stacks;
+  if (pads_experts) stacks = expert_stacks(context);
   std::set<std::string> done;
   for (size_t i = 0; i < weights.size(); ++i) {
-    if (context.source.tensor_of(weights[i]) == nullptr || is_expert_kernel(weights[i]) ||
-        flat[i].maxtext.name.empty() || !done.insert(flat[i].maxtext.name).second) {
+    if (context.source.tensor_of(weights[i]) == nullptr ||
+        (pads_experts && is_expert_kernel(weights[i])) || flat[i].maxtext.name.empty() ||
+        !done.insert(flat[i].maxtext.name).second) {
       continue;
     }
     stacks.push_back(stack_for(context, weights[i], flat[i], kv_heads_of_factor(flat[i], flat)));

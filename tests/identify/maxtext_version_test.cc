@@ -11,6 +11,7 @@ TEST(MaxTextVersion, OnlyFamiliesOfTheFirstReleaseKeepItsDefault) {
                                     "DeepSeek-V2", "DeepSeek-V3", "GPT-OSS", "OLMo 3"};
   size_t found = 0;
   for (const Family& family : families()) {
+    if (!family.converts()) continue;
     const bool is_old = is_one_of(family.title, of_first_release);
     found += is_old ? 1 : 0;
     EXPECT_EQ(family.maxtext.default_version,

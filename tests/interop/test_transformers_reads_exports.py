@@ -20,7 +20,18 @@ BEYOND_4 = {
     "gemma4-e2b": "transformers 4 has no Gemma 4",
     "gemma4-e4b": "transformers 4 has no Gemma 4",
     "deepseek2": "transformers 4 ignores mscale_all_dim in DeepSeek-V2",
-}
+} | dict.fromkeys(
+    (
+        "deepseek3.2",
+        "glm5.1",
+        "glm5.2",
+        "deepseek4",
+        "deepseek4-ratio-8",
+        "hy4",
+        "qwen3.8-flash-next",
+    ),
+    "transformers 4 does not have this model",
+)
 
 
 @pytest.fixture(scope="module")

@@ -107,6 +107,61 @@ def deepseek(model_type, **changes):
     return model(model_type, **EXPERTS | sizes | changes) | {"head_dim": 8}
 
 
+# Enough heads that no two keys tie with a score of 0, and far fewer keys than TOKENS.
+INDEXER = {"q_lora_rank": 22, "index_n_heads": 17, "index_head_dim": 14, "index_topk": 6}
+UNGROUPED = {"n_group": 1, "topk_group": 1, "rope_parameters": rope()}
+SHARED_INDEXERS = {
+    "num_hidden_layers": 5,
+    "indexer_types": ["full"] * 2 + ["shared"] * 2 + ["full"],
+}
+WINDOWED, SPARSE, HEAVY = (
+    "sliding_attention",
+    "compressed_sparse_attention",
+    "heavily_compressed_attention",
+)
+
+
+def deepseek4(heavy_ratio):
+    main = rope(partial_rotary_factor=0.5)
+    compress = YARN_ROPE | {"rope_theta": 9e4, "partial_rotary_factor": 0.5, "attention_factor": 1}
+    return model(
+        "deepseek_v4",
+        **EXPERTS | INDEXER | {"index_topk": 3, "intermediate_size": 14},
+        num_hidden_layers=5,
+        layer_types=[WINDOWED, WINDOWED, SPARSE, HEAVY, SPARSE],
+        mlp_layer_types=["hash_moe"] * 3 + ["moe"] * 2,
+        compress_rates={SPARSE: 4, HEAVY: heavy_ratio},
+        rope_parameters={"main": main, "compress": compress},
+        rope_theta=main["rope_theta"],
+        compress_rope_theta=compress["rope_theta"],
+        partial_rotary_factor=0.5,
+        rms_norm_eps=1e-6,
+        num_key_value_heads=1,
+        n_routed_experts=11,
+        sliding_window=7,
+        hc_mult=3,
+        o_groups=2,
+        o_lora_rank=9,
+    )
+
+
+FLASH_NEXT = {
+    "hc_count": 3,
+    "hc_lowrank": 7,
+    "indexer_budget": 8,
+    "indexer_compress_ratio": 4,
+    "indexer_head_dim": 10,
+    "indexer_kv_heads": 1,
+    "indexer_n_heads": 13,
+    "heads_per_ngram": 2,
+    "ngram_vocab_size_base": 50,
+    "make_ngram_vocab_size_divisible_by": 4,
+    "split_ngram_parts": 4,
+    "ple_embed_dim": 12,
+    "ple_layer_ids": [2],
+    "output_gate_type": "sigmoid",
+}
+
 MODELS = {
     "llama": model("llama"),
     "llama-rope-llama3": model("llama", rope_parameters=LLAMA3_ROPE, max_position_embeddings=65536),
@@ -156,6 +211,32 @@ MODELS = {
     "gemma4-moe": gemma4(6, 2, **KEYS_AS_VALUES, **GEMMA4_EXPERTS),
     "gemma4-e2b": gemma4(5, 3, **PER_LAYER_INPUT, num_kv_shared_layers=7, use_double_wide_mlp=True),
     "gemma4-e4b": gemma4(6, 2, **PER_LAYER_INPUT, num_kv_shared_layers=6),
+    "deepseek3.2": deepseek("deepseek_v32", **INDEXER, n_group=4, topk_group=2),
+    "glm5.1": deepseek("glm_moe_dsa", **INDEXER, **UNGROUPED),
+    "glm5.2": deepseek("glm_moe_dsa", **INDEXER, **UNGROUPED, **SHARED_INDEXERS),
+    "deepseek4": deepseek4(128),
+    "deepseek4-ratio-8": deepseek4(8),
+    "hy4": deepseek("hy_v4", **INDEXER, **UNGROUPED, **SHARED_INDEXERS, hc_mult=3),
+    "qwen3.8-flash-next": model("qwen4_exp_text", **LINEAR, **FLASH_NEXT),
+    "granite": model(
+        "granitemoe",
+        head_dim=10,
+        tie_word_embeddings=True,
+        num_local_experts=11,
+        num_experts_per_tok=3,
+        embedding_multiplier=3.0,
+        attention_multiplier=0.2,
+        residual_multiplier=0.7,
+        logits_scaling=1.5,
+    ),
+    "llama4": model(
+        "llama4_text",
+        num_hidden_layers=4,
+        num_local_experts=11,
+        attention_chunk_size=7,
+        rope_parameters=LLAMA3_ROPE,
+        max_position_embeddings=65536,
+    ),
 }
 
 
@@ -193,7 +274,13 @@ GEMMA4_TOWER = {
     "position_embedding_size": 70,
     "standardize": True,
 }
+VL_TEXT = {"rope_parameters": rope(mrope_section=[4, 2, 2], mrope_interleaved=True)}
+VL_TOWER = QWEN_TOWER | {"deepstack_visual_indexes": [0]}
 MULTIMODAL = {
+    "qwen3-vl": with_tower("qwen3_vl", model("qwen3_vl_text", **VL_TEXT), VL_TOWER),
+    "qwen3-vl-moe": with_tower(
+        "qwen3_vl_moe", model("qwen3_vl_moe_text", **VL_TEXT, **EXPERTS, num_experts=11), VL_TOWER
+    ),
     "qwen3.5-dense": with_tower("qwen3_5", MODELS["qwen3.5-dense"] | MROPE, QWEN_TOWER),
     "qwen3.5": with_tower("qwen3_5_moe", MODELS["qwen3.5"] | MROPE, QWEN_TOWER),
     "gemma4": with_tower("gemma4", MODELS["gemma4"], GEMMA4_TOWER),
@@ -205,7 +292,7 @@ def tolerance_of(name):
 
     So does Gemma 4, which does not divide its attention scores by the root of the head size.
     """
-    config = MODELS[name]
+    config = MODELS.get(name) or MULTIMODAL[name]["text_config"]
     magnifies = "linear_num_key_heads" in config or config["model_type"] == "gemma4_text"
     return 1e-3 if magnifies else 1e-4
 
@@ -227,6 +314,11 @@ FUSED = ("fused_qkv=true", "fused_mlp=true")
 CASES = {name: Case(name) for name in MODELS} | {
     # MaxText's Mistral has no window. The two models have the same weights.
     "mistral-window": Case("mistral-window", nearest="mistral"),
+    # MaxText scans only a ratio of 128.
+    "deepseek4-ratio-8": Case("deepseek4-ratio-8", UNSCANNED),
+    # The remedy for MaxText's order of RoPE, which an import names.
+    "hy4": Case("hy4", ("rope_type=yarn", "rope_factor=1", "rope_interleave=true")),
+    "glm5.2-unscanned": Case("glm5.2", UNSCANNED),
     "llama-unscanned": Case("llama-rope-llama3", UNSCANNED),
     "gemma2-unscanned": Case("gemma2", UNSCANNED),
     "gemma3-unscanned": Case("gemma3", UNSCANNED),

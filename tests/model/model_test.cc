@@ -147,7 +147,8 @@ TEST(Differences, NameTheLayersThatHaveNoWindow) {
   Architecture other = a;
   other.layers[8] = a.layers[5];
   EXPECT_EQ(difference_texts(a, other),
-            Strings{"sliding_window: 1024 but for layers 5,11; 1024 but for layers 5,8,11"});
+            Strings{"sliding_window: 1024 (full attention in layers 5,11); "
+                    "1024 (full attention in layers 5,8,11)"});
 }
 
 TEST(Gemma4, EverySixthLayerIsGlobalAndHasItsOwnHeads) {

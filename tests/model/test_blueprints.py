@@ -12,7 +12,6 @@ from support import BF16, PROGRAM, ROOT, full_size, refused, run, validate, writ
 LISTED = json.loads(run("models", "--json").stdout)["models"]
 MODELS = [model["name"] for model in LISTED]
 ONLY_BLUEPRINT = [model["name"] for model in LISTED if "convert" not in model["supports"]]
-NOT_YET_LISTED = {"deepseek4-1600b", "glm5.1-744b", "glm5.2-744b", "qwen3.8-2.4t-a95b"}
 NAMED_ONLY = {"default", "qwen3.5-35b-fp8"}
 SMALL = (
     "base_emb_dim=12 base_num_query_heads=2 base_num_kv_heads=2 head_dim=4 vocab_size=32 "
@@ -47,7 +46,7 @@ def stored_shapes(built, layout):
 
 def test_every_model_is_listed(blueprints):
     names = {file.stem.removesuffix(".multimodal") for file in blueprints.iterdir()}
-    assert set(MODELS) == names - (NOT_YET_LISTED - set(MODELS))
+    assert set(MODELS) == names
 
 
 @pytest.mark.parametrize("name", [*MODELS, "gemma3-4b.multimodal"])

@@ -7,6 +7,7 @@ import pytest
 from support import (
     assert_same,
     ids,
+    load_config,
     load_hf,
     logits,
     printed_arguments,
@@ -20,7 +21,11 @@ from support import (
 MODELS = json.loads(run("models", "--json").stdout)["models"]
 FAMILIES = sorted({model["family"] for model in MODELS if "convert" in model["supports"]})
 # Where the two frameworks compute different things, and what the config check must then name.
-DISAGREEMENTS = {"olmo3": "YaRN"}
+DISAGREEMENTS = {"olmo3": "YaRN", "hy4-preview": "rotates halves", "llama4-17b-16e": "factor of 8"}
+# These differ from their presets in a way that is not found from the shapes.
+UNLIKE_ITS_PRESET = {"deepseek4-hca8", "glm5.2-744b", "qwen3.8-flash-next"}
+# These are too slight to fail the forward check.
+SLIGHT = dict.fromkeys(["glm5.1-744b", "glm5.2-744b"], "epsilon of the latent norms")
 
 
 def goldens_of(family, golden):
@@ -46,27 +51,34 @@ def test_family(golden, family, tmp_path):
 def check_conversions(model, layout, other, folder):
     expected = restore(model / layout)
     scan = [f"scan_layers={layout == 'scanned'}", *model.version]
-    text_only = [] if model.folder.name == "gemma3-multimodal" else ["use_multimodal=false"]
-    run("convert", model.hf, folder / "import", *model.words, *scan, *text_only, "--force")
-    assert_same(restore(folder / "import/0/items"), expected)
-    run("convert", model / other, folder / "rescan", "--to", "maxtext", *scan, "--force")
+    has_tower = any("vision_encoder" in name for name in expected)
+    text_only = [] if has_tower else ["use_multimodal=false"]
+    for source in {model.hf, model.published}:
+        run("convert", source, folder / "import", *model.words, *scan, *text_only, "--force")
+        assert_same(restore(folder / "import/0/items"), expected)
+    named = model.words if model.folder.name in UNLIKE_ITS_PRESET else []
+    run("convert", model / other, folder / "rescan", "--to", "maxtext", *named, *scan, "--force")
     assert_same(restore(folder / "rescan/0/items"), expected)
     run("convert", model / layout, folder / "export", *model.words, "--force")
     if model.folder.name != "qwen3.5":  # Exported as published, which is not as it is saved.
-        original = text_model(load_hf(model.hf)) if text_only else load_hf(model.hf)
+        original = load_hf(model.published) if has_tower else text_model(load_hf(model.published))
         assert_same(load_hf(folder / "export"), original, atol=1.2e-7)
     validate(folder / "export", "--reference", model.hf, "--checks", "shapes,compare")
 
 
 def check_logits(model, layout, folder):
     expected = recorded(model)
+    # transformers does not have Kimi-K3.
+    expected.setdefault("hf_logits", expected["maxtext_logits"])
     words = [] if layout == "hf" else model.words
     found = logits(model / layout, expected["input_ids"][0], folder / "logits", *words)
     found = found[..., : expected["hf_logits"].shape[-1]]
     # MaxText rounds a tied head to bfloat16, and we do not.
-    rounds = layout != "hf" and "lm_head.weight" not in load_hf(model.hf)
+    has_head = any(name.endswith(("lm_head.weight", "head.weight")) for name in load_hf(model.hf))
+    rounds = layout != "hf" and not has_head
+    exact = 3e-4 if model.name == "kimi-k3" else 1e-4  # Delta attention magnifies rounding.
     wanted = expected["hf_logits" if layout == "hf" else "maxtext_logits"]
-    np.testing.assert_allclose(found, wanted, rtol=0, atol=5e-2 if rounds else 1e-4)
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=5e-2 if rounds else exact)
 
 
 def check_validation(model):
@@ -76,6 +88,7 @@ def check_validation(model):
     failed = [check["name"] for check in report["checks"] if check["status"] != "SUCCESS"]
     assert failed == (["forward"] if known else [])
     told = [f["message"] + f["fix"] for f in report.beside_assumption if f["check"] == "config"]
+    known = known or SLIGHT.get(model.folder.name)
     assert [known in text for text in told] == ([True] if known else [])
 
 
@@ -89,12 +102,18 @@ def check_decoding(model, folder):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_family_needs_no_flags(golden, family, tmp_path):
     for model in goldens_of(family, golden):
-        done = run("convert", model.hf, tmp_path / "orbax", "--force")
+        known = DISAGREEMENTS.get(model.folder.name)
+        # MaxText cannot compute Llama 4's RoPE scaling, so that import has to be asked for by name.
+        named = ["--model", model.name] if family == "Llama 4" else []
+        done = run("convert", model.hf, tmp_path / "orbax", "--force", *named)
         arguments = [f"{k}={v}" for k, v in printed_arguments(done).items() if "path" not in k]
-        known = model.folder.name == "olmo3"
-        assert ("YaRN" in done.stderr) == known
-        validate(tmp_path / "orbax", *arguments, "--reference", model.hf, status=int(known))
+        told = [text for text in DISAGREEMENTS.values() if text in done.stderr]
+        assert told == ([known] if known else [])
+        validate(tmp_path / "orbax", *arguments, "--reference", model.hf, status=int(bool(known)))
         run("convert", tmp_path / "orbax", tmp_path / "hf", "--force")
         findings = validate(tmp_path / "hf", "--reference", model.hf)["findings"]
-        lacks_tower = family == "Gemma 4 E"
+        lacks_tower = family in (
+            "Gemma 4 E",
+            "Qwen3.8-Flash-Next",
+        ) and "vision_config" in load_config(model.hf)
         assert [f["code"] for f in findings] == (["not-checked"] if lacks_tower else [])

@@ -1,4 +1,4 @@
-"""What only Gemma 4 has: its config's spellings, its global layers, and what its checks must see."""
+"""What only Gemma 4 has: its spellings, its global layers, and what its checks must see."""
 
 import json
 

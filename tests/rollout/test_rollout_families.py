@@ -1,15 +1,33 @@
-"""Gemma 4 and dense Qwen3.5 in each layout, against MaxText's and transformers' own files."""
+"""The newer families in each layout, against MaxText's and transformers' own files."""
 
 import numpy as np
 import pytest
 from rollout_support import QUIET, fused_experts, roll, shard_major
 from support import assert_same, load_hf, restore, run, text_model
-
 from tensorferry import rollout
 
 pytestmark = pytest.mark.filterwarnings(QUIET)
 
-NAMES = ["qwen3.5-9b", "gemma4-31b", "gemma4-26b", "gemma4-e2b"]
+WITHOUT_NATIVE = [
+    "gemma4-e2b",
+    "deepseek3.2-671b",
+    "glm5.1-744b",
+    "glm5.2-744b",
+    "deepseek4",
+    "kimi-k3",
+    "hy4-preview",
+    "qwen3.8-flash-next",
+    "granite-3.0-1b-a400m",
+    "llama4-17b-16e",
+]
+NAMES = [
+    "qwen3.5-9b",
+    "gemma4-31b",
+    "gemma4-26b",
+    "qwen3-vl-2b",
+    "qwen3-vl-30b-a3b",
+    *WITHOUT_NATIVE,
+]
 VLLM = "vllm_model.language_model."
 
 
@@ -18,13 +36,13 @@ def streamed(model, layout, target, shards=1):
     return dict(rollout.stream(model / layout, target=target, **options))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "llama4-17b-16e"])
 def test_direct_is_maxtexts_unscanned_tree(golden, name):
     model = golden(name)
-    flat = {k.removeprefix("params.params."): v for k, v in restore(model / "unscanned").items()}
+    flat = {k.split(".", 2)[2]: v for k, v in restore(model / "unscanned").items()}
     live = roll(
         restore(model / model.layouts[0]),
-        model=name,
+        model=model.name,
         target="direct",
         shards=1,
         overrides=model.overrides,
@@ -39,7 +57,14 @@ def test_direct_is_maxtexts_unscanned_tree(golden, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_hf_is_the_original(golden, name):
     model = golden(name)
-    assert_same(streamed(model, model.layouts[0], "hf"), text_model(load_hf(model.hf)), atol=1.2e-7)
+    original = load_hf(model.published)
+    # These follow from the config, and never change in training.
+    original = {
+        k: v for k, v in original.items() if "ple_embedding" not in k or v.dtype.kind == "f"
+    }
+    if "-vl-" not in name:
+        original = text_model(original)
+    assert_same(streamed(model, model.layouts[0], "hf"), original, atol=1.2e-7)
 
 
 @pytest.mark.parametrize("name", ["qwen3.5-9b", "gemma4-31b"])
@@ -110,7 +135,8 @@ def test_native_dense_qwen(golden):
     assert f"{VLLM}model.layers.1.linear_attn.in_proj_qkvz.weight" in found
 
 
-def test_gemma4_e_has_no_native_layout(golden, out):
-    model = golden("gemma4-e2b")
-    words = ["rollout", model / "unscanned", out, *model.words, "--shards", 1, "--target"]
+@pytest.mark.parametrize("name", WITHOUT_NATIVE)
+def test_a_family_without_a_native_layout_names_the_others(golden, name, out):
+    model = golden(name)
+    words = ["rollout", model / model.layouts[0], out, *model.words, "--shards", 1, "--target"]
     assert "Use the hf or the direct target" in run(*words, "native", status=2).stderr

@@ -20,6 +20,13 @@ PROGRAM = Path(os.environ.get("TENSORFERRY", ROOT / "build/bin/tensorferry"))
 IS_SANITIZED = "TENSORFERRY_SANITIZED" in os.environ
 DENSE = ["llama", "mistral", "qwen2.5", "qwen3", "gemma2", "gemma3"]
 BF16 = ml_dtypes.bfloat16
+TOWER_MODULES = (
+    "visual.",
+    "vision_tower.",
+    "embed_vision.",
+    "vision_model.",
+    "multi_modal_projector.",
+)
 
 
 def run(*words, status=0, **options):
@@ -109,6 +116,8 @@ class Golden:
     def __init__(self, folder):
         self.folder = folder
         self.hf = folder / "hf"
+        # Some families are published under other names than transformers saves.
+        self.published = folder / "hf-released" if (folder / "hf-released").is_dir() else self.hf
         described = json.loads((folder / "overrides.json").read_text())
         self.name = described["model_name"]
         self.overrides = described["overrides"]
@@ -153,11 +162,13 @@ def load_hf(folder):
 
 
 def text_model(tensors):
-    """A multimodal model's tensors without its towers, named as the language model alone has them."""
+    """A multimodal model's tensors without its towers, named as its language model has them."""
+    # Llama 4 nests its whole text model.
+    outer = "language_model." if any(name.startswith("vision_model.") for name in tensors) else ""
     return {
-        name.replace("model.language_model.", "model."): tensor
+        name.removeprefix(outer).replace("model.language_model.", "model."): tensor
         for name, tensor in tensors.items()
-        if not any(module in name for module in ("visual.", "vision_tower.", "embed_vision."))
+        if not any(module in name for module in TOWER_MODULES)
     }
 
 

@@ -134,10 +134,13 @@ class Plan:
             progress: Called after each piece with the bytes done and their total.
         """
         opened = _open(source, self._step)
-        if not self._core.merges():
+        if not self._core.computes():
             self._require_planned(_specs(_describe(opened)))
         elif isinstance(opened, dict):
-            raise InputError("this plan merges LoRA factors, so it cannot convert live arrays.")
+            raise InputError(
+                "this plan merges LoRA factors or computes other weights, so it cannot convert "
+                "live arrays."
+            )
         places = {} if out is None else {name: self._place(name, out) for name in self.tensors}
         if isinstance(opened, dict):
             for name, leaf in opened.items():

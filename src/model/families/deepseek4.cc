@@ -245,6 +245,8 @@ void read_hf_deepseek4(const HfConfig& config, Architecture& a) {
   experts.routing = {.scoring = config.text("scoring_func", "sqrtsoftplus"),
                      .bias = RouterBias::kChoice,
                      .scaling = config.number("routed_scaling_factor")};
+  if (!is_one_of(experts.routing.scoring, {"softmax", "sigmoid", "sqrtsoftplus"}))
+    a.unsupported.push_back("scoring_func: " + experts.routing.scoring);
   route_by_hash(experts, read_deepseek4_hash_layers(config, a), a);
 }
 

@@ -48,6 +48,28 @@ LINEAR = [
     ("gdn_key_head_dim", "linear_key_head_dim", 4),
     ("gdn_value_head_dim", "linear_value_head_dim", 3),
 ]
+INDEXER = [
+    ("q_lora_rank", "q_lora_rank", 11),
+    ("indexer_n_heads", "index_n_heads", 17),
+    ("indexer_head_dim", "index_head_dim", 14),
+    ("indexer_topk", "index_topk", 6),
+]
+GROUPED = [
+    ("base_num_kv_heads", "num_key_value_heads", 1),
+    ("head_dim", "head_dim", 12),
+    ("num_experts", "num_experts", 12),
+]
+TOWER = [
+    ("num_hidden_layers_for_vit", "depth", 3),
+    ("hidden_size_for_vit", "hidden_size", 8),
+    ("intermediate_size_for_vit", "intermediate_size", 14),
+    ("num_attention_heads_for_vit", "num_heads", 2),
+    ("patch_size_for_vit", "patch_size", 4),
+    ("out_hidden_size_for_vit", "out_hidden_size", 16),
+    ("num_position_embeddings_for_vit", "num_position_embeddings", 25),
+    ("deepstack_visual_indexes_for_vit", "deepstack_visual_indexes", [1]),
+]
+SHARING = "FFSSFSSSFSSS"
 TOKENS = [(29 * position + 3) % 72 for position in range(24)]
 
 
@@ -87,12 +109,40 @@ GOLDENS: dict[str, dict[str, Any]] = {
             | {"partial_rotary_factor": 0.25, "mrope_section": [1, 1, 1]},
         },
     },
+    "glm5.2-744b": {
+        "model_name": "glm5.2-744b",
+        "sizes": LATENT + INDEXER,
+        "overrides": {"index_share_pattern": SHARING},
+        "config": {
+            "model_type": "glm_moe_dsa",
+            "indexer_types": [{"F": "full", "S": "shared"}[letter] for letter in SHARING],
+            "rope_parameters": {"rope_type": "default", "rope_theta": 8e6},
+        },
+    },
+    "qwen3-vl-30b-a3b": {
+        "model_name": "qwen3-vl-30b-a3b",
+        "layouts": ["unscanned"],
+        "sizes": GROUPED,
+        "tower": TOWER,
+        "overrides": {"mrope_section": "[2,2,2]", "base_mlp_dim": 5, "image_size_for_vit": 16},
+        "config": {
+            "model_type": "qwen3_vl_moe_text",
+            "rope_parameters": {"rope_type": "default", "rope_theta": 5e6}
+            | {"mrope_section": [2, 2, 2], "mrope_interleaved": True},
+        },
+    },
 }
 
 
 def as_published(hf: Path, folder: Path) -> Any:
     """Copies the model in the form that MaxText's converter reads, and returns its config."""
     config = transformers.AutoConfig.from_pretrained(hf)
+    if config.model_type == "qwen3_vl_moe":
+        # The published experts have their inputs first, and transformers saves them last.
+        saved = safetensors.numpy.load_file(hf / "model.safetensors")
+        turned = {k: v.swapaxes(1, 2).copy() for k, v in saved.items() if ".experts." in k}
+        hf = shutil.copytree(hf, hf.with_name("hf-released"))
+        safetensors.numpy.save_file(saved | turned, hf / "model.safetensors")
     if config.model_type != "qwen3_5_moe_text":
         shutil.copytree(hf, folder)
         return config
@@ -105,14 +155,19 @@ def as_published(hf: Path, folder: Path) -> Any:
 
 def make(folder: Path, golden: dict[str, Any], scratch: Path) -> None:
     sizes = SIZES + golden["sizes"]
-    overrides = {setting: size for setting, _, size in sizes} | golden.get("overrides", {})
+    tower, layouts = golden.get("tower", []), golden.get("layouts", ["scanned", "unscanned"])
+    overrides = {setting: size for setting, _, size in sizes + tower} | golden.get("overrides", {})
     words = ["override_model_config=true", *(f"{k}={v}" for k, v in overrides.items())]
-    run_transformers.make(str(folder / "hf"), golden["config"] | {key: n for _, key, n in sizes})
+    config = golden["config"] | {key: n for _, key, n in sizes}
+    if tower:
+        parts = {"text_config": config, "vision_config": {key: n for _, key, n in tower}}
+        config = {"model_type": config["model_type"].removesuffix("_text"), **parts}
+    run_transformers.make(str(folder / "hf"), config)
     (folder / "hf/generation_config.json").unlink()
 
     name = golden.get("converted_as", golden["model_name"])
     to_maxtext.HF_MODEL_CONFIGS[name] = as_published(folder / "hf", scratch / "source")
-    for layout in ("scanned", "unscanned"):
+    for layout in layouts:
         arguments = [*run_maxtext.FLOAT32_ON_CPU, f"model_name={name}", *words]
         arguments += [
             f"scan_layers={layout == 'scanned'}",
@@ -127,7 +182,7 @@ def make(folder: Path, golden: dict[str, Any], scratch: Path) -> None:
         )
         shutil.copytree(scratch / layout / "0/items", folder / layout)
 
-    load = [f"model_name={golden['model_name']}", f"load_parameters_path={folder / 'scanned'}"]
+    load = [f"model_name={golden['model_name']}", f"load_parameters_path={folder / layouts[0]}"]
     logits = {
         "input_ids": np.array(TOKENS, np.int32),
         "hf_logits": run_transformers.logits(str(folder / "hf"), TOKENS)["logits"],

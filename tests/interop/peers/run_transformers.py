@@ -51,6 +51,9 @@ def make(path: str, config: dict[str, Any]) -> dict[str, Any]:
             buffer.normal_(std=0.1)
         elif name.endswith(("layer_scalar", "std_scale")):
             buffer.uniform_(0.5, 1.5)
+        elif name.endswith("tid2eid"):
+            experts = torch.rand(len(buffer), model.config.n_routed_experts).argsort()
+            buffer.copy_(experts[:, : buffer.shape[1]])
     # MaxText rounds a tied head to bfloat16 even in a float32 run. Leave it nothing to round.
     embedding = model.get_input_embeddings().weight
     embedding.copy_(embedding.bfloat16())
