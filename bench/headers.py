@@ -4,12 +4,12 @@ import json
 import math
 import os
 import struct
+import tarfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench.timer import execute
-from bench.workspace import PROGRAM
+from bench.workspace import ROOT
 
 # Name to safetensors type and shape.
 Listing = dict[str, tuple[str, tuple[int, ...]]]
@@ -160,15 +160,35 @@ def largest_chunk(shape: list[int]) -> list[int]:
     return chunk
 
 
+def stored_shapes(model: str) -> dict[str, list[int]]:
+    """The variables that MaxText builds for a preset, from the tests' record of them."""
+    for packed in (ROOT / "tests/data").glob("blueprints*.tar.xz"):
+        with tarfile.open(packed) as archive:
+            for member in archive:
+                if Path(member.name).name == f"{model}.json" and (
+                    file := archive.extractfile(member)
+                ):
+                    built = json.load(file)
+    layout = "scanned" if "scanned" in built else "unscanned"
+    shapes: dict[str, list[int]] = built[layout]
+    for name, shape in built.get(f"{layout}_non_params", {}).items():
+        collection = built.get("non_param_types", {}).get(name.split("-")[-1], "Tid2EidVar")
+        shapes[f"{collection}-{name}"] = shape
+    return shapes
+
+
 def write_orbax(folder: Path, model: str) -> None:
     """A preset's scanned tree, in zstd chunks of up to 2 GiB that are as short as zstd allows."""
-    blueprint = json.loads(execute([PROGRAM, "blueprint", "--model", model, "--json"]))
     leaves = {}
-    for name, shape in blueprint["tensors"].items():
+    for name, shape in stored_shapes(model).items():
         keys = ["params", *name.split("-")]
+        is_read = name.endswith(
+            "tid2eid"
+        )  # A plan reads this table, so it is left to its fill value.
         array, chunk = folder / ".".join(keys), largest_chunk(shape)
+        array.mkdir(parents=True)
         counts = [extent // size for extent, size in zip(shape, chunk, strict=True)]
-        for number in range(math.prod(counts)):
+        for number in range(0 if is_read else math.prod(counts)):
             index = [number // math.prod(counts[k + 1 :]) % n for k, n in enumerate(counts)]
             file = array.joinpath("c", *map(str, index))
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -178,7 +198,7 @@ def write_orbax(folder: Path, model: str) -> None:
             "zarr_format": 3,
             "node_type": "array",
             "shape": shape,
-            "data_type": "bfloat16",
+            "data_type": "float32" if is_read else "bfloat16",
             "fill_value": 0,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
             "chunk_key_encoding": {"name": "default"},

@@ -35,15 +35,20 @@ def fp8_race(workspace: Workspace, shape: Shape) -> Race:
     )
 
 
+def plan_race(
+    workspace: Workspace, title: str, make: Callable[[Path], None], targets: Targets, *words: str
+) -> Race:
+    source = workspace.cached("headers/" + title.replace(" ", "-"), 0, make)
+    plan = [PROGRAM, "convert", source, workspace.output, "--dry-run", *words]
+    # 80 kB of a file is about its header.
+    script = 'find "$1" -type f -exec head -q -c 80000 {} + | wc -c'
+    floor = Entry("Floor: read the headers", ["sh", "-c", script, "sh", source], [])
+    ours = Entry("tensorferry `--dry-run`", [*map(str, plan)], [], targets=targets)
+    return Race(f"Plan {title}", floor, [ours], peers=[], repeats=REPEATS)
+
+
 def plan_races(workspace: Workspace) -> Iterator[Race]:
-    def race(title: str, make: Callable[[Path], None], targets: Targets, *words: str) -> Race:
-        source = workspace.cached("headers/" + title.replace(" ", "-"), 0, make)
-        plan = [PROGRAM, "convert", source, workspace.output, "--dry-run", *words]
-        # 80 kB of a file is about its header.
-        script = 'find "$1" -type f -exec head -q -c 80000 {} + | wc -c'
-        floor = Entry("Floor: read the headers", ["sh", "-c", script, "sh", source], [])
-        ours = Entry("tensorferry `--dry-run`", [*map(str, plan)], [], targets=targets)
-        return Race(f"Plan {title}", floor, [ours], peers=[], repeats=REPEATS)
+    race = partial(plan_race, workspace)
 
     def hf(listing: headers.Listing, config: dict[str, object], files: int) -> partial[None]:
         return partial(headers.write_hf, listing=listing, config=config, files=files)

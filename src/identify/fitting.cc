@@ -116,12 +116,14 @@ Settings closest_settings(const WeightTree& tree) {
     // A family may have presets with and without experts.
     if (!tried.emplace(&family_of(plain), plain.integer("num_experts") > 1).second) continue;
     try {
-      Settings settings = at_own_sizes(tree, plain);
-      // The text model of a family with a tower may be just like that of a family without.
       const Family& family = family_of(plain);
-      const bool lacks_tower =
-          !tree.vision.empty() && family.vision == nullptr && !family.maxtext.has_other_modalities;
-      const size_t count = count_mismatches(tree, settings) + (lacks_tower ? 1 : 0);
+      Settings settings = at_own_sizes(tree, plain);
+      if (family.vision != nullptr && plain.flag("use_multimodal"))
+        settings = settings.with(observe_tower(tree));
+      // The text model of a family with a tower may be just like that of a family without.
+      const bool takes_tower = family.vision != nullptr || family.maxtext.has_other_modalities;
+      const size_t count =
+          count_mismatches(tree, settings) + (takes_tower ? 0 : tree.vision.size());
       if (count == 0) return settings;
       if (count < fewest) best = settings;
       fewest = std::min(fewest, count);

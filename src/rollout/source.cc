@@ -135,7 +135,11 @@ void observe_model(RolloutSource& source, const Settings& named, const ModelRequ
   Settings settings = named.with(observe_extras(tree))
                           .with(observe_layout(tree))
                           .with({{"use_multimodal", format_setting(!tree.vision.empty())}});
-  const Stacking stacking(tree, settings, request.overrides);
+  Overrides stated = request.overrides;
+  // The stacks of such a family have no places to count, so only a whole model shows its depth.
+  if (family_of(settings).maxtext.scan.own_slot != nullptr && tree.embedding() != nullptr)
+    stated.emplace(kDepthKey, settings.with(observe_sizes(tree, settings)).text(kDepthKey));
+  const Stacking stacking(tree, settings, stated);
   source.aliases.turn_late_axes(source.tree, stacking.scan_axis());
   settings = settings.with(observe_layout(tree));
   settings = with_depth(tree, stacking, settings, request.overrides.contains(kCycleKey));

@@ -216,7 +216,9 @@ MODELS = {
     "glm5.2": deepseek("glm_moe_dsa", **INDEXER, **UNGROUPED, **SHARED_INDEXERS),
     "deepseek4": deepseek4(128),
     "deepseek4-ratio-8": deepseek4(8),
-    "hy4": deepseek("hy_v4", **INDEXER, **UNGROUPED, **SHARED_INDEXERS, hc_mult=3),
+    "hy4": deepseek(
+        "hy_v4", **INDEXER, **UNGROUPED, **SHARED_INDEXERS, hc_mult=3, rms_norm_eps=1e-5
+    ),
     "qwen3.8-flash-next": model("qwen4_exp_text", **LINEAR, **FLASH_NEXT),
     "granite": model(
         "granitemoe",
@@ -224,10 +226,11 @@ MODELS = {
         tie_word_embeddings=True,
         num_local_experts=11,
         num_experts_per_tok=3,
-        embedding_multiplier=3.0,
-        attention_multiplier=0.2,
-        residual_multiplier=0.7,
-        logits_scaling=1.5,
+        # MaxText has these four built in.
+        embedding_multiplier=12.0,
+        attention_multiplier=0.015625,
+        residual_multiplier=0.22,
+        logits_scaling=6.0,
     ),
     "llama4": model(
         "llama4_text",

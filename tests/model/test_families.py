@@ -23,7 +23,13 @@ FAMILIES = sorted({model["family"] for model in MODELS if "convert" in model["su
 # Where the two frameworks compute different things, and what the config check must then name.
 DISAGREEMENTS = {"olmo3": "YaRN", "hy4-preview": "rotates halves", "llama4-17b-16e": "factor of 8"}
 # These differ from their presets in a way that is not found from the shapes.
-UNLIKE_ITS_PRESET = {"deepseek4-hca8", "glm5.2-744b", "qwen3.8-flash-next"}
+UNLIKE_ITS_PRESET = {
+    "deepseek4-hca8",
+    "glm5.2-744b",
+    "qwen3.8-flash-next",
+    "qwen3-vl-2b",
+    "qwen3-vl-30b-a3b",
+}
 # These are too slight to fail the forward check.
 SLIGHT = dict.fromkeys(["glm5.1-744b", "glm5.2-744b"], "epsilon of the latent norms")
 

@@ -86,6 +86,14 @@ def test_hf_with_a_tower_has_the_published_names(golden, name, tmp_path, out):
     run(*native, "use_multimodal=false")
 
 
+@pytest.mark.parametrize("name", ["qwen3.8-flash-next", "kimi-k3", "hy4-preview", "deepseek4"])
+def test_the_depth_need_not_be_stated(golden, name):
+    model = golden(name)
+    sizes = {k: v for k, v in model.overrides.items() if k != "base_num_decoder_layers"}
+    found = rollout.stream(model / "scanned", model=model.name, overrides=sizes, target="hf")
+    assert_same(dict(found), streamed(model, "scanned", "hf"))
+
+
 def test_each_layer_repeats_its_own_kv_heads(golden):
     model = golden("gemma4-31b")
     found, flat = streamed(model, "scanned", "direct", 6), restore(model / "unscanned")
