@@ -23,7 +23,7 @@ from support import (
 )
 
 MODELS = [model["name"] for model in json.loads(run("models", "--json").stdout)["models"]]
-NAMED_ONLY = {"default", "qwen3.5-35b-fp8"}
+NAMED_ONLY = {"default", "qwen3.5-35b-fp8", "weaver-mini", "weaver-max"}
 KEY = "params.params.decoder.layers.self_attention.key.kernel"
 
 

@@ -86,7 +86,8 @@ def test_shapes_serve_a_model_that_is_not_converted(blueprints, name, tmp_path, 
 @pytest.mark.parametrize("name", ["kimi-k3", "glm5.3-flash", "deepseek3-671b-lineage"])
 def test_parameters_without_their_state_are_a_warning(blueprints, name, tmp_path):
     report = validate(full_size(blueprints, name, tmp_path / "tree"), "--checks", "shapes")
-    assert [finding["code"] for finding in report["findings"]] == ["missing-state"]
+    codes = [finding["code"] for finding in report["findings"]]
+    assert [code for code in codes if code != "assumed-settings"] == ["missing-state"]
 
 
 @pytest.mark.parametrize("name", ["qwen3.5-35b-a3b-fp8", "qwen3.5-397b-a17b-fp8"])

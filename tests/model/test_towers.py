@@ -54,6 +54,7 @@ def test_the_mixture_has_the_dense_models_tower(golden, tmp_path, out):
     tower = {k: v for k, v in load_hf(dense.hf).items() if ".visual." in k}
     whole = load_config(dense.hf) | {"model_type": "qwen3_5_moe"}
     whole["text_config"] = load_config(mixture.hf)
+    whole["text_config"]["rope_parameters"]["mrope_interleaved"] = True  # As it is published.
     source = save_hf(tmp_path / "hf", load_hf(mixture.hf) | tower, whole)
     run("convert", source, out, *mixture.version)
     theirs = {k: v for k, v in restore(dense / "unscanned-multimodal").items() if "vision" in k}

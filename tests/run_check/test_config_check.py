@@ -62,6 +62,12 @@ def test_every_tensor_in_the_table_is_emitted(table):
     assert set(table) - traced <= declared
 
 
+def test_deepseek4_names_its_one_kv_projection():
+    emitted = set(check("--model", "deepseek4-284b").check("remat")["emitted"])
+    assert {"query_proj", "kv_proj", "out_proj"} <= emitted
+    assert not {"key_proj", "value_proj"} & emitted
+
+
 QKV = {"query_proj", "key_proj", "value_proj", "kv_proj", "qkv_proj"}
 MINIMAL = QKV | {"out_proj", "mlpwi", "mlpwi_0", "mlpwi_1", "mlpwo"}
 

@@ -126,8 +126,8 @@ def test_model_that_is_not_known_is_never_guessed(llama, out):
     refused(llama, out, naming=["our-own-135m", "--model"])
     assert exported_theta(llama, out, "--model=llama2-7b")[0] == 1e5
     assert "assumed-settings" in warnings_of(validate(llama))
-    change_settings(settings_file(llama), decoder_block="DecoderBlockType.GLM5")
-    refused(llama, out.parent / "x", "--model=llama2-7b", naming=["glm5", "--run-config none"])
+    change_settings(settings_file(llama), decoder_block="DecoderBlockType.GLM9")
+    refused(llama, out.parent / "x", "--model=llama2-7b", naming=["glm9", "--run-config none"])
 
 
 def test_enumerations_are_read_by_their_python_names(llama, out):

@@ -84,10 +84,9 @@ Value TaggingBackend::rms_norm(const Value& x, const std::optional<Param>& scale
 Value TaggingBackend::project(const Value& x, const Param& kernel,
                               const std::optional<Param>& bias) {
   static const std::map<std::string, std::string> names = {
-      {"qkv_proj", "qkv_proj"}, {"wq_a", "query_wa_proj"},
-      {"wkv_a", "kv_wa_proj"},  {"out", "out_proj"},
-      {"wi", "mlpwi"},          {"wi_0", "mlpwi_0"},
-      {"wi_1", "mlpwi_1"},      {"wo", "mlpwo"}};
+      {"qkv_proj", "qkv_proj"}, {"wq_a", "query_wa_proj"}, {"wkv_a", "kv_wa_proj"},
+      {"out", "out_proj"},      {"o_b_proj", "out_proj"},  {"wi", "mlpwi"},
+      {"wi_0", "mlpwi_0"},      {"wi_1", "mlpwi_1"},       {"wo", "mlpwo"}};
   Value y = HollowBackend::project(x, kernel, bias);
   if (const auto name = names.find(module_of(kernel)); name != names.end()) tag(name->second, y);
   return y;
@@ -97,8 +96,12 @@ Value TaggingBackend::attend(const Value& query, const Value& key, const Value& 
                              const Attention& how) {
   Value y = HollowBackend::attend(query, key, value, how);
   tag("query_proj", query);
-  tag("key_proj", key);
-  tag("value_proj", value);
+  if (architecture_.family->maxtext.remat.one_kv_proj) {
+    tag("kv_proj", key);
+  } else {
+    tag("key_proj", key);
+    tag("value_proj", value);
+  }
   if (tags_context(settings_)) tag("context", y);
   if (architecture_.family->maxtext.remat.attention_out) tag("attention_out", y);
   return y;
