@@ -37,7 +37,7 @@ LIST
       'fuse3 true' 'libfuse3-dev true' ;;
     lint) printf '%s\n' 'clang-format has_program clang-format' 'clang-tidy has_program clang-tidy' ;;
     sanitize) printf '%s\n' 'clang has_program clang++' 'libclang-rt-dev true' 'libomp-dev true' ;;
-    bench) echo 'zstd has_program zstd' ;;
+    bench) printf '%s\n' 'zstd has_program zstd' 'fio has_program fio' ;;
     *) echo "unknown package group: $1" >&2 && exit 2 ;;
   esac
 }

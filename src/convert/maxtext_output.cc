@@ -35,7 +35,8 @@ Model in_requested_layout(Model model, const ModelRequest& request) {
     }
   }
   // A run logs what this became under its own scan_layers.
-  if (const char* key = "prune_shared_indexers"; !request.overrides.contains(key)) layout[key] = "null";
+  if (const char* key = "prune_shared_indexers"; !request.overrides.contains(key))
+    layout[key] = "null";
   if (const std::vector<Difference> changed = changes_with(layout); !changed.empty()) {
     fail("the {} is {}, but MaxText makes it {} with scan_layers={}. Pass scan_layers={}.",
          changed[0].label(), changed[0].first, changed[0].second, layout["scan_layers"],

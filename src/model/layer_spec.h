@@ -81,8 +81,8 @@ struct Indexer {
   bool rope_interleave = false;
   bool rotates_end = false;  // The end of each head, and not its start.
   double epsilon = 1e-6;     // Of its keys' layer norm.
-                          // Above 1, it scores the mean key of each such block of tokens, and
-                          // `top_k` counts blocks.
+
+  // Above 1, it scores the mean key of each such block of tokens, and `top_k` counts blocks.
   int64_t block_size = 1;
   // The earlier layer whose selection this one uses. It then needs no weights.
   std::optional<int64_t> shared_layer;

@@ -133,7 +133,7 @@ struct Role {
   // Tells apart weights of one kind, as "layer_3" does in a tower.
   std::string module;
 
-  auto operator<=>(const Role&) const = default;
+  auto operator<=>(const Role&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14.
 
   Role bias() const;
   bool is_empty() const { return kind == kOther && module.empty(); }

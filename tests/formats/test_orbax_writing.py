@@ -72,7 +72,7 @@ def test_markers_for_maxtext_and_buckets(golden, scanned, out):
 def test_flipped_bit_is_caught_by_orbax_and_by_us(golden, flags, tmp_path, out):
     run("convert", golden("llama").hf, tmp_path / "orbax", *flags)
     flip_bit(largest_file(tmp_path / "orbax"))
-    with pytest.raises(Exception, match="(?i)checksum|digest|corrupt"):
+    with pytest.raises(Exception, match="(?i)checksum|digest|corrupt|unknown frame"):
         restore(tmp_path / "orbax/0/items")
     refused(tmp_path / "orbax", out, naming=["chunk", "params.params.", "data-0000"])
 

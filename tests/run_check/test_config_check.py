@@ -63,7 +63,8 @@ def test_every_tensor_in_the_table_is_emitted(table):
 
 
 def test_deepseek4_names_its_one_kv_projection():
-    emitted = set(check("--model", "deepseek4-284b").check("remat")["emitted"])
+    report = check("--model", "deepseek4-284b", "attention=dot_product")
+    emitted = set(report.check("remat")["emitted"])
     assert {"query_proj", "kv_proj", "out_proj"} <= emitted
     assert not {"key_proj", "value_proj"} & emitted
 

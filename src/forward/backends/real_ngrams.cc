@@ -39,7 +39,7 @@ Value RealBackend::embed_ngrams(const std::vector<Param>& table, const Architect
   all.insert(all.end(), tokens_.begin(), tokens_.end());
   const Shape rows = ngram_rows(all, position_, a);
   const int64_t width = table[0].inputs[0];
-  const Value out = make_value(std::ssize(tokens_), {a.ngram_embedding->heads() * width});
+  Value out = make_value(std::ssize(tokens_), {a.ngram_embedding->heads() * width});
   int64_t start = 0;
   for (const Param& part : table) {
     store_.for_each_tile(part, [&](const ParamStore::Tile& tile) {

@@ -127,23 +127,28 @@ bool read_hf_deepstack(const HfConfig& config, VisionSpec& spec) {
   return read_hf_qwen_vision(config, spec);
 }
 
+// No shape shows which layers they are, so a tower that is only observed says nothing of them.
+void write_maxtext_deepstack(const VisionSpec& spec, SettingsWriter& out) {
+  if (spec.rope_theta == 0) return;
+  out.set("deepstack_visual_indexes_for_vit"_key, spec.deepstack_layers);
+}
+
+void write_hf_deepstack(const VisionSpec& spec, Json& config) {
+  config["deepstack_visual_indexes"] = spec.deepstack_layers;
+}
+
+VisionTower with_deepstack(VisionTower tower) {
+  tower.write_maxtext = write_maxtext_deepstack;
+  tower.read_hf = read_hf_deepstack;
+  tower.write_hf = write_hf_deepstack;
+  tower.behaviour_keys.push_back("deepstack_visual_indexes_for_vit"_key);
+  return tower;
+}
+
 }  // namespace
 
 const VisionTower& qwen_deepstack_tower() {
-  static const VisionTower tower = [] {
-    VisionTower own = qwen_vision_tower();
-    // No shape shows which layers they are, so a tower that is only observed says nothing of them.
-    own.write_maxtext = [](const VisionSpec& spec, SettingsWriter& out) {
-      if (spec.rope_theta == 0) return;
-      out.set("deepstack_visual_indexes_for_vit"_key, spec.deepstack_layers);
-    };
-    own.read_hf = read_hf_deepstack;
-    own.write_hf = [](const VisionSpec& spec, Json& config) {
-      config["deepstack_visual_indexes"] = spec.deepstack_layers;
-    };
-    own.behaviour_keys.push_back("deepstack_visual_indexes_for_vit"_key);
-    return own;
-  }();
+  static const VisionTower tower = with_deepstack(qwen_vision_tower());
   return tower;
 }
 

@@ -87,11 +87,11 @@ void write_maxtext_llama4(const Architecture& a, SettingsWriter& out) {
 }
 
 // A list that is null or empty stands for a regular pattern.
-Json listed_or(const HfConfig& config, const char* key, Json otherwise) {
+Json listed_or(const HfConfig& config, const char* key, const Json& otherwise) {
   const Json& listed = member(config.json(), key);
   if (!listed.is_null() && !listed.is_array())
     fail("{}: {} must be a list. Correct it.", config.origin(), key);
-  return listed.is_null() ? std::move(otherwise) : listed;
+  return listed.is_null() ? otherwise : listed;
 }
 
 void read_hf_llama4(const HfConfig& config, Architecture& a) {
