@@ -41,6 +41,9 @@ struct ConvertOptions {
   // MaxText's own converters write into a folder that may exist: then only step 0 is the output,
   // and for Hugging Face the folder may be an empty one.
   bool into_existing_folder = false;
+
+  // Cuts MaxText output for the mesh that the request's *_parallelism settings make of this many.
+  std::optional<int64_t> devices;
 };
 
 // What one direction of conversion wants written.

@@ -71,6 +71,7 @@ void define_arguments(nb::module_& module) {
       .option("shard_size", &ConvertArguments::shard_size)
       .option("tree", &ConvertArguments::tree)
       .option("maxtext_version", &ConvertArguments::maxtext_version)
+      .option("devices", &ConvertArguments::devices)
       .option("part", &ConvertArguments::part)
       .option("commit", &ConvertArguments::commit)
       .option("compress", &ConvertArguments::compress)

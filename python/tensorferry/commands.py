@@ -143,6 +143,7 @@ def convert(
     compress: bool = False,
     tree: Literal["linen", "nnx-sft", "nnx-rl"] | None = None,
     maxtext_version: Literal["e591f30", "0.2.7"] | None = None,
+    devices: int | None = None,
     dry_run: bool = False,
     force: bool = False,
     part: str | None = None,
@@ -169,6 +170,7 @@ def convert(
         compress: Writes Orbax chunks as zstd.
         tree: The kind of Orbax tree; Tunix reads the NNX ones.
         maxtext_version: Whose scanned layout to write, for the few models on which they differ.
+        devices: Cuts Orbax chunks for the mesh that the `*_parallelism` overrides make of these.
         dry_run: Only plans.
         force: Replaces `dst` if it exists.
         part: As "3/8", stages only that share of the work. Any machine can run any part.
@@ -187,6 +189,7 @@ def convert(
         compress=compress,
         tree=tree,
         maxtext_version=maxtext_version,
+        devices=devices,
         dry_run=dry_run,
         force=force,
         part=part,

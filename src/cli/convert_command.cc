@@ -83,6 +83,7 @@ std::vector<Option> with_conversion_options(std::vector<Option> own) {
        {"--maxtext-version", "NAME",
         "e591f30 or 0.2.7, where their layouts differ (default: the one in use)",
         maxtext_version_names()},
+       {"--devices", "N", "Cut Orbax chunks for the mesh of the *_parallelism settings"},
        {"--part", "I/N", "Write one of N parts, each of which any machine can run"},
        {"--commit", "", "Join the finished parts into the output"},
        {"--dry-run", "", "Print the plan and the disk and memory it needs"},
@@ -103,6 +104,7 @@ ConvertArguments convert_arguments(const Arguments& arguments) {
   given.shard_size = arguments.value("--shard-size");
   given.tree = arguments.value("--tree");
   given.maxtext_version = arguments.value("--maxtext-version");
+  given.devices = arguments.value("--devices");
   given.part = arguments.value("--part");
   given.commit = arguments.has("--commit");
   given.compress = arguments.has("--compress");

@@ -44,6 +44,7 @@ ConvertOptions with_output_options(ConvertOptions options, const ConvertArgument
   options.force = arguments.force;
   options.share = parse_share(arguments.part, arguments.commit);
   options.compress = arguments.compress;
+  options.devices = parse_count(arguments.devices, "--devices");
   if (arguments.dtype) options.dtype = parse_weight_dtype(*arguments.dtype, "--dtype");
   if (arguments.tokenizer) options.tokenizer = model_path(*arguments.tokenizer);
   if (arguments.shard_size)

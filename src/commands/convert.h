@@ -13,6 +13,7 @@ struct ConvertArguments : WeightsArguments {
   Given shard_size;
   Given tree;
   Given maxtext_version;
+  Given devices;
   Given part;
   bool commit = false;
   bool compress = false;

@@ -48,6 +48,7 @@ Output plan_output(const ConvertOptions& options, Notes& notes) {
     if (options.compress || options.tree != TreeKind::kLinen) {
       fail("--compress and --tree are for MaxText output. Leave them out, or pass --to maxtext.");
     }
+    if (options.devices) fail("--devices cuts MaxText output. Leave it out, or pass --to maxtext.");
   };
   if (options.target == Target::kSafetensors) {
     require_orbax_options_unused();
@@ -108,7 +109,7 @@ struct Conversion::State {
     Destination whole = output.destination;
     whole.replace = replaces();
     whole.share = options.share;
-    whole.options = describe_form(options) + output.target_text;
+    whole.options += describe_form(options) + output.target_text;
     whole.is_compressed = options.compress;
     return whole;
   }

@@ -1,6 +1,8 @@
 #include <set>
 
 #include "base/error.h"
+#include "convert/chunk_shapes.h"
+#include "convert/loading_mesh.h"
 #include "convert/run_files.h"
 #include "convert/source_model.h"
 #include "formats/orbax/writer.h"
@@ -90,7 +92,7 @@ void name_as_stored(TreeKind kind, const Model& model, Plan& plan) {
   }
 }
 
-std::string load_arguments(const Model& model, bool is_identified, const Path& tree) {
+std::string load_arguments(const Model& model, bool is_identified, const Overrides& mesh, const Path& tree) {
   Strings words;
   if (is_identified) {
     Overrides changed = differences_from_preset(model.settings);
@@ -116,6 +118,7 @@ std::string load_arguments(const Model& model, bool is_identified, const Path& t
     words.emplace_back("use_multimodal=false");
   }
   if (has_tower) words.emplace_back("use_multimodal=true");
+  if (!mesh.empty()) words.push_back(format_overrides(mesh));
   words.push_back(format_overrides({{"load_parameters_path", tree}}));
   return join(words, " ");
 }
@@ -136,24 +139,30 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
   Model target = in_requested_layout(known.model, options.request);
   choose_version(target, known, options, notes);
   require_scannable(target);
+  const std::optional<Mesh> mesh = named_mesh(known, target, options, notes);
   if (target.form.fused_qkv) {
     notes.warn(
         "qkv_proj is laid out for runs without tensor parallelism, which would reorder its heads.");
   }
-  const OrbaxOptions orbax{options.tree == TreeKind::kLinen ? "items" : "model_params",
-                           options.compress, target.form.scanned};
+  OrbaxOptions orbax{options.tree == TreeKind::kLinen ? "items" : "model_params", options.compress,
+                     target.form.scanned};
   const Path step = options.into_existing_folder ? Path() : Path(kStep);
 
   Output output;
   describe_source(known, options, output);
   output.target_text = fmt::format("MaxText, {}", target.form.scanned ? "scanned" : "unscanned");
+  if (mesh) output.target_text += ", cut for " + describe_mesh(*mesh);
   output.destination.path =
       options.into_existing_folder ? options.destination / kStep : options.destination;
   output.maxtext_arguments =
-      load_arguments(target, known.is_identified, options.destination / kStep / orbax.item);
+      load_arguments(target, known.is_identified, mesh ? mesh_arguments(options.request) : Overrides{},
+                     options.destination / kStep / orbax.item);
   output.plan = plan_model(known.tree, known.model, target, Side::kMaxText, options.dtype);
+  orbax.chunks = mesh ? cut_for_mesh(output.plan, target, *mesh, notes)
+                      : cut_for_usual_meshes(output.plan, target);
+  // Pieces of other chunks must not be taken over.
+  for (const Shape& chunk : orbax.chunks) output.destination.options += format_shape(chunk);
   name_as_stored(options.tree, target, output.plan);
-  choose_tiles(output.plan, Tiling::kSourceOrder);
 
   FileSet files = files_to_carry(known, options);
   warn_of_larger_tokenizer(files, target.form.vocab_rows, notes);

@@ -41,8 +41,10 @@ int64_t shards(const MeshFit::Sizes& sizes, uint64_t axes) {
   return product;
 }
 
-MeshFit::Sizes divisors_of(int64_t whole) {
-  MeshFit::Sizes divisors;
+}  // namespace
+
+std::vector<int64_t> divisors_of(int64_t whole) {
+  std::vector<int64_t> divisors;
   for (int64_t low = 1; low * low <= whole; ++low) {
     if (whole % low != 0) continue;
     divisors.push_back(low);
@@ -50,8 +52,6 @@ MeshFit::Sizes divisors_of(int64_t whole) {
   }
   return divisors;
 }
-
-}  // namespace
 
 bool should_split_parameters(const std::string& axis) {
   return axis.starts_with("fsdp") || axis.starts_with("context") || axis.starts_with("tensor") ||

@@ -58,6 +58,9 @@ class MeshFit {
   std::optional<double> max_replicated_;
 };
 
+// In no particular order.
+std::vector<int64_t> divisors_of(int64_t whole);
+
 // Whether MaxText expects every parameter to be split along this axis.
 bool should_split_parameters(const std::string& axis);
 

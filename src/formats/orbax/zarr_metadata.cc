@@ -231,10 +231,19 @@ ZarrMetadata parse_zarr_metadata(const std::string& text, bool zarr3, const std:
   });
 }
 
-std::string format_zarr_metadata(const TensorInfo& tensor, const Shape& chunk, bool compressed) {
+std::string format_zarr_metadata(const TensorInfo& tensor, const Shape& cell, const Shape& chunk,
+                                 bool compressed) {
   const Json bytes = {{"name", "bytes"}, {"configuration", {{"endian", "little"}}}};
   const Json zstd = {{"name", "zstd"}, {"configuration", {{"level", 1}, {"checksum", true}}}};
   const Json crc = {{"name", "crc32c"}};
+  Json codecs = Json::array({bytes, compressed ? zstd : crc});
+  if (chunk != cell) {
+    const Json sharding = {{"chunk_shape", chunk},
+                           {"codecs", codecs},
+                           {"index_codecs", Json::array({bytes, crc})},
+                           {"index_location", "end"}};
+    codecs = Json::array({{{"name", "sharding_indexed"}, {"configuration", sharding}}});
+  }
   Json fill = 0;
   if (tensor.dtype == DType::kBool) fill = false;
   if (is_complex(tensor.dtype)) fill = {0, 0};
@@ -244,9 +253,9 @@ std::string format_zarr_metadata(const TensorInfo& tensor, const Shape& chunk, b
       {"shape", tensor.shape},
       {"data_type", name_of(tensor.dtype)},
       {"fill_value", fill},
-      {"chunk_grid", {{"name", "regular"}, {"configuration", {{"chunk_shape", chunk}}}}},
+      {"chunk_grid", {{"name", "regular"}, {"configuration", {{"chunk_shape", cell}}}}},
       {"chunk_key_encoding", {{"name", "default"}}},
-      {"codecs", Json::array({bytes, compressed ? zstd : crc})}};
+      {"codecs", codecs}};
   return json.dump();
 }
 

@@ -33,7 +33,9 @@ struct ZarrMetadata {
 
 std::string zarr_metadata_key(bool zarr3);
 ZarrMetadata parse_zarr_metadata(const std::string& text, bool zarr3, const std::string& origin);
-// zarr3, with a CRC-32C on each chunk, or zstd with its checksum.
-std::string format_zarr_metadata(const TensorInfo& tensor, const Shape& chunk, bool compressed);
+// zarr3, with a CRC-32C on each chunk, or zstd with its checksum. A cell of several chunks is a
+// shard, whose index comes last.
+std::string format_zarr_metadata(const TensorInfo& tensor, const Shape& cell, const Shape& chunk,
+                                 bool compressed);
 
 }  // namespace tensorferry

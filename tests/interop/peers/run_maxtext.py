@@ -67,6 +67,23 @@ def logits(arguments: list[str], tokens: list[int]) -> dict[str, Any]:
     return forward(*build(arguments, len(tokens)), tokens)
 
 
+def logits_and_shards(arguments: list[str], tokens: list[int]) -> dict[str, Any]:
+    """Also gives each parameter's shape, that of a device's shard, and that of a stored chunk."""
+    model, config = build(arguments, len(tokens))
+    stored = ocp.PyTreeCheckpointer().metadata(config.load_parameters_path).item_metadata.tree
+    arrays = jax.tree.leaves_with_path(nnx.to_pure_dict(nnx.state(model, nnx.Param)))
+    chunks = dict(jax.tree.leaves_with_path(stored["params"]["params"]))
+    shapes = {
+        jax.tree_util.keystr(path, simple=True, separator="."): [
+            array.shape,
+            array.sharding.shard_shape(array.shape),
+            chunks[path].storage.chunk_shape,
+        ]
+        for path, array in arrays
+    }
+    return forward(model, config, tokens) | shapes
+
+
 def leaf_names(tree: Any) -> list[str]:
     paths = [path for path, _ in jax.tree.leaves_with_path(tree)]
     return sorted(jax.tree_util.keystr(path, simple=True, separator=".") for path in paths)
@@ -109,4 +126,4 @@ def tunix_logits(
 
 
 if __name__ == "__main__":
-    serve(logits, logits_and_image, tunix_logits)
+    serve(logits, logits_and_shards, logits_and_image, tunix_logits)
