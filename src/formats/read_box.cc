@@ -6,6 +6,7 @@
 #include "base/interrupt.h"
 #include "base/threads.h"
 #include "base/units.h"
+#include "formats/chunk_batches.h"
 #include "formats/chunk_reader.h"
 #include "kernels/strided_copy.h"
 
@@ -24,8 +25,10 @@ class BoxReader {
     const std::vector<int64_t> chunks = table_.grid.cells_touching(box_);
     std::vector<Buffer> spares(threads);
     if (table_.encoding.is_read_whole()) {
-      return parallel_for(threads, std::ssize(chunks),
-                          [&](int64_t i, int thread) { decode(chunks[i], spares[thread]); });
+      const std::vector<ChunkBatch> batches = batches_of(table_, chunks);
+      return parallel_for(threads, std::ssize(batches), [&](int64_t i, int thread) {
+        read_batch(table_, batches[i], [&](int64_t chunk) { decode(chunk, spares[thread]); });
+      });
     }
     std::vector<std::pair<int64_t, Box>> slabs;
     for (const int64_t chunk : chunks) {

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "formats/chunk_batches.h"
 #include "formats/chunk_reader.h"
 #include "kernels/crc32c.h"
 
@@ -12,7 +13,7 @@ namespace tensorferry {
 namespace {
 
 constexpr int64_t kSlabBytes = 256 * kKiB;
-// A slab, a decoder's window and its input.
+// A slab, and a decoder's window and its input or else a batch of small chunks.
 constexpr int64_t kThreadBytes = 4 * kMiB;
 
 // A tensor, and how its indices map to units: one for each combination of the slot axes.
@@ -95,7 +96,7 @@ void add_slab(const Source& source, const Shape& unit_strides, const Box& slab, 
   const Shape strides = c_strides(slab.size);
   Box starts = inside;
   int64_t run = 1;
-  for (size_t axis = slab.rank(); axis-- > 0 && unit_strides[axis] == 0;) {
+  for (size_t axis = slab.rank(); axis-- > 0 && (unit_strides[axis] == 0 || slab.size[axis] == 1);) {
     run *= std::exchange(starts.size[axis], 1);
     if (inside.size[axis] != slab.size[axis]) break;
   }
@@ -127,6 +128,22 @@ std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, B
     }
   }
   return totals;
+}
+
+using Batch = std::pair<const Source*, ChunkBatch>;
+
+// Each source's chunks come together.
+std::vector<Batch> in_batches(const std::vector<std::pair<const Source*, int64_t>>& chunks) {
+  std::vector<Batch> batches;
+  for (size_t next = 0; next < chunks.size();) {
+    const Source* source = chunks[next].first;
+    std::vector<int64_t> numbers;
+    for (; next < chunks.size() && chunks[next].first == source; ++next)
+      numbers.push_back(chunks[next].second);
+    for (ChunkBatch& batch : batches_of(source->table, std::move(numbers)))
+      batches.emplace_back(source, std::move(batch));
+  }
+  return batches;
 }
 
 void note_damage(const Tensor* tensor, const DamageError& error, Survey& found) {
@@ -198,19 +215,18 @@ Survey survey(const Subject& subject, const Resources& resources, Portion portio
       std::clamp<int64_t>(resources.memory / kThreadBytes, 1, given.workers()));
   std::mutex mutex;
   int64_t done = 0;
-  parallel_for(static_cast<int>(buffers.size()), std::ssize(chunks), [&](int64_t item, int thread) {
-    const Source& source = *chunks[item].first;
+  const auto add_chunk = [&](const Source& source, int64_t chunk, int thread) {
     try {
       uint32_t digest = 0;
       const std::map<size_t, Statistics> totals =
-          survey_chunk(source, chunks[item].second, buffers[thread], digest);
+          survey_chunk(source, chunk, buffers[thread], digest);
       const bool all_zero = std::all_of(totals.begin(), totals.end(), [](const auto& entry) {
         return entry.second.zeros == entry.second.count;
       });
       const Grid& grid = source.table.grid;
       const size_t longest =
           std::max_element(grid.shape().begin(), grid.shape().end()) - grid.shape().begin();
-      const int64_t row = grid.shape().empty() ? 0 : grid.position(chunks[item].second)[longest];
+      const int64_t row = grid.shape().empty() ? 0 : grid.position(chunk)[longest];
       const std::lock_guard lock(mutex);
       for (const auto& [unit, stats] : totals) {
         Unit& whole = found.units[unit];
@@ -227,6 +243,12 @@ Survey survey(const Subject& subject, const Resources& resources, Portion portio
       const std::lock_guard lock(mutex);
       note_damage(source.tensor, error, found);
     }
+  };
+  const std::vector<Batch> batches = in_batches(chunks);
+  parallel_for(static_cast<int>(buffers.size()), std::ssize(batches), [&](int64_t i, int thread) {
+    const Source& source = *batches[i].first;
+    read_batch(source.table, batches[i].second,
+               [&](int64_t chunk) { add_chunk(source, chunk, thread); });
   });
   return found;
 }
