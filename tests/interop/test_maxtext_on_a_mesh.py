@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from interop_support import Peer, assert_logits_agree, import_model
-from tiny_models import TOKENS, model
+from tiny_models import EXPERTS, TOKENS, model
 
 MODELS = {
     "dense": model("llama"),
-    "mixture": model("qwen3_moe", num_experts=6, num_experts_per_tok=2, moe_intermediate_size=12),
+    "mixture": model("qwen3_moe", **EXPERTS, num_experts=6, norm_topk_prob=True),
 }
 MESHES = {
     "fsdp": ("dense", []),
@@ -54,4 +54,5 @@ def test_chunks_are_the_shards_that_maxtext_makes(name, loaded):
     shapes = {key: value for key, value in loaded[name].items() if key != "logits"}
     assert max(np.prod(whole) // np.prod(shard) for whole, shard, _ in shapes.values()) == 8
     for key, (_, shard, chunk) in shapes.items():
-        assert list(chunk) == list(shard), key
+        # The index of a norm's few bytes would outweigh them.
+        assert key.endswith(".scale") or list(chunk) == list(shard), key
