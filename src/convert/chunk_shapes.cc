@@ -161,7 +161,7 @@ std::vector<Shape> cut_for_mesh(Plan& plan, const Model& model, const Mesh& mesh
   choose_tiles(plan, Tiling::kSourceOrder, tile_bytes);
   if (cut.ratio() > kGoodReadRatio && cut.read_bytes - cut.kept_bytes > kExcessWorthAWarning) {
     notes.warn(fmt::format(
-        "each device will read {:.2f} times its share, since finer chunks would be too many.",
+        "each device will read {:.2f} times its share: the mesh is finer than chunks can be.",
         cut.ratio()));
   }
   return std::move(cut.chunks);

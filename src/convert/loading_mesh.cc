@@ -1,6 +1,7 @@
 #include "convert/loading_mesh.h"
 
 #include "base/error.h"
+#include "config/settings/scaling.h"
 #include "identify/version_evidence.h"
 #include "mesh/fit.h"
 #include "model/presets.h"
@@ -25,7 +26,8 @@ Strings logical_axes(const Weight& weight, const AxisRules& rules) {
 std::map<std::string, const Weight*> by_tensor(const std::vector<Weight>& weights) {
   std::map<std::string, const Weight*> first;
   for (const Weight& weight : weights) {
-    if (!weight.maxtext.name.empty() && !weight.is_copy) first.emplace(weight.maxtext.name, &weight);
+    if (!weight.maxtext.name.empty() && !weight.is_copy)
+      first.emplace(weight.maxtext.name, &weight);
   }
   return first;
 }
@@ -101,7 +103,8 @@ class MeshTrial {
   std::vector<Weight> weights_;
 };
 
-// MaxText splits fused heads within each shard, so on another mesh they would load in a wrong order.
+// MaxText splits fused heads within each shard, so on another mesh they would load in a wrong
+// order.
 void require_same_head_order(const Identity& source, const Model& target, const Mesh& mesh) {
   const RunSettings* run = source.lineage.last_run();
   const bool was_fused = source.tree.side == Side::kMaxText && source.model.form.fused_qkv;
@@ -116,22 +119,32 @@ void require_same_head_order(const Identity& source, const Model& target, const 
        kTensorKey, saved);
 }
 
+// Says which of the stated sizes have no effect on the chunks, and why.
+void note_unused_sizes(const ModelRequest& request, const Strings& mesh_axes, const char* reason,
+                       Notes& notes) {
+  Overrides unused = request.overrides;
+  std::erase_if(
+      unused, [](const auto& entry) { return !is_axis_size(entry.first) || entry.second == "1"; });
+  for (const std::string& axis : mesh_axes) {
+    for (const char* level : {"ici", "dcn"}) unused.erase(parallelism_key(level, axis));
+  }
+  if (unused.empty()) return;
+  notes.say(fmt::format("the chunks are not cut for {}: {}.", format_overrides(unused), reason));
+}
+
 }  // namespace
 
 std::optional<Mesh> named_mesh(const Identity& source, const Model& target,
                                const ConvertOptions& options, Notes& notes) {
   if (!options.devices) {
-    for (const auto& [key, size] : options.request.overrides) {
-      if (!is_axis_size(key) || size == "1") continue;
-      notes.say(fmt::format("{} cuts the chunks only together with --devices.", key));
-      break;
-    }
+    note_unused_sizes(options.request, {}, "that takes --devices", notes);
     return std::nullopt;
   }
   const Settings settings = mesh_settings(target, options.request);
   try {
     const AxisRules rules(settings, find_preset(target.name()).settings(),
                           version_of_rules(target, options));
+    note_unused_sizes(options.request, rules.mesh_axes(), "the mesh has no such axis", notes);
     Mesh mesh = MeshTrial(settings, rules, target, *options.devices).mesh();
     require_same_head_order(source, target, mesh);
     return mesh;

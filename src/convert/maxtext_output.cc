@@ -92,7 +92,8 @@ void name_as_stored(TreeKind kind, const Model& model, Plan& plan) {
   }
 }
 
-std::string load_arguments(const Model& model, bool is_identified, const Overrides& mesh, const Path& tree) {
+std::string load_arguments(const Model& model, bool is_identified, const Overrides& mesh,
+                           const Path& tree) {
   Strings words;
   if (is_identified) {
     Overrides changed = differences_from_preset(model.settings);
@@ -154,9 +155,9 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
   if (mesh) output.target_text += ", cut for " + describe_mesh(*mesh);
   output.destination.path =
       options.into_existing_folder ? options.destination / kStep : options.destination;
-  output.maxtext_arguments =
-      load_arguments(target, known.is_identified, mesh ? mesh_arguments(options.request) : Overrides{},
-                     options.destination / kStep / orbax.item);
+  output.maxtext_arguments = load_arguments(target, known.is_identified,
+                                            mesh ? mesh_arguments(options.request) : Overrides{},
+                                            options.destination / kStep / orbax.item);
   output.plan = plan_model(known.tree, known.model, target, Side::kMaxText, options.dtype);
   orbax.chunks = mesh ? cut_for_mesh(output.plan, target, *mesh, notes)
                       : cut_for_usual_meshes(output.plan, target);

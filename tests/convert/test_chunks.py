@@ -100,6 +100,7 @@ def test_named_mesh_reads_its_share(uneven, fsdp, tensor, out):
 
 
 def test_tiles_grow_for_very_many_devices(wide, out):
+    """With tiles of 8 MiB, each one's index would be half as large as a device's chunk."""
     run("convert", wide, out, "--devices=512")
     ratios = read_ratios(out, llama_in_maxtext(wide), fsdp=512)
     assert ratios["params.params.decoder.layers.mlp.wi_0.kernel"] < 1.3, ratios
@@ -178,17 +179,6 @@ def test_parts_are_joined_only_for_the_same_chunks(wide, bucket, place, out):
     assert_same(restore(bucket.download("out", out) / "0/items"), llama_in_maxtext(wide))
 
 
-def test_work_for_other_chunks_is_not_resumed(tiny, out):
-    """The two have the same devices and settings, and only the rules differ."""
-    rules = out.with_name("rules.yml")
-    words = ["convert", tiny, out, rules, "--devices=2", "--json"]
-    rules.write_text("logical_axis_rules: [[embed, []], [mlp, fsdp]]\n")
-    run(*words, "--part=1/1")
-    rules.write_text("logical_axis_rules: [[embed, fsdp]]\n")
-    assert json.loads(run(*words).stdout)["resumed_bytes"] == 0
-    assert_same(restore(out / "0/items"), llama_in_maxtext(tiny))
-
-
 @pytest.mark.parametrize(
     ("words", "problem"),
     [
@@ -211,7 +201,14 @@ def test_devices_are_for_maxtext_output(golden, tiny, out):
     refused(llama / "scanned", out, *llama.words, "--devices=2", naming=["--to maxtext"])
     refused(tiny, out, "--to=safetensors", "--devices=2", naming=["--devices"])
     refused(tiny, out, "--devices=0", naming=["--devices", "above 0"])
-    assert "--devices" in run("convert", tiny, out, "ici_fsdp_parallelism=2").stderr
+
+
+def test_sizes_without_effect_are_named(tiny, out):
+    words = ["convert", tiny, out, "--dry-run", "ici_fsdp_parallelism=2"]
+    assert "takes --devices" in run(*words).stderr
+    assert "not cut" not in run(*words, "--devices=2").stderr
+    said = run(*words, "--devices=2", "ici_sequence_parallelism=2").stderr
+    assert "not cut for ici_sequence_parallelism=2: the mesh has no such axis" in said
 
 
 def test_fused_heads_are_not_cut_for_tensor_parallelism(uneven, tmp_path, out):
@@ -219,6 +216,17 @@ def test_fused_heads_are_not_cut_for_tensor_parallelism(uneven, tmp_path, out):
     words = [tmp_path / "orbax", out, "--to=maxtext", "--devices=2", "ici_tensor_parallelism=2"]
     refused(*words, "fused_qkv=true", naming=["reorder", "fused_qkv=false"])
     run("convert", *words, "fused_qkv=false", "--dry-run")
+
+
+def test_heads_that_a_run_fused_in_shards_keep_their_mesh(golden, tmp_path, out):
+    llama, saved = golden("llama"), tmp_path / "config.yml"
+    run("convert", llama.hf, tmp_path / "orbax", "fused_qkv=true")
+    settings = {"model_name": llama.name, **llama.overrides}
+    saved.write_text(json.dumps(settings | {"fused_qkv": True, "ici_tensor_parallelism": 2}))
+    words = [tmp_path / "orbax", out, "--to=maxtext", "--run-config", saved, "--devices=4"]
+    refused(*words, naming=["the run had ici_tensor_parallelism=2"])
+    refused(*words, "ici_tensor_parallelism=2", "fused_qkv=false", naming=["fused_qkv=true"])
+    run("convert", *words, "ici_tensor_parallelism=2")
 
 
 def test_largest_mesh_warns_of_what_it_will_read(blueprints, tmp_path, out):

@@ -10,7 +10,7 @@ namespace tensorferry {
 struct OrbaxOptions {
   std::string item = "items";  // The tree's folder in the step.
   bool compress = false;
-  bool scan_layers = true;  // MaxText reads this from the metadata.
+  bool scan_layers = true;    // MaxText reads this from the metadata.
   std::vector<Shape> chunks;  // For each tensor. They divide its tile.
 };
 

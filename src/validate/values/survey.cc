@@ -96,7 +96,8 @@ void add_slab(const Source& source, const Shape& unit_strides, const Box& slab, 
   const Shape strides = c_strides(slab.size);
   Box starts = inside;
   int64_t run = 1;
-  for (size_t axis = slab.rank(); axis-- > 0 && (unit_strides[axis] == 0 || slab.size[axis] == 1);) {
+  for (size_t axis = slab.rank();
+       axis-- > 0 && (unit_strides[axis] == 0 || slab.size[axis] == 1);) {
     run *= std::exchange(starts.size[axis], 1);
     if (inside.size[axis] != slab.size[axis]) break;
   }
