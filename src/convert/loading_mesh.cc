@@ -1,5 +1,7 @@
 #include "convert/loading_mesh.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "config/settings/scaling.h"
 #include "identify/version_evidence.h"
@@ -39,11 +41,25 @@ Settings mesh_settings(const Model& target, const ModelRequest& request) {
   return find_preset(target.name()).settings(request.file).with(stages).with(request.overrides);
 }
 
-MaxTextVersion version_of_rules(const Model& target, const ConvertOptions& options) {
-  if (needs_release(target)) return MaxTextVersion::k0_2_7;
+bool place_alike(const AxisRules& a, const AxisRules& b, const std::vector<Weight>& weights) {
+  return a.mesh_axes() == b.mesh_axes() &&
+         std::ranges::all_of(by_tensor(weights), [&](const auto& entry) {
+           const Weight& weight = *entry.second;
+           return a.place(logical_axes(weight, a)) == b.place(logical_axes(weight, b));
+         });
+}
+
+// Finding the installed MaxText starts Python, so that waits until its version would matter.
+AxisRules rules_in_use(const Settings& settings, const Model& target,
+                       const ConvertOptions& options) {
+  const Settings preset = find_preset(target.name()).settings();
+  AxisRules released(settings, preset, MaxTextVersion::k0_2_7);
+  if (needs_release(target)) return released;
+  AxisRules older(settings, preset, MaxTextVersion::kE591f30);
+  if (place_alike(older, released, weights_of(target))) return older;
   std::optional<VersionEvidence> used = stated_version(options.maxtext_version);
   if (!used) used = version_in_use(options.request.config_file);
-  return used ? used->version : MaxTextVersion::kE591f30;
+  return used && used->version == MaxTextVersion::k0_2_7 ? released : older;
 }
 
 // Tries the stated sizes on a model, and offers the nearest that fit if they do not.
@@ -142,8 +158,7 @@ std::optional<Mesh> named_mesh(const Identity& source, const Model& target,
   }
   const Settings settings = mesh_settings(target, options.request);
   try {
-    const AxisRules rules(settings, find_preset(target.name()).settings(),
-                          version_of_rules(target, options));
+    const AxisRules rules = rules_in_use(settings, target, options);
     note_unused_sizes(options.request, rules.mesh_axes(), "the mesh has no such axis", notes);
     Mesh mesh = MeshTrial(settings, rules, target, *options.devices).mesh();
     require_same_head_order(source, target, mesh);
