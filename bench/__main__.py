@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
 def require_tools() -> None:
     if not PROGRAM.exists():
         raise BenchError(f"{PROGRAM} is missing: run `make build`")
-    for tool in ("time", "zstd"):
+    for tool in ("time", "zstd", "fio"):
         if shutil.which(tool) is None:
             raise BenchError(f"the program `{tool}` is missing: install the package of that name")
 

@@ -32,15 +32,19 @@ class Entry:
 @dataclass(frozen=True)
 class Race:
     title: str
-    floor: Entry
+    floor: Entry | list[Entry]  # Of several, the slowest counts.
     ours: list[Entry]
     peers: list[Entry]
     repeats: int
     output_size: int = 0
 
     @property
+    def floors(self) -> list[Entry]:
+        return self.floor if isinstance(self.floor, list) else [self.floor]
+
+    @property
     def entries(self) -> list[Entry]:
-        return [self.floor, *self.ours, *self.peers]
+        return [*self.floors, *self.ours, *self.peers]
 
 
 @dataclass(frozen=True)

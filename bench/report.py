@@ -29,6 +29,7 @@ def versions() -> str:
         f"maxtext {d.version}" for d in metadata.distributions(name="maxtext", path=peer_path)
     ]
     found.append("zstd " + subprocess.check_output(["zstd", "-qV"], text=True).strip())
+    found.append(subprocess.check_output(["fio", "--version"], text=True).strip())
     return ", ".join(found)
 
 
@@ -75,7 +76,7 @@ def seconds(result: Result) -> str:
 
 
 def table(race: Race, results: dict[str, Result]) -> str:
-    floor = results[race.floor.label]
+    floor = max((results[entry.label] for entry in race.floors), key=lambda each: each.seconds)
     speedups = [f"Speed-up over {peer.label}" for peer in race.peers]
     rows = [
         ["", "Seconds", "× floor", *speedups, "Peak RSS", "Targets"],

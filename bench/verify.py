@@ -46,8 +46,8 @@ def rearranged(original: Path, output: Path) -> None:
         raise BenchError(f"it does not hold the values of {original}")
 
 
-def decoded(size: int, output: Path) -> None:
+def written(size: int, output: Path) -> None:
     """A floor is one only if it wrote as many bytes as the model has."""
-    written = sum(path.stat().st_size for path in output.iterdir())
-    if written != size:
-        raise BenchError(f"{written} bytes were decoded, not {size}")
+    found = sum(path.stat().st_size for path in output.iterdir())
+    if found < size:
+        raise BenchError(f"{found} bytes were written, not {size}")

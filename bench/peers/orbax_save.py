@@ -1,5 +1,9 @@
-"""`orbax_save MODEL RUN scanned|unscanned`: real Orbax saves a Qwen3 from a single device."""
+"""`orbax_save MODEL RUN LAYOUT`: real Orbax saves a Qwen3.
 
+`scanned` and `unscanned` are saved from one device. `fsdp` is scanned, and saved from 256.
+"""
+
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -8,25 +12,56 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from bench.qwen3 import BFLOAT16, Shape, tensors
+from bench.qwen3 import BFLOAT16, Bits, Experts, Shape, Tensor, tensors
 from bench.stores import HfReader
 
+FSDP_DEVICES = 256
 
-def main(model: Path, run: Path, scanned: bool) -> None:
-    reader = HfReader(model)
+
+def embed_axis(tensor: Tensor) -> int | None:
+    """The axis that MaxText's rules cut for FSDP. Norms are replicated."""
+    words = tensor.name.split(".")
+    if "scale" in words:
+        return None
+    if {"wo", "out", "embedding"} & set(words):
+        return len(tensor.shape) - 1
+    return len(tensor.shape) - 2 if isinstance(tensor, Experts) else 0
+
+
+def sharded(bits: Bits, axis: int | None, path: Path) -> jax.Array:
+    """Orbax wants the whole tree at once. Shards backed by a file spare it the memory."""
+    devices = jax.devices()
+    spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "fsdp")
+    sharding = NamedSharding(Mesh(np.array(devices), ["fsdp"]), spec)
+    if axis is None:
+        return jax.device_put(bits.view(BFLOAT16), sharding)  # type: ignore[no-any-return]
+    mapped = np.memmap(
+        path, BFLOAT16, "w+", shape=(len(devices), *sharding.shard_shape(bits.shape))
+    )
+    for shard, part in zip(mapped.view(np.uint16), np.split(bits, len(devices), axis), strict=True):
+        shard[...] = part
+    shards = [
+        jax.device_put(np.asarray(shard), device, may_alias=True)
+        for shard, device in zip(mapped, devices, strict=True)
+    ]
+    return jax.make_array_from_single_device_arrays(bits.shape, sharding, shards)
+
+
+def main(model: Path, run: Path, layout: str) -> None:
+    reader, shape = HfReader(model), Shape.read(model)
+    devices = math.gcd(shape.embed, FSDP_DEVICES) if layout == "fsdp" else 1
+    jax.config.update("jax_num_cpu_devices", devices)
     tree: dict[str, Any] = {}
-    # Orbax wants the whole tree at once. Arrays backed by files spare it the memory.
     with tempfile.TemporaryDirectory(dir=run) as scratch:
-        for tensor in tensors(Shape.read(model), scanned):
-            path = Path(scratch, tensor.name)
-            tensor.to_maxtext(reader.read).tofile(path)
-            mapped = np.asarray(np.memmap(path, BFLOAT16, "r", shape=tensor.shape))
+        for tensor in tensors(shape, layout != "unscanned"):
             *parents, leaf = tensor.name.split(".")
             node = tree
             for parent in parents:
                 node = node.setdefault(parent, {})
-            node[leaf] = jax.device_put(mapped, may_alias=True)
+            path = Path(scratch, tensor.name)
+            node[leaf] = sharded(tensor.to_maxtext(reader.read), embed_axis(tensor), path)
 
         # Orbax refuses a tensor above this limit, and a stack of experts has 3.6 GB.
         handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True, save_concurrent_gb=4)
@@ -36,4 +71,4 @@ def main(model: Path, run: Path, scanned: bool) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), sys.argv[3] == "scanned")
+    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), sys.argv[3])

@@ -1,6 +1,5 @@
 """Qwen3-0.6B in both directions, beside the floors, a NumPy script and MaxText's converters."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -16,14 +15,13 @@ SMOKE = replace(QWEN3_0_6B, embed=64, mlp=96, head_dim=16, vocab=1024)
 REPEATS = 5
 
 MAXTEXT = "MaxText"
-NUMPY = "NumPy script"
-NUMPY_SCRIPT = [sys.executable, "-m", "bench.peers.numpy_convert"]
 HEADLINE = Targets(floor_ratio=entries.ONE_PASS_RATIO, speedup=(MAXTEXT, 20))
 
 
 def races(workspace: Workspace) -> Iterator[Race]:
     shape = SMOKE if workspace.smoke else QWEN3_0_6B
     sources = {
+        "FSDP shards": inputs.orbax_checkpoint(workspace, shape, "fsdp"),
         "16 chunks per tensor": inputs.maxtext_checkpoint(workspace, shape),
         "one chunk per tensor": inputs.orbax_checkpoint(workspace, shape),
     }
@@ -38,15 +36,15 @@ def import_race(workspace: Workspace, shape: Shape) -> Race:
     source, output = inputs.hf_model(workspace, shape), workspace.output
     check = partial(verify.imported, source)
     ours = partial(entries.tensorferry, workspace, source, check)
-    peers = [Entry(NUMPY, [*NUMPY_SCRIPT, "import", source, output], [source], check)]
+    peers = [entries.numpy_script("import", source, output, check=check)]
     if workspace.time_maxtext:
         command = maxtext.import_command(shape, source, output)
         peers.append(Entry(MAXTEXT, command, [source], check, once=True))
     return Race(
         title=f"Import Qwen3-0.6B, {shape.size / 1e9:.2f} GB",
-        floor=entries.copy_floor(workspace, source),
+        floor=entries.physical_floor(workspace, shape.size),
         ours=[
-            ours(HEADLINE),
+            ours(replace(HEADLINE, floor_ratio=entries.IMPORT_RATIO)),
             ours(Targets(), memory_mib=128),
             ours(Targets(), options=["--compress"]),
         ],
@@ -62,16 +60,14 @@ def export_race(workspace: Workspace, shape: Shape, source: Path, chunks: str) -
     frames = inputs.zstd_frames(workspace, shape, source)
     model = None if shape == QWEN3_0_6B else "qwen3-0.6b"
     ours = partial(entries.tensorferry, workspace, source, check, model=model)
-    peers = [
-        Entry(NUMPY, [*NUMPY_SCRIPT, "export", source, output, "--like", original], [source], check)
-    ]
+    peers = [entries.numpy_script("export", source, output, original, check=check)]
     if workspace.time_maxtext:
         tokenizer = workspace.cached("tokenizer", 0, maxtext.write_tokenizer)
         command = maxtext.export_command(shape, source, output, tokenizer)
         peers.append(Entry(MAXTEXT, command, [source], check, once=True))
     return Race(
         title=f"Export Qwen3-0.6B, {shape.size / 1e9:.2f} GB, from {chunks}",
-        floor=entries.zstd_floor(workspace, frames, shape.size),
+        floor=entries.physical_floor(workspace, shape.size, frames),
         ours=[ours(HEADLINE), ours(Targets(), memory_mib=128)],
         peers=peers,
         repeats=REPEATS,

@@ -77,7 +77,7 @@ def mixture_races(workspace: Workspace) -> Iterator[Race]:
     )
     check, target = partial(compare_with, original), Targets(entries.ONE_PASS_RATIO)
     for job, source in (("Import", original), ("Export from zstd", compressed)):
-        floor = entries.copy_floor(workspace, original)
+        floor = entries.physical_floor(workspace, size)
         ours = entries.tensorferry(workspace, source, check, target)
         yield Race(f"{job}: a DeepSeek-V4 of {size / 1e9:.2f} GB", floor, [ours], [], 3, size)
     workspace.forget(name)

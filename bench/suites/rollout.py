@@ -78,7 +78,7 @@ def stored_race(workspace: Workspace, size: str) -> Race:
     peer = Entry("Orbax and JAX", [*STORED, "convert", source, output, shards], [source], check)
     return Race(
         title=f"Rollout of {moe.size / 1e9:.2f} GB from zstd chunks to a file, {shards} shards",
-        floor=entries.zstd_floor(workspace, frames, moe.size),
+        floor=entries.physical_floor(workspace, moe.size, frames),
         ours=[
             ours("tensorferry", entries.DEFAULT_MEMORY_MIB),
             ours("tensorferry `--memory 128MiB`", 128),

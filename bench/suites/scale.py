@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bench import entries, fp8, headers, inputs
+from bench import entries, fp8, headers
 from bench.qwen3 import Shape, tensors
 from bench.race import Entry, Race, Targets
 from bench.suites.large import MOE
@@ -27,7 +27,7 @@ def fp8_race(workspace: Workspace, shape: Shape) -> Race:
     check, target = partial(fp8.imported, shape), Targets(floor_ratio=2)
     return Race(
         title=f"Import a Qwen3-MoE of {shape.size / 1e9:.2f} GB from FP8",
-        floor=entries.copy_floor(workspace, inputs.hf_model(workspace, shape)),
+        floor=entries.physical_floor(workspace, shape.size),
         ours=[entries.tensorferry(workspace, source, check, target)],
         peers=[],
         repeats=REPEATS,
