@@ -64,6 +64,7 @@ class Conversion {
 
   const Output& output() const;
   const Plan& plan() const;
+  // What is expected, and after `run` what was followed.
   const Schedule& schedule() const;
   std::optional<DType> dtype() const;
 

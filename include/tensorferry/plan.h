@@ -27,13 +27,13 @@ struct Plan {
   int64_t output_bytes() const;
 };
 
-// How the boxes asked of one tensor are served, with each chunk decoded once.
+// How the boxes asked of one tensor are served.
 enum class Route : uint8_t {
   kDirect,   // Whole chunks, or long ranges of uncompressed ones.
   kStream,   // Compressed, but asked for in the order it decodes in.
-  kMemory,   // Decoded whole, first.
+  kMemory,   // Decoded in whole chunks, first.
   kWindow,   // Decoded a few stacked matrices at a time.
-  kScratch,  // Decoded in slabs to a file laid out request by request, first.
+  kScratch,  // Decoded in slabs to a region for each request, first.
 };
 
 // What a job on the window route decodes in turn, and where the runs that read it end.
@@ -45,18 +45,23 @@ struct Window {
 // Tasks that share staged sources, whose memory is held from the first task to the last.
 struct Job {
   std::vector<size_t> sources;
-  std::vector<std::vector<size_t>> runs;  // A run's tasks go to one thread, in order.
+  std::vector<std::vector<size_t>> runs;  // A run's tasks read in order.
   int64_t memory = 0;
   int64_t scratch = 0;
   int64_t longest_step = 0;  // Bytes that one thread must decode alone.
   Grid window_grid;
   std::vector<Window> windows;
+  int64_t decoded_bytes = 0;  // Ahead of its tasks.
+  int64_t open_files = 0;
+  // For each run, whether its regions lie where its output will. The others are in scratch, or in
+  // memory if the job has none.
+  std::vector<bool> borrows_output;
 };
 
 // How a workload will run within a memory budget.
 struct Schedule {
   int workers = 1;
-  int most_spills = 1;  // Jobs in flight that use scratch.
+  int most_spills = 1;  // Jobs in flight that use scratch. Together they keep to `peak_scratch`.
   int64_t read_ahead_bytes = 0;
   int64_t write_buffer_bytes = 0;
   int64_t workspace_bytes = 0;  // For each worker.
@@ -64,6 +69,8 @@ struct Schedule {
   std::vector<Route> routes;    // For each source.
   std::vector<int64_t> slab_bytes;
   std::vector<Job> jobs;
+  int64_t plan_bytes = 0;       // What the plan itself holds.
+  int64_t redecoded_bytes = 0;  // Decoded more than once, for want of memory and disk.
 
   int64_t peak_memory() const;
   int64_t peak_scratch() const;
@@ -90,6 +97,7 @@ struct Estimate {
   Schedule schedule;
   int64_t bytes = 0;  // Of its share of the output.
   StagingCost cost;
+  int64_t memory_for_all_threads = 0;  // A budget in which each thread has a workspace.
 };
 
 // What a run has to write, and how much of it earlier runs had written.

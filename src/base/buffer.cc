@@ -12,8 +12,15 @@ namespace tensorferry {
 
 std::byte* Buffer::reserve(int64_t bytes) {
   if (bytes <= capacity_) return data_;
-  release();
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return resize(bytes);
+}
+
+std::byte* Buffer::resize(int64_t bytes) {
+  if (bytes == 0) release();
+  if (bytes == capacity_) return data_;
+  void* memory = data_ == nullptr ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                                  : mremap(data_, capacity_, bytes, MREMAP_MAYMOVE);
   if (memory == MAP_FAILED) {
     throw EnvironmentError(
         fmt::format("could not get {} of memory. Pass a smaller --memory.", format_bytes(bytes)));

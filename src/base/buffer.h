@@ -14,8 +14,11 @@ class Buffer {
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer() { release(); }
 
-  // At least `bytes` bytes. Growing loses the contents.
+  // At least `bytes` bytes. Growing may move the contents.
   std::byte* reserve(int64_t bytes);
+  // Exactly that many. The pages that it has stay, since new ones cost more than filling them.
+  std::byte* resize(int64_t bytes);
+  int64_t capacity() const { return capacity_; }
   std::byte* data() const { return data_; }
   void release();
 

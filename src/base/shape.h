@@ -26,6 +26,9 @@ int64_t offset_in(const Box& outer, const Shape& strides, const Shape& index);
 int64_t first_element(const Box& box, const Shape& shape);
 // The length of the unbroken runs that `part` makes in a C-order block of shape `outer`.
 int64_t run_length(const Shape& part, const Shape& outer);
+inline bool is_one_run(const Box& part, const Shape& outer) {
+  return run_length(part.size, outer) == part.count();
+}
 // Steps `index` through `box` in C order. False after the last element.
 bool advance(Shape& index, const Box& box);
 

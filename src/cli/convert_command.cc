@@ -6,7 +6,6 @@
 #include "cli/console.h"
 #include "config/settings/maxtext_version.h"
 #include "inspect/tensor_table.h"
-#include "storage/local/mount.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {
@@ -15,12 +14,12 @@ namespace {
 std::string format_room(const Path& path, const Estimate& needs, const ConvertOptions& options) {
   const std::string output = (options.compress ? "at most " : "") + format_bytes(needs.bytes);
   const std::string scratch = format_bytes(needs.schedule.peak_scratch());
-  if (!is_remote(path) && !is_loose_mount(path))
+  if (is_staged_in_place(path))
     return fmt::format("{} of output and {} of scratch; {} is free", output, scratch,
                        format_bytes(free_space(path)));
   return fmt::format("{} of output {} and {} of scratch in {}; {} is free", output,
                      is_remote(path) ? "in the bucket" : "on the mount", scratch,
-                     scratch_folder().string(), format_bytes(free_space(scratch_folder() / "new")));
+                     scratch_folder().string(), format_bytes(free_scratch_space()));
 }
 
 std::string format_cost(const StagingCost& cost) {
@@ -28,6 +27,14 @@ std::string format_cost(const StagingCost& cost) {
   if (cost.requests == 0) return bytes + " of temporary files, which the commit deletes";
   return fmt::format("about {} requests; {} of temporary objects, which the commit uses up",
                      cost.requests, bytes);
+}
+
+std::string format_workers(const Estimate& needs, const Resources& resources) {
+  const int threads = resources.workers();
+  if (needs.schedule.workers >= threads)
+    return fmt::format("the memory allows all {}", needs.schedule.workers);
+  return fmt::format("the memory allows {} of {}; --memory {}MiB would use them all",
+                     needs.schedule.workers, threads, needs.memory_for_all_threads / kMiB);
 }
 
 std::string format_plan(const Conversion& conversion, const ConvertOptions& options) {
@@ -44,7 +51,14 @@ std::string format_plan(const Conversion& conversion, const ConvertOptions& opti
       {"disk", format_room(output.destination.path, needs, options)},
       {"memory",
        fmt::format("{} on {}, with a budget of {}", format_bytes(schedule.peak_memory()),
-                   count_of(schedule.workers, "thread"), format_bytes(options.resources.memory))}};
+                   count_of(schedule.workers, "thread"), format_bytes(options.resources.memory))},
+      {"workers", format_workers(needs, options.resources)}};
+  if (schedule.redecoded_bytes > 0) {
+    rows.push_back(
+        {"decoding",
+         fmt::format("{} is decoded again, to keep within the memory and the scratch space",
+                     format_bytes(schedule.redecoded_bytes))});
+  }
   if (needs.cost.temporary_bytes > 0) rows.push_back({"staging", format_cost(needs.cost)});
   if (options.share.role == WorkShare::Role::kPart) {
     rows.push_back({"part", fmt::format("these are the needs of {}/{} alone", options.share.part,

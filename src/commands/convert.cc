@@ -90,22 +90,24 @@ std::string format_conversion_json(const Conversion& conversion, const ConvertOp
   const std::string& loading = conversion.output().maxtext_arguments;
   const Estimate needs = has_run ? Estimate() : conversion.estimate();
   const bool is_part = options.share.role == WorkShare::Role::kPart;
-  const Schedule& schedule = !has_run  ? needs.schedule
-                             : is_part ? conversion.delivery().schedule()
-                                       : conversion.schedule();
-  return format_json({{"schema", 1},
-                      {"destination", options.destination.string()},
-                      {"written", has_run && !is_part},
-                      {"resumed_bytes", has_run ? conversion.delivery().resumed_bytes() : 0},
-                      {"bytes", conversion.plan().output_bytes()},
-                      {"scratch_bytes", schedule.peak_scratch()},
-                      {"part_bytes", has_run ? conversion.delivery().bytes() : needs.bytes},
-                      {"requests", has_run ? Json() : Json(needs.cost.requests)},
-                      {"temporary_bytes", has_run ? Json() : Json(needs.cost.temporary_bytes)},
-                      {"memory_bytes", schedule.peak_memory()},
-                      {"maxtext_arguments", loading.empty() ? Json() : Json(loading)},
-                      {"kept_precision", kept},
-                      {"tensors", tensors}});
+  const Schedule& schedule = has_run ? conversion.schedule() : needs.schedule;
+  return format_json(
+      {{"schema", 1},
+       {"destination", options.destination.string()},
+       {"written", has_run && !is_part},
+       {"resumed_bytes", has_run ? conversion.delivery().resumed_bytes() : 0},
+       {"bytes", conversion.plan().output_bytes()},
+       {"scratch_bytes", schedule.peak_scratch()},
+       {"part_bytes", has_run ? conversion.delivery().bytes() : needs.bytes},
+       {"requests", has_run ? Json() : Json(needs.cost.requests)},
+       {"temporary_bytes", has_run ? Json() : Json(needs.cost.temporary_bytes)},
+       {"memory_bytes", schedule.peak_memory()},
+       {"workers", schedule.workers},
+       {"memory_for_all_threads", has_run ? Json() : Json(needs.memory_for_all_threads)},
+       {"redecoded_bytes", schedule.redecoded_bytes},
+       {"maxtext_arguments", loading.empty() ? Json() : Json(loading)},
+       {"kept_precision", kept},
+       {"tensors", tensors}});
 }
 
 }  // namespace tensorferry

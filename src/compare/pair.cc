@@ -67,7 +67,7 @@ void stream_pairs(const std::vector<Pair>& pairs, Tiling tiling, const Resources
   Notes said_by_the_shapes_check;
   Transfer transfer(std::move(plan), said_by_the_shapes_check, regions);
   const Schedule schedule = make_schedule(transfer.workload(), resources);
-  execute(transfer.workload(), schedule, scratch_folder(), resources.progress,
+  execute(transfer.workload(), schedule, {scratch_folder()}, resources.progress,
           [&](TaskContext& context) {
             const Tile tile = transfer.tile(context.task);
             const Pair& pair = pairs[tile.output];

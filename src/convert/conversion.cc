@@ -14,6 +14,8 @@ namespace {
 
 // Metadata up to this size is covered by the allowance above the budget.
 constexpr int64_t kFreeMetadataBytes = 16 * kMiB;
+// Its place in the schedule, and its receipt.
+constexpr int64_t kBytesToTrackATile = 256;
 
 bool holds_orbax_tree(const Path& folder, int depth) {
   if (depth == 0 || !is_folder(folder)) return false;
@@ -117,7 +119,9 @@ struct Conversion::State {
   ConvertOptions options;
   Output output;
   Transfer transfer;
-  Schedule schedule;
+  Budget budget;
+  std::optional<Schedule> schedule;  // What is expected, once it is asked for.
+  bool has_run = false;
   std::optional<DeliveryRun> delivery;
 };
 
@@ -128,10 +132,10 @@ Conversion::Conversion(ConvertOptions options, Notes& notes) {
   check_destination(path, output().destination.sources, true);
   if (is_folder(path)) refuse_unrelated_folder(path, state_->options);
   check_destination(path, {}, state_->replaces());
-  Resources& resources = state_->options.resources;
-  resources.memory -=
-      std::max<int64_t>(0, resident_bytes() - resident_at_start - kFreeMetadataBytes);
-  state_->schedule = schedule_for(state_->transfer, path, resources);
+  const int64_t plan_bytes = resident_bytes() - resident_at_start +
+                             std::ssize(state_->transfer.workload().tasks) * kBytesToTrackATile;
+  state_->budget = {state_->options.resources,
+                    std::max<int64_t>(0, plan_bytes - kFreeMetadataBytes)};
 }
 
 Conversion::Conversion(Conversion&& other) noexcept = default;
@@ -139,12 +143,21 @@ Conversion::~Conversion() = default;
 
 const Output& Conversion::output() const { return state_->output; }
 const Plan& Conversion::plan() const { return state_->transfer.plan(); }
-const Schedule& Conversion::schedule() const { return state_->schedule; }
 std::optional<DType> Conversion::dtype() const { return state_->options.dtype; }
 const Delivery& Conversion::delivery() const { return state_->delivery.value(); }
 
+const Schedule& Conversion::schedule() const {
+  if (state_->has_run) return delivery().schedule();
+  if (!state_->schedule) {
+    Destination whole = state_->destination();
+    whole.share = {};
+    state_->schedule = tensorferry::estimate(state_->transfer, whole, state_->budget).schedule;
+  }
+  return state_->schedule.value();
+}
+
 Estimate Conversion::estimate() const {
-  return tensorferry::estimate(state_->transfer, state_->destination(), state_->options.resources);
+  return tensorferry::estimate(state_->transfer, state_->destination(), state_->budget);
 }
 
 void Conversion::begin(Notes& notes) {
@@ -154,7 +167,8 @@ void Conversion::begin(Notes& notes) {
 void Conversion::run(Notes& notes) {
   const ConvertOptions& options = state_->options;
   if (!state_->delivery) begin(notes);
-  state_->delivery->run(options.resources, notes);
+  state_->delivery->run(state_->budget, notes);
+  state_->has_run = true;
   const bool has_seen_all =
       delivery().resumed_bytes() == 0 && options.share.role != WorkShare::Role::kCommit;
   if (options.dtype == DType::kFloat16 && !has_seen_all) {

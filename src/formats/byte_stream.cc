@@ -176,6 +176,12 @@ StreamPtr stream_zstd(StreamPtr input, bool single_read, std::string label) {
   return std::make_unique<ZstdStream>(std::move(input), single_read, std::move(label));
 }
 
+int64_t zstd_stream_bytes(int level, int64_t decoded_bytes) {
+  const unsigned window_log = ZSTD_getCParams(level, ZSTD_CONTENTSIZE_UNKNOWN, 0).windowLog;
+  const size_t window = std::min<int64_t>(int64_t{1} << window_log, decoded_bytes);
+  return static_cast<int64_t>(ZSTD_estimateDStreamSize(window)) + kStepBytes;
+}
+
 StreamPtr stream_deflate(StreamPtr input, std::string label) {
   return std::make_unique<DeflateStream>(std::move(input), std::move(label));
 }

@@ -24,6 +24,8 @@ StreamPtr stream_extent(const Extent& extent);
 StreamPtr stream_checked(StreamPtr input, int64_t payload, std::string label);
 // `single_read` promises that one read takes everything, which saves the decoder a copy.
 StreamPtr stream_zstd(StreamPtr input, bool single_read, std::string label);
+// The memory of such a stream, for data that was compressed at this level.
+int64_t zstd_stream_bytes(int level, int64_t decoded_bytes);
 // gzip or zlib.
 StreamPtr stream_deflate(StreamPtr input, std::string label);
 

@@ -109,6 +109,15 @@ void ChunkReader::skip(int64_t bytes) {
   }
 }
 
+int64_t reader_bytes(const ChunkTable& table) {
+  const int64_t ahead = table.is_remote() ? kMiB : 0;
+  if (table.encoding.compression == Compression::kZstd)
+    return ahead + zstd_stream_bytes(table.encoding.level, table.chunk_bytes());
+  // Deflate and dequantization need less than this, and plain bytes nothing.
+  const bool is_plain = table.encoding.compression == Compression::kNone && !table.decoder;
+  return ahead + (is_plain ? kKiB : kMiB);
+}
+
 void read_chunk_ranges(const ChunkTable& table, int64_t chunk, const Box& part, std::byte* data) {
   const int64_t bytes = part.count() * table.element_size;
   if (!table.chunks[chunk]) return fill(table, data, bytes);

@@ -27,10 +27,13 @@ class ChunkReader {
  public:
   ChunkReader(const ChunkTable& table, int64_t chunk);
 
+  int64_t chunk() const { return chunk_; }
   int64_t position() const { return position_; }
   int64_t remaining() const { return table_.chunk_bytes() - position_; }
   void read(std::byte* data, int64_t bytes);
   void skip(int64_t bytes);
+  // The checksum comes last, so a chunk is decoded to its end even if that is not wanted.
+  void finish() { skip(remaining()); }
 
  private:
   std::string label() const;
@@ -42,6 +45,9 @@ class ChunkReader {
   std::unique_ptr<ChunkDecoder::Cursor> cursor_;
   int64_t position_ = 0;
 };
+
+// The memory that a reader holds between two reads.
+int64_t reader_bytes(const ChunkTable& table);
 
 // Reads `part` of an uncompressed chunk by ranges, into C order. No checksum is verified.
 void read_chunk_ranges(const ChunkTable& table, int64_t chunk, const Box& part, std::byte* data);

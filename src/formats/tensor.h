@@ -23,6 +23,7 @@ struct Encoding {
   int64_t swap_bytes = 0;  // The width of big-endian numbers; 0 for little-endian.
   bool inner_crc = false;  // A CRC-32C under the compression.
   Compression compression = Compression::kNone;
+  int level = 1;                  // Of zstd. It sets the window that a decoder must hold.
   bool has_own_checksum = false;  // The compressor checks what it decodes.
   bool crc = false;
 

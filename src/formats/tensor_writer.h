@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/shape.h"
 #include "formats/tensor.h"
+#include "storage/lent_space.h"
 
 namespace tensorferry {
 
@@ -23,6 +24,9 @@ class TensorWriter {
   virtual ~TensorWriter() = default;
   // `data` holds the tile in C order. `spare` is the caller's working memory, of about a tile.
   virtual void write(const Tile& tile, const std::byte* data, Buffer& spare) = 0;
+  // Whether a tile's place is known before it is written, and may be used until then.
+  virtual bool lends_space() const { return false; }
+  virtual LentSpace lend(const Tile& /*tile*/) { return {}; }
   // Writes the metadata, once the output is settled. Other runs may have written the tiles.
   virtual void finish() = 0;
 };

@@ -34,7 +34,7 @@ Coverage write_logits(const KnownModel& known, const Tokens& tokens, const Path&
           const int64_t bytes = width * size_of(tensor.dtype);
           const int64_t start = (token * vocabulary + first) * size_of(tensor.dtype);
           output.write(header.offset_of(0) + start, row, bytes);
-          files.written(output, header.offset_of(0) + start, bytes);
+          files.written({&output, header.offset_of(0) + start, bytes});
           digest ^= crc32c_shift(crc32c(row, bytes), tensor.bytes() - start - bytes);
         }
       },

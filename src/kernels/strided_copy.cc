@@ -88,6 +88,37 @@ void transpose_panels(const std::byte* source, const Axes& source_run, std::byte
   }
 }
 
+// Two moves of a fixed width, which may overlap, copy any run of up to twice that without a call.
+template <int64_t kWidth>
+void copy_short_runs(const std::byte* source, std::byte* target, const Axis& axis, int64_t bytes) {
+  for (int64_t i = 0; i < axis.extent; ++i, source += axis.source, target += axis.target) {
+    std::memcpy(target, source, kWidth);
+    std::memcpy(target + bytes - kWidth, source + bytes - kWidth, kWidth);
+  }
+}
+
+void copy_runs_along(const std::byte* source, std::byte* target, const Axis& axis, int64_t bytes) {
+  if (bytes > 64 || bytes < 2) {
+    for (int64_t i = 0; i < axis.extent; ++i)
+      std::memcpy(target + i * axis.target, source + i * axis.source, bytes);
+    return;
+  }
+  if (bytes >= 32) return copy_short_runs<32>(source, target, axis, bytes);
+  if (bytes >= 16) return copy_short_runs<16>(source, target, axis, bytes);
+  if (bytes >= 8) return copy_short_runs<8>(source, target, axis, bytes);
+  if (bytes >= 4) return copy_short_runs<4>(source, target, axis, bytes);
+  copy_short_runs<2>(source, target, axis, bytes);
+}
+
+void copy_runs(const std::byte* source, std::byte* target, Axes axes, int64_t bytes) {
+  const Axis first = axes.empty() ? Axis{1, 0, 0} : axes.front();
+  if (!axes.empty()) axes.erase(axes.begin());
+  Odometer each(axes);
+  do {
+    copy_runs_along(source + each.offset().source, target + each.offset().target, first, bytes);
+  } while (each.next());
+}
+
 }  // namespace
 
 void strided_copy(const Shape& size, const std::byte* source, const Shape& source_strides,
@@ -114,13 +145,7 @@ void strided_copy(const Shape& size, const std::byte* source, const Shape& sourc
   const bool transposes = element_size <= 8 && 8 % element_size == 0 &&
                           extend_run(source_run, rest, &Axis::source, element_size) &&
                           extend_run(target_run, rest, &Axis::target, element_size);
-  if (!transposes) {
-    Odometer each(axes);
-    do {
-      std::memcpy(target + each.offset().target, source + each.offset().source, element_size);
-    } while (each.next());
-    return;
-  }
+  if (!transposes) return copy_runs(source, target, std::move(axes), element_size);
 
   // The shorter run has the first pick of the axes that either could use.
   for (bool grew = true; grew;) {

@@ -17,7 +17,10 @@ namespace tensorferry {
 namespace {
 
 // For pieces on their way to the disk or the bucket.
-int64_t write_buffer_bytes(const Resources& resources) { return resources.memory / 16; }
+constexpr int64_t kWriteBufferShare = 16;
+int64_t write_buffer_bytes(const Resources& resources) {
+  return resources.memory / kWriteBufferShare;
+}
 
 const Strings& markers() {
   static const Strings kNames = {ocdbt::kManifestFile, kTreeMetadataFile, kStepMetadataFile,
@@ -28,19 +31,30 @@ const Strings& markers() {
 
 }  // namespace
 
-Schedule schedule_for(const Transfer& transfer, const Path& destination, Resources resources) {
-  return schedule_for(transfer.workload(), destination, std::move(resources));
-}
-
-Schedule schedule_for(const Workload& workload, const Path& destination, Resources resources) {
+Schedule schedule_for(const Workload& workload, const Path& destination, const Budget& budget,
+                      const Latitude& latitude) {
+  Resources resources = budget.left();
   resources.waits_for_network = is_remote(destination);
   const int64_t buffer = write_buffer_bytes(resources);
   resources.memory -= buffer;
-  Schedule schedule = make_schedule(workload, resources);
-  int64_t bytes = 0;
-  for (const Task& task : workload.tasks) bytes += task.bytes;
-  schedule.write_buffer_bytes = std::min(buffer, bytes);
+  Schedule schedule = make_schedule(workload, resources, latitude);
+  schedule.write_buffer_bytes = std::min(buffer, workload.task_bytes());
+  schedule.plan_bytes = budget.plan_bytes;
   return schedule;
+}
+
+int64_t memory_for_all_threads(const Schedule& schedule, const Budget& budget) {
+  // Round, and with room for a plan that is measured a little larger the next time.
+  constexpr int64_t kStep = 64 * kMiB;
+  const int64_t workers = memory_for_workers(schedule, budget.resources.workers());
+  const int64_t bytes =
+      workers + ceil_div(workers, kWriteBufferShare - 1) + budget.plan_bytes * 9 / 8;
+  return ceil_div(bytes, kStep) * kStep;
+}
+
+int64_t expected_bytes(const Plan& plan, const Destination& destination) {
+  // What compression will save is not known, so it gets the benefit of the doubt.
+  return plan.output_bytes() - (destination.is_compressed ? plan.output_bytes() / 4 : 0);
 }
 
 DeliveryRun::DeliveryRun(Transfer& transfer, Destination destination, Notes& notes)
@@ -152,26 +166,30 @@ void DeliveryRun::count_confirmed(Notes& notes) {
                         format_bytes(changed_bytes)));
 }
 
-void DeliveryRun::write(const Resources& resources, Notes& notes) {
+void DeliveryRun::write(const Budget& budget, Notes& notes) {
   const Plan& plan = transfer_.plan();
-  schedule_ = schedule_for(transfer_, destination_.path, resources);
-  if (destination_.share.role != WorkShare::Role::kCommit) {
-    // What compression will save is not known, so it gets the benefit of the doubt.
-    const int64_t saved = destination_.is_compressed ? plan.output_bytes() / 4 : 0;
-    staged_->require_room(plan.output_bytes() - saved, schedule_.peak_scratch());
-  }
-  // Pieces may be from a run that was cut otherwise, and so did not answer for the same sources.
+  const Resources resources = budget.left();
   const WorkShare::Role role = destination_.share.role;
+  const int64_t room = role == WorkShare::Role::kCommit
+                           ? 0
+                           : staged_->require_room(expected_bytes(plan, destination_));
+  // Pieces may be from a run that was cut otherwise, and so did not answer for the same sources.
   const bool trusts_finished = role == WorkShare::Role::kCommit ||
                                (role == WorkShare::Role::kWhole && staged_->known_parts() <= 1);
   check_digests(transfer_.workload(), own_digests_, trusts_finished, resources);
   staged_->allow_buffering(write_buffer_bytes(resources));
   const std::unique_ptr<TensorWriter> writer = destination_.open(*staged_, plan.outputs);
-  execute(transfer_.workload(), schedule_, staged_->scratch_folder(), resources.progress,
-          [&](TaskContext& context) {
-            writer->write(transfer_.tile(context.task), transfer_.compute(context),
-                          context.workspace.spare);
-          });
+  schedule_ = schedule_for(transfer_.workload(), destination_.path, budget,
+                           {.borrows_output = writer->lends_space(), .scratch_room = room});
+  warn_of_redecoding(schedule_, transfer_.workload(), notes);
+  notes.flush();
+  const Outlet outlet{staged_->scratch_folder(),
+                      [&](size_t task) { return writer->lend(transfer_.tile(task)); },
+                      [&] { return staged_->is_backed_up(); }};
+  execute(transfer_.workload(), schedule_, outlet, resources.progress, [&](TaskContext& context) {
+    writer->write(transfer_.tile(context.task), transfer_.compute(context),
+                  context.workspace.spare);
+  });
   end_writing();
   count_confirmed(notes);
   if (destination_.share.role == WorkShare::Role::kPart) return;
@@ -179,9 +197,9 @@ void DeliveryRun::write(const Resources& resources, Notes& notes) {
   if (destination_.write_companions) destination_.write_companions(staged_->path());
 }
 
-void DeliveryRun::run(const Resources& resources, Notes& notes) {
+void DeliveryRun::run(const Budget& budget, Notes& notes) {
   try {
-    if (!staged_->was_committed()) write(resources, notes);
+    if (!staged_->was_committed()) write(budget, notes);
     throw_if_interrupted();
     if (destination_.share.role != WorkShare::Role::kPart) staged_->commit();
   } catch (const DamageError&) {

@@ -5,7 +5,6 @@
 namespace tensorferry {
 
 // Refuses a bucket that could not take the output.
-Estimate estimate(const Transfer& transfer, const Destination& destination,
-                  const Resources& resources);
+Estimate estimate(const Transfer& transfer, const Destination& destination, const Budget& budget);
 
 }  // namespace tensorferry

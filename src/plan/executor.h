@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "plan/job_run.h"
 #include "plan/schedule.h"
 
 namespace tensorferry {
@@ -15,7 +16,7 @@ struct TaskContext {
 };
 
 // Runs every task once, on all workers, and stops at the first error.
-void execute(const Workload& workload, const Schedule& schedule, const Path& scratch_folder,
+void execute(const Workload& workload, const Schedule& schedule, const Outlet& outlet,
              const ProgressCallback& progress, const std::function<void(TaskContext&)>& run);
 
 }  // namespace tensorferry

@@ -9,20 +9,6 @@
 namespace tensorferry {
 namespace {
 
-bool is_one_run(const Box& part, const Shape& outer) {
-  return run_length(part.size, outer) == part.count();
-}
-
-// Whether each chunk is whole rows, so that chunks in a row are the tensor in C order.
-bool is_banded(const Grid& grid) {
-  return grid.shape().empty() ||
-         std::equal(grid.cell().begin() + 1, grid.cell().end(), grid.shape().begin() + 1);
-}
-
-int64_t first_byte(const ChunkTable& table, const Box& box) {
-  return first_element(box, table.grid.shape()) * table.element_size;
-}
-
 class DirectFeed : public Feed {
  public:
   explicit DirectFeed(const Demand& demand) : Feed(demand), verified_(demand.table.chunks.size()) {}
@@ -47,38 +33,35 @@ class DirectFeed : public Feed {
 
 class StreamFeed : public Feed {
  public:
-  explicit StreamFeed(const Demand& demand) : Feed(demand) {}
+  explicit StreamFeed(const Demand& demand) : Feed(demand), streams_(demand.requests.size()) {}
 
   View read_stored(size_t request, Workspace& workspace) override {
-    const Box& box = demand().requests[request];
-    const int64_t bytes = box.count() * table().element_size;
-    const int64_t start = first_byte(table(), box);
+    const int64_t bytes = demand().bytes_of(request);
+    const int64_t start = demand().first_byte(request);
     std::byte* data = workspace.input.reserve(bytes);
+    std::unique_ptr<ChunkReader> reader = std::move(streams_[request]);
     for (int64_t done = 0; done < bytes;) {
       const int64_t chunk = (start + done) / table().chunk_bytes();
-      if (!workspace.stream || workspace.stream_chunk != chunk) {
-        drain(workspace);
-        workspace.stream.emplace(table(), chunk);
-        workspace.stream_chunk = chunk;
+      if (!reader || reader->chunk() != chunk) {
+        if (reader) reader->finish();
+        reader = std::make_unique<ChunkReader>(table(), chunk);
       }
-      ChunkReader& reader = *workspace.stream;
-      reader.skip((start + done) % table().chunk_bytes() - reader.position());
-      const int64_t taken = std::min(bytes - done, reader.remaining());
-      reader.read(data + done, taken);
+      reader->skip((start + done) % table().chunk_bytes() - reader->position());
+      const int64_t taken = std::min(bytes - done, reader->remaining());
+      reader->read(data + done, taken);
       done += taken;
     }
-    if (request + 1 == demand().requests.size() || demand().starts_chunk(request + 1)) {
-      drain(workspace);
+    if (request + 1 < streams_.size() && !demand().starts_chunk(request + 1)) {
+      streams_[request + 1] = std::move(reader);
+    } else if (reader) {
+      reader->finish();
     }
-    return View::packed(data, box);
+    return View::packed(data, demand().requests[request]);
   }
 
  private:
-  // The checksum comes last, so a chunk is decoded to its end even if that is not wanted.
-  static void drain(Workspace& workspace) {
-    if (workspace.stream) workspace.stream->skip(workspace.stream->remaining());
-    workspace.stream.reset();
-  }
+  // What each request goes on from, once the one before it has been read.
+  std::vector<std::unique_ptr<ChunkReader>> streams_;
 };
 
 class MemoryFeed : public Feed {
@@ -95,7 +78,7 @@ class MemoryFeed : public Feed {
   View read_stored(size_t request, Workspace& workspace) override {
     const Box& box = demand().requests[request];
     const int64_t element_size = table().element_size;
-    if (is_banded(table().grid)) {
+    if (demand().is_banded()) {
       return View::packed(memory_.data(), Box::whole(table().grid.shape())).part(box, element_size);
     }
     std::byte* data = workspace.input.reserve(box.count() * element_size);
@@ -116,76 +99,6 @@ class MemoryFeed : public Feed {
 
 }  // namespace
 
-int64_t Demand::requested_bytes() const {
-  int64_t count = 0;
-  for (const Box& request : requests) count += request.count();
-  return count * table.element_size;
-}
-
-std::vector<int64_t> Demand::needed_chunks() const {
-  std::vector<bool> is_needed(table.chunks.size());
-  for (const Box& request : requests) {
-    for (const int64_t chunk : table.grid.cells_touching(request)) is_needed[chunk] = true;
-  }
-  std::vector<int64_t> chunks;
-  for (int64_t chunk = 0; chunk < std::ssize(is_needed); ++chunk) {
-    if (is_needed[chunk]) chunks.push_back(chunk);
-  }
-  return chunks;
-}
-
-bool Demand::is_partitioned_in_runs() const {
-  std::vector<std::pair<int64_t, int64_t>> runs;
-  for (const Box& request : requests) {
-    if (!is_one_run(request, table.grid.shape())) return false;
-    runs.emplace_back(first_byte(table, request), request.count() * table.element_size);
-  }
-  std::sort(runs.begin(), runs.end());
-  int64_t end = 0;
-  for (const auto& [start, bytes] : runs) {
-    if (start != end) return false;
-    end += bytes;
-  }
-  return end == decoded_bytes();
-}
-
-bool Demand::suits_direct(int64_t shortest_run) const {
-  const bool compressed = table.encoding.compression != Compression::kNone;
-  // Ranges of a checked chunk are read twice, which costs little only on a disk.
-  const bool is_read_once = compressed || (table.encoding.is_read_whole() && table.is_remote());
-  std::vector<bool> decoded(is_read_once ? table.chunks.size() : 0);
-  const Shape& cell = table.grid.cell();
-  for (const Box& request : requests) {
-    for (const int64_t chunk : table.grid.cells_touching(request)) {
-      const Box part = intersect(table.grid.box(chunk), request);
-      if (is_read_once) {
-        if (part.size != (compressed ? cell : table.grid.box(chunk).size) || decoded[chunk])
-          return false;
-        decoded[chunk] = true;
-      } else if (!is_one_run(part, cell) &&
-                 run_length(part.size, cell) * table.element_size < shortest_run) {
-        return false;
-      }
-    }
-  }
-  return true;
-}
-
-bool Demand::suits_stream() const {
-  if (!is_banded(table.grid)) return false;
-  int64_t end = 0;
-  for (const Box& request : requests) {
-    const int64_t start = first_byte(table, request);
-    if (start < end || !is_one_run(request, table.grid.shape())) return false;
-    end = start + request.count() * table.element_size;
-  }
-  return true;
-}
-
-bool Demand::starts_chunk(size_t request) const {
-  return first_byte(table, requests[request]) % table.chunk_bytes() == 0;
-}
-
 View Feed::read(size_t request, Workspace& workspace) {
   const View stored = read_stored(request, workspace);
   if (demand_.checks_digest) add_to_digest(stored);
@@ -196,7 +109,8 @@ View Feed::read(size_t request, Workspace& workspace) {
 
 void Feed::add_to_digest(const View& stored) {
   const int64_t bytes = stored.box.count() * table().element_size;
-  const int64_t after = table().chunk_bytes() - first_byte(table(), stored.box) - bytes;
+  const int64_t first = first_element(stored.box, table().grid.shape()) * table().element_size;
+  const int64_t after = table().chunk_bytes() - first - bytes;
   const uint32_t share = crc32c_shift(crc32c(stored.data, bytes), after);
   const std::lock_guard lock(mutex_);
   digest_ ^= share;

@@ -11,6 +11,7 @@
 #include "base/buffer.h"
 #include "formats/chunk_reader.h"
 #include "kernels/strided_copy.h"
+#include "plan/demand.h"
 
 namespace tensorferry {
 
@@ -20,8 +21,6 @@ struct Workspace {
   Buffer overlaid;  // The same, for a tensor with an overlay.
   Buffer output;    // For whoever consumes it.
   Buffer spare;     // For anyone, within one call.
-  std::optional<ChunkReader> stream;
-  int64_t stream_chunk = 0;
 };
 
 // Turns what is stored into a tensor's values, a box at a time. Only feeds apply it.
@@ -32,25 +31,6 @@ class Overlay {
   virtual View apply(const View& stored, Buffer& memory) const = 0;
   // What a thread needs for a box of this many elements.
   virtual int64_t working_bytes(int64_t count) const = 0;
-};
-
-// A tensor and all that will be asked of it. Boxes are in stored axes.
-struct Demand {
-  ChunkTable table;
-  std::vector<Box> requests;
-  bool checks_digest = false;
-
-  int64_t decoded_bytes() const { return table.grid.size() * table.chunk_bytes(); }
-  int64_t requested_bytes() const;
-  // The chunks that any request reaches, in rising order.
-  std::vector<int64_t> needed_chunks() const;
-  // Whether each request is one run, and each element is in one request.
-  bool is_partitioned_in_runs() const;
-  // Whether ranges would have to be no shorter than `shortest_run` bytes.
-  bool suits_direct(int64_t shortest_run) const;
-  bool suits_stream() const;
-  // Whether a stream can start afresh at this request, on any thread.
-  bool starts_chunk(size_t request) const;
 };
 
 class Feed {
@@ -84,6 +64,7 @@ class Feed {
 };
 
 std::unique_ptr<Feed> direct_feed(const Demand& demand);
+// Requests must be read in order, on any threads, but for those that start a chunk.
 std::unique_ptr<Feed> stream_feed(const Demand& demand);
 std::unique_ptr<Feed> memory_feed(const Demand& demand);
 std::unique_ptr<Feed> scratch_feed(const Demand& demand, const Path& folder, int64_t slab_bytes);

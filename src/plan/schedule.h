@@ -1,39 +1,32 @@
 #pragma once
 
-#include <vector>
+#include <tensorferry/plan.h>
+
+#include <optional>
 
 #include "base/resources.h"
-#include "plan/feed.h"
+#include "plan/workload.h"
 
 namespace tensorferry {
 
-struct Read {
-  size_t source = 0;
-  size_t request = 0;
+// What a schedule may do, beside using memory and threads.
+struct Latitude {
+  // For a caller that holds each output until it is whole. Otherwise tasks run in the order of the
+  // chunks that they read.
+  bool keeps_order = false;
+  // Whether what a task reads may wait where its output will lie.
+  bool borrows_output = false;
+  // The disk that is free for scratch. By default, that of `scratch_folder()`.
+  std::optional<int64_t> scratch_room;
 };
 
-// A unit of work for one thread: some reads, and what is done with them.
-struct Task {
-  std::vector<Read> reads;
-  int64_t bytes = 0;  // What it adds to the progress.
-  bool is_left_out = false;
-};
-
-// Tasks and the boxes they read, to be collected before anything runs.
-struct Workload {
-  std::vector<Demand> demands;  // For each source.
-  std::vector<Task> tasks;
-
-  // Checks that the tensors are whole. They are numbered as sources in this order.
-  void add_sources(const std::vector<Tensor>& tensors, Notes& notes);
-  // Adds a read to the last task. `box` is in the tensor's own axes.
-  void add_read(size_t source, const Box& box);
-  void keep_only(const std::vector<bool>& is_wanted);
-};
-
-// Windows work on many outputs at once, which does not suit a caller that holds each until it is
-// whole.
+// Never refuses: what fits neither in memory nor on disk is decoded more than once.
 Schedule make_schedule(const Workload& workload, const Resources& resources,
-                       bool allows_windows = true);
+                       const Latitude& latitude = {});
+
+// The least budget that `make_schedule` runs so many workers in. Their workspaces get half of it.
+int64_t memory_for_workers(const Schedule& schedule, int workers);
+
+void warn_of_redecoding(const Schedule& schedule, const Workload& workload, Notes& notes);
 
 }  // namespace tensorferry

@@ -17,7 +17,7 @@ CheckpointStream::CheckpointStream(Plan plan, const Resources& resources,
                                    std::shared_ptr<BufferPool> pool, Notes& notes)
     : transfer_(tiled_within(std::move(plan), resources.memory / 2), notes),
       schedule_(make_schedule(transfer_.workload(), {resources.memory / 2, resources.threads},
-                              /*allows_windows=*/false)),
+                              {.keeps_order = true})),
       pool_(std::move(pool)),
       budget_(resources.memory / 4),
       runner_([this] { run(); }) {}
@@ -35,7 +35,7 @@ void CheckpointStream::run() {
   thread_interrupt_flag() = &stopped_;
   std::exception_ptr error;
   try {
-    execute(transfer_.workload(), schedule_, scratch_folder(), {}, [&](TaskContext& context) {
+    execute(transfer_.workload(), schedule_, {scratch_folder()}, {}, [&](TaskContext& context) {
       const Tile tile = transfer_.tile(context.task);
       const OutputTensor& output = transfer_.plan().outputs[tile.output];
       std::byte* data = begin_tile(tile.output);

@@ -49,7 +49,7 @@ void write_rollout(Plan plan, const Checkpoint& source, const std::string& setti
                .options = settings,
                .open = open},
               notes)
-      .run(resources, notes);
+      .run({resources}, notes);
   warn_of_overflow(transfer.overflowed(), notes);
 }
 

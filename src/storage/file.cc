@@ -191,7 +191,11 @@ void File::flush() const {
 void File::drop_cache(int64_t offset, int64_t bytes) const {
   // Only whole pages go, so the range is widened past the largest.
   constexpr int64_t kPage = 2 << 20;
-  posix_fadvise(descriptor_, offset / kPage * kPage, bytes + 2 * kPage, POSIX_FADV_DONTNEED);
+  drop_cache_within(offset / kPage * kPage, bytes + 2 * kPage);
+}
+
+void File::drop_cache_within(int64_t offset, int64_t bytes) const {
+  posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_DONTNEED);
 }
 
 File::Lock File::try_lock(bool is_shared) const {

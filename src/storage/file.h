@@ -52,6 +52,8 @@ class File {
   // has returned. The destructor reports nothing.
   void close();
   void drop_cache(int64_t offset, int64_t bytes) const;
+  // Leaves the pages that the range shares with its neighbours.
+  void drop_cache_within(int64_t offset, int64_t bytes) const;
   // The lock is held until the file is closed, however the process ends.
   Lock try_lock(bool is_shared) const;
 

@@ -4,6 +4,7 @@
 
 #include "base/crypto.h"
 #include "base/error.h"
+#include "base/threads.h"
 #include "storage/local/mount.h"
 #include "storage/location.h"
 #include "storage/staging.h"
@@ -113,13 +114,25 @@ int64_t free_space(const Path& path) {
   return static_cast<int64_t>(std::min<uintmax_t>(space.available, INT64_MAX));
 }
 
+int64_t free_scratch_space() { return free_space(scratch_folder() / "new"); }
+
 void require_scratch_room(int64_t bytes) {
-  const int64_t free = bytes == 0 ? 0 : free_space(scratch_folder() / "new");
+  const int64_t free = bytes == 0 ? 0 : free_scratch_space();
   if (free >= bytes) return;
   throw EnvironmentError(fmt::format(
       "this needs {} of scratch in {}, and {} is free. Set TMPDIR to a folder that has room, or "
       "raise --memory.",
       format_bytes(bytes), scratch_folder().string(), format_bytes(free)));
+}
+
+bool is_staged_in_place(const Path& destination) {
+  return !is_remote(destination) && !is_loose_mount(destination);
+}
+
+int64_t most_open_outputs() { return most_open_files() / 8; }
+
+bool would_lend_space(WorkShare::Role role, int64_t declared_files) {
+  return role == WorkShare::Role::kWhole && declared_files <= most_open_outputs();
 }
 
 StagingCost staging_cost(const Path& destination, WorkShare::Role role, int64_t pieces,

@@ -9,6 +9,7 @@
 
 #include "base/notes.h"
 #include "storage/file.h"
+#include "storage/lent_space.h"
 #include "storage/piece.h"
 
 namespace tensorferry {
@@ -55,14 +56,21 @@ class StagedOutput {
   bool is_in_doubt() const { return is_in_doubt_; }
   // Some of the records that earlier runs left, where they differ from this run's.
   const Strings& earlier_sources() const { return earlier_sources_; }
-  // Refuses a disk that is too full for the whole output and this much scratch.
-  virtual void require_room(int64_t output_bytes, int64_t scratch_bytes) const = 0;
+  // Refuses a disk that is too full for the whole output. Returns what that leaves for scratch.
+  virtual int64_t require_room(int64_t output_bytes) const = 0;
   virtual Path scratch_folder() const = 0;
 
   // Memory in which writes may wait, to return sooner.
   virtual void allow_buffering(int64_t /*bytes*/) {}
+  // Whether that memory is so full that other work would be the better use of a thread.
+  virtual bool is_backed_up() { return false; }
   // Before any piece is written to the file.
   virtual void declare(const std::string& file, int64_t bytes) = 0;
+  // Once the files are declared, whether `lend` may be called for pieces that are not written yet.
+  virtual bool lends_space() const { return false; }
+  virtual LentSpace lend(size_t /*piece*/, const std::string& /*file*/, int64_t /*offset*/) {
+    return {};
+  }
   // These two are safe on any thread. `append` chooses a file whose name starts with `stem`.
   virtual void write(size_t piece, const std::string& file, int64_t offset, const Spans& spans) = 0;
   virtual void append(size_t piece, const std::string& stem, const Spans& spans) = 0;
@@ -112,8 +120,15 @@ Path staging_folder(const Path& destination);
 // Bytes free on the disk that `path` will be created on. INT64_MAX where there is no limit.
 int64_t free_space(const Path& path);
 
+// The same, in `scratch_folder()`.
+int64_t free_scratch_space();
 // Refuses a `scratch_folder()` that has less free.
 void require_scratch_room(int64_t bytes);
+
+// Whether the output is built in its own files, with its scratch on the same disk.
+bool is_staged_in_place(const Path& destination);
+// Whether such an output would lend space. Parts do not, since other hosts may cache their files.
+bool would_lend_space(WorkShare::Role role, int64_t declared_files);
 
 // `declared_files` are those that are not appended to. Refuses a bucket that cannot stage.
 StagingCost staging_cost(const Path& destination, WorkShare::Role role, int64_t pieces,

@@ -18,6 +18,9 @@ std::unique_ptr<StagedOutput> stage_in_bucket(const Staging& staging);
 int64_t bucket_requests(const Path& destination, WorkShare::Role role, int64_t pieces,
                         int64_t declared_files);
 
+// How many declared files are kept open.
+int64_t most_open_outputs();
+
 // The path of one of an output's files.
 Path inside(const Path& output, const std::string& name);
 // When a file is put in place. It is 0 for most. Markers follow in their order, and among equals

@@ -77,13 +77,15 @@ std::string fingerprint(const Sides& sides, const ValidateOptions& options) {
        forward.decode, forward.new_tokens, forward.text_prompts})));
 }
 
-// `compare` checks its scratch space as it starts, so it is the first to read weights.
+// Only `forward` can lack scratch space, which it finds in its first layer. So it is the first to
+// read weights.
 Strings in_running_order(const Strings& chosen) {
   Strings names = check_names();
   std::erase_if(names, [&](const std::string& name) { return !is_one_of(name, chosen); });
-  const auto values = std::find(names.begin(), names.end(), kValuesCheck);
-  const auto compare = std::find(values, names.end(), kCompareCheck);
-  if (compare != names.end()) std::rotate(values, values + 1, compare + 1);
+  const auto first = std::ranges::find_if(
+      names, [](const std::string& name) { return name == kValuesCheck || name == kCompareCheck; });
+  const auto forward = std::find(first, names.end(), kForwardCheck);
+  if (forward != names.end()) std::rotate(first, forward, forward + 1);
   return names;
 }
 

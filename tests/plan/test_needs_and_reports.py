@@ -2,14 +2,13 @@
 
 import json
 import os
-import subprocess
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from cloud_support import converted, start
 from servers import files_in
-from support import PROGRAM, llama_in_maxtext, random_llama, run, save_orbax
+from support import llama_in_maxtext, random_llama, run, save_orbax, with_small_scratch
 
 SMALL = ["--model=llama3.1-8b", "--memory=24MiB", "--threads=1"]
 
@@ -27,26 +26,16 @@ def test_dry_run_states_the_needs_of_its_part(stacked, out):
     words = [stacked[1], out, *SMALL]
     whole = converted(*words, "--dry-run")
     parts = [converted(*words, "--dry-run", f"--part={i}/6") for i in range(6)]
-    assert 0 < max(part["scratch_bytes"] for part in parts) < whole["scratch_bytes"]
+    alone = converted(*words, "--dry-run", "--part=0/1")
+    assert 0 < max(part["scratch_bytes"] for part in parts) < alone["scratch_bytes"]
     assert sum(part["part_bytes"] for part in parts) == whole["bytes"]
     assert converted(*words, "--part=2/6")["scratch_bytes"] == parts[2]["scratch_bytes"]
 
 
-def with_small_scratch(folder, *words):
-    """Runs the program with a TMPDIR of 1 MiB, which no other process sees."""
-    script = 'mount -t tmpfs -o size=1m tmpfs "$TMPDIR" || exit 77; exec "$@"'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", PROGRAM, *words]
-    folder.mkdir()
-    env = os.environ | {"TMPDIR": str(folder)}
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
-    if done.returncode == 77 or done.stderr.startswith("unshare:"):
-        pytest.skip("This machine allows no private mounts.")
-    return done
-
-
 def test_validate_checks_its_scratch_first_and_keeps_what_finished(stacked, tmp_path):
     hf, tree = stacked
-    words = ["validate", hf, "--reference", tree, *SMALL[1:], "--checks=shapes,values,compare"]
+    words = ["validate", hf, "--reference", tree, *SMALL[1:], "--checks=shapes,values,forward"]
+    words += ["--tokens=1,2,3"]
     done = with_small_scratch(tmp_path / "small", *words, f"--report={tmp_path}/r.json", "--json")
     assert done.returncode == 3, done.stderr
     assert all(text in done.stderr for text in ("needs", "TMPDIR", str(tmp_path / "small")))
@@ -56,7 +45,7 @@ def test_validate_checks_its_scratch_first_and_keeps_what_finished(stacked, tmp_
             ("shapes", "SUCCESS")
         ]
     report = json.loads(run(*words, "--json", env=os.environ | {"TMPDIR": str(tmp_path)}).stdout)
-    assert [check["name"] for check in report["checks"]] == ["shapes", "values", "compare"]
+    assert [check["name"] for check in report["checks"]] == ["shapes", "values", "forward"]
 
 
 @pytest.mark.parametrize("place", ["disk", "bucket"])

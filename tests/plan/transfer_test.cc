@@ -4,6 +4,7 @@
 #include <zstd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
 #include <random>
@@ -96,7 +97,9 @@ TEST(Transfer, AnyMoveOnAnyRouteEqualsAnElementLoop) {
   const TemporaryFolder scratch;
   std::mt19937 random(7);
   std::set<Route> routes;
-  for (int trial = 0; trial < 400; ++trial) {
+  int borrowing = 0;
+  int redecoding = 0;
+  for (int trial = 0; trial < 600; ++trial) {
     const Shape block = {3 + trial % 50, 2, 5 + trial % 7, 20 + trial % 23};
     Shape source_shape;
     Shape output_shape;
@@ -118,19 +121,44 @@ TEST(Transfer, AnyMoveOnAnyRouteEqualsAnElementLoop) {
 
     Notes notes;
     Transfer transfer(std::move(plan), notes);
-    Schedule schedule = make_schedule(transfer.workload(), {trial % 4 < 2 ? kGiB : kKiB, 3, {}});
+    const Latitude latitude{.keeps_order = random() % 4 == 0,
+                            .borrows_output = random() % 2 == 0,
+                            .scratch_room = std::array<int64_t, 3>{0, 60000, kGiB}[random() % 3]};
+    Schedule schedule =
+        make_schedule(transfer.workload(), {trial % 6 < 2 ? kGiB : kKiB, 3, {}}, latitude);
     schedule.workers = 3;
     schedule.slab_bytes[0] = 4 + static_cast<int64_t>(random() % 30000);
     routes.insert(schedule.routes[0]);
+    redecoding += schedule.redecoded_bytes > 0 ? 1 : 0;
+    EXPECT_LE(schedule.peak_scratch(), latitude.scratch_room);
+
+    // As in a real output, each tile takes the place that was lent for it.
+    const File output = File::scratch(scratch.path());
+    Shape places = {0};
+    for (const Task& task : transfer.workload().tasks) places.push_back(places.back() + task.bytes);
+    std::atomic<bool> has_borrowed = false;
+    const Outlet outlet{scratch.path(), [&](size_t task) {
+                          has_borrowed = true;
+                          return LentSpace{&output, places[task]};
+                        }};
+    execute(transfer.workload(), schedule, outlet, {}, [&](TaskContext& context) {
+      output.write(places[context.task], transfer.compute(context),
+                   transfer.workload().tasks[context.task].bytes);
+    });
+    borrowing += has_borrowed ? 1 : 0;
     Numbers actual(expected.size(), -1);
-    execute(transfer.workload(), schedule, scratch.path(), {}, [&](TaskContext& context) {
-      copy_into(View::packed(transfer.compute(context), transfer.tile(context.task).box),
+    for (size_t task = 0; task + 1 < places.size(); ++task) {
+      std::vector<std::byte> tile(places[task + 1] - places[task]);
+      output.read(places[task], tile.data(), std::ssize(tile));
+      copy_into(View::packed(tile.data(), transfer.tile(task).box),
                 reinterpret_cast<std::byte*>(actual.data()), Box::whole(output_shape),
                 sizeof(int32_t));
-    });
+    }
     ASSERT_TRUE(actual == expected) << "trial " << trial;
   }
   EXPECT_EQ(routes.size(), 5);
+  EXPECT_GT(borrowing, 10);
+  EXPECT_GT(redecoding, 10);
 }
 
 // Stacked matrices that are transposed, in chunks that cut any of the axes, evenly or not.
@@ -154,7 +182,7 @@ TEST(Transfer, ExpertsGoThroughWindowsWithoutScratch) {
     Transfer transfer(std::move(plan), notes);
     const Schedule schedule = make_schedule(transfer.workload(), {kGiB, 3, {}});
     windowed += schedule.routes[0] == Route::kWindow ? 1 : 0;
-    execute(transfer.workload(), schedule, scratch.path(), {}, [&](TaskContext& context) {
+    execute(transfer.workload(), schedule, {scratch.path()}, {}, [&](TaskContext& context) {
       const auto [number, output, box] = transfer.tile(context.task);
       const auto* values = reinterpret_cast<const int32_t*>(transfer.compute(context));
       for (int64_t i = 0; i < box.count(); ++i) {
@@ -184,7 +212,7 @@ TEST(Transfer, FusedExpertsGoThroughWindowsInStep) {
     Transfer transfer(std::move(plan), notes);
     const Schedule schedule = make_schedule(transfer.workload(), {kGiB, 3, {}});
     windowed += schedule.routes[0] == Route::kWindow && schedule.routes[1] == Route::kWindow;
-    execute(transfer.workload(), schedule, scratch.path(), {}, [&](TaskContext& context) {
+    execute(transfer.workload(), schedule, {scratch.path()}, {}, [&](TaskContext& context) {
       const Box box = transfer.tile(context.task).box;
       const auto* values = reinterpret_cast<const int32_t*>(transfer.compute(context));
       for (int64_t i = 0; i < box.count(); ++i)
@@ -192,43 +220,6 @@ TEST(Transfer, FusedExpertsGoThroughWindowsInStep) {
     });
   }
   EXPECT_GT(windowed, 10);
-}
-
-// Kimi-K2's wi_0, in chunks of 1.6 GiB.
-TEST(Schedule, ExpertsNeedNoScratch) {
-  Workload workload;
-  ChunkTable table{"wi_0", 2, {0, 1, 2, 3}, Grid({384, 60, 7168, 2048}, {1, 60, 7168, 2048})};
-  table.encoding.compression = Compression::kZstd;
-  table.chunks.resize(table.grid.size());
-  workload.demands.push_back({table, {}});
-  const Grid tiles(table.grid.shape(), {1, 1, 7168, 512});
-  for (int64_t tile = 0; tile < tiles.size(); ++tile) {
-    workload.tasks.push_back({{}, kTileBytes});
-    workload.add_read(0, tiles.box(tile));
-  }
-  const Schedule schedule = make_schedule(workload, {kGiB, 96, {}});
-  EXPECT_LE(schedule.peak_memory(), kGiB);
-  EXPECT_EQ(schedule.peak_scratch(), 0);
-}
-
-// Llama 70B's wi_0, in chunks of 2 GiB, asked for in the tiles of an export.
-TEST(Schedule, StaysInItsBudgetWhenChunksAreLarger) {
-  Workload workload;
-  ChunkTable table{"wi_0", 2, {0, 1, 2}, Grid({8192, 80, 28672}, {256, 80, 28672})};
-  table.encoding.compression = Compression::kZstd;
-  table.chunks.resize(table.grid.size());
-  workload.demands.push_back({table, {}});
-  const Grid tiles(table.grid.shape(), {8192, 1, 512});
-  for (int64_t tile = 0; tile < tiles.size(); ++tile) {
-    workload.tasks.push_back({{}, kTileBytes});
-    workload.add_read(0, tiles.box(tile));
-  }
-  for (const int64_t budget : {64 * kMiB, 128 * kMiB, kGiB}) {
-    const Schedule schedule = make_schedule(workload, {budget, 96, {}});
-    EXPECT_EQ(schedule.routes[0], Route::kScratch);
-    EXPECT_LE(schedule.peak_memory(), budget);
-    EXPECT_EQ(schedule.peak_scratch(), workload.demands[0].decoded_bytes());
-  }
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 import safetensors
 import safetensors.numpy
 
@@ -32,6 +33,18 @@ TOWER_MODULES = (
 def run(*words, status=0, **options):
     done = subprocess.run([PROGRAM, *map(str, words)], capture_output=True, text=True, **options)
     assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def with_small_scratch(folder, *words):
+    """Runs the program with a TMPDIR of 1 MiB, which no other process sees."""
+    script = 'mount -t tmpfs -o size=1m tmpfs "$TMPDIR" || exit 77; exec "$@"'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", PROGRAM, *words]
+    folder.mkdir()
+    env = os.environ | {"TMPDIR": str(folder)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    if done.returncode == 77 or done.stderr.startswith("unshare:"):
+        pytest.skip("This machine allows no private mounts.")
     return done
 
 

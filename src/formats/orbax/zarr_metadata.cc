@@ -28,7 +28,8 @@ class Parser {
     read_fill(member(json, "fill_value"));
     if (is_chosen(json, "order", "F", "C")) std::reverse(array_.order.begin(), array_.order.end());
     if (!member(json, "filters").empty()) refuse("filters", json["filters"].dump());
-    if (!member(json, "compressor").is_null()) read_compressor(json["compressor"].at("id"));
+    if (!member(json, "compressor").is_null())
+      read_compressor(json["compressor"].at("id"), json["compressor"]);
     array_.keys_start_with_c = false;
     read_separator(json, "dimension_separator");
     return array_;
@@ -147,8 +148,10 @@ class Parser {
     }
   }
 
-  void read_compressor(const std::string& name) {
+  void read_compressor(const std::string& name, const Json& configuration) {
     Encoding& encoding = array_.encoding;
+    if (const Json& level = member(configuration, "level"); level.is_number_integer())
+      encoding.level = level;
     if (encoding.compression != Compression::kNone || !is_one_of(name, {"zstd", "gzip", "zlib"})) {
       refuse("codec", name);
     }
@@ -203,7 +206,7 @@ class Parser {
       } else if (name == "crc32c" && !array_.encoding.crc) {
         array_.encoding.crc = true;
       } else {
-        read_compressor(name);
+        read_compressor(name, configuration);
         array_.encoding.has_own_checksum |= member(configuration, "checksum") == true;
       }
     }

@@ -40,6 +40,14 @@ class SafetensorsWriter : public TensorWriter {
                   {Span(data, tile.box.count() * size_of(tensor.dtype))});
   }
 
+  bool lends_space() const override { return staged_.lends_space(); }
+
+  LentSpace lend(const Tile& tile) override {
+    const Place& place = places_[tile.output];
+    return staged_.lend(tile.number, files_[place.file].name,
+                        place.offset + tensors_[tile.output].first_byte(tile.box));
+  }
+
   void finish() override {
     const std::vector<uint32_t> all = digests();
     for (const Shard& file : files_) {

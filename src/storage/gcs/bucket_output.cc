@@ -78,9 +78,7 @@ class BucketOutput : public StagedOutput {
       replace_text(own_ / record_name(), staging_.sources, "0");
   }
 
-  void require_room(int64_t /*output_bytes*/, int64_t scratch_bytes) const override {
-    require_scratch_room(scratch_bytes);
-  }
+  int64_t require_room(int64_t /*output_bytes*/) const override { return free_scratch_space(); }
 
   Path scratch_folder() const override { return local_.path(); }
   Path path() const override { return local_.path() / "new"; }

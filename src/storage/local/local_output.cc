@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <map>
@@ -56,7 +57,8 @@ class LocalOutput : public StagedOutput {
       : StagedOutput(staging),
         parents_(destination().parent_path()),
         root_(staging_folder(destination())),
-        own_(root_ / staging.fingerprint) {}
+        own_(root_ / staging.fingerprint),
+        is_lent_(staging.pieces) {}
 
   ~LocalOutput() override {
     // A file that is open cannot be removed from NFS.
@@ -99,12 +101,13 @@ class LocalOutput : public StagedOutput {
     return true;
   }
 
-  void require_room(int64_t output_bytes, int64_t scratch_bytes) const override {
+  int64_t require_room(int64_t output_bytes) const override {
     constexpr int64_t kBlockBytes = 512;
     const int64_t free = free_space(destination());
     for (const std::string& name : files_below(path()))
       output_bytes -= status_of(file_path(name)).st_blocks * kBlockBytes;
-    require_free(destination(), std::max<int64_t>(output_bytes, 0) + scratch_bytes, free);
+    require_free(destination(), output_bytes, free);
+    return free - std::max<int64_t>(output_bytes, 0);
   }
 
   Path scratch_folder() const override { return own_; }
@@ -115,16 +118,28 @@ class LocalOutput : public StagedOutput {
     if (role() == Role::kWhole && DirectWriter::suits(own_)) direct_.emplace(bytes);
   }
 
+  bool is_backed_up() override { return direct_ && direct_->is_half_full(); }
+
   void declare(const std::string& file, int64_t bytes) override {
-    File opened = File::update(file_path(file));
+    File opened = File::update(file_path(file), /*also_reads=*/true);
     opened.allocate(bytes);
-    if (std::ssize(declared_) < most_open_files() / 8) {
+    if (std::ssize(declared_) < most_open_outputs()) {
       declared_[file] = &files_->adopt(std::move(opened));
       return;
     }
     opened.close();
     declared_[file] = nullptr;
     unflushed_.insert(file);
+  }
+
+  // A piece that is in doubt is left as it is if it comes out the same.
+  bool lends_space() const override {
+    return !is_in_doubt() && would_lend_space(role(), std::ssize(declared_));
+  }
+
+  LentSpace lend(size_t piece, const std::string& file, int64_t offset) override {
+    is_lent_[piece] = true;
+    return {declared_.at(file), offset};
   }
 
   void write(size_t piece, const std::string& file, int64_t offset, const Spans& spans) override {
@@ -309,15 +324,17 @@ class LocalOutput : public StagedOutput {
 
   void store(const File& file, Piece piece, const Spans& spans) {
     int64_t end = piece.offset;
+    // What waited in lent space is in the cache, and would reach the disk before a direct write.
+    const bool is_direct = direct_ && !is_lent_[piece.number];
     for (const Span& span : spans) {
-      if (direct_) {
+      if (is_direct) {
         direct_->write(file, end, span.bytes);
       } else {
         file.write(end, span.bytes.data(), std::ssize(span.bytes));
       }
       end += std::ssize(span.bytes);
     }
-    if (!direct_) files_->written(file, piece.offset, end - piece.offset);
+    if (!is_direct) files_->written({&file, piece.offset, end - piece.offset, direct_.has_value()});
     keep(std::move(piece));
   }
 
@@ -363,6 +380,7 @@ class LocalOutput : public StagedOutput {
   CreatedFolders parents_;
   Path root_;
   Path own_;
+  std::vector<std::atomic<bool>> is_lent_;  // For each piece.
   std::optional<File> lock_;
   std::optional<Journal> journal_;
   bool is_loaded_ = false;

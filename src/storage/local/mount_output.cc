@@ -86,10 +86,10 @@ class MountOutput : public StagedOutput {
       write_once(own_ / (std::string(kStartedPart) + part_name(staging_.share)), "");
   }
 
-  void require_room(int64_t output_bytes, int64_t scratch_bytes) const override {
+  int64_t require_room(int64_t output_bytes) const override {
     for (const std::optional<Piece>& piece : pieces_) output_bytes -= piece ? piece->size() : 0;
     require_free(destination(), output_bytes, free_space(destination()));
-    require_scratch_room(scratch_bytes);
+    return free_scratch_space();
   }
 
   Path scratch_folder() const override { return tensorferry::scratch_folder(); }

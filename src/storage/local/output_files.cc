@@ -19,11 +19,11 @@ void OutputFiles::stop_sending() {
 
 const File& OutputFiles::adopt(File file) { return files_.emplace_back(std::move(file)); }
 
-void OutputFiles::written(const File& file, int64_t offset, int64_t bytes) {
-  if (bytes < 64 * kKiB) return;
+void OutputFiles::written(const Range& range) {
+  if (range.bytes < 64 * kKiB) return;
   {
     const std::lock_guard lock(mutex_);
-    ranges_.push_back({&file, offset, bytes});
+    ranges_.push_back(range);
   }
   changed_.notify_one();
 }
@@ -37,6 +37,10 @@ void OutputFiles::flush() {
 }
 
 void OutputFiles::send_ranges() {
+  // By the time that this much more has been sent, a range has arrived.
+  constexpr int64_t kBytesUnderWay = 256 * kMiB;
+  std::deque<Range> sent;
+  int64_t sent_bytes = 0;
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [this] { return closing_ || !ranges_.empty(); });
@@ -45,6 +49,14 @@ void OutputFiles::send_ranges() {
     ranges_.pop_front();
     lock.unlock();
     range.file->start_flush(range.offset, range.bytes);
+    if (range.leaves_cache) {
+      sent.push_back(range);
+      sent_bytes += range.bytes;
+    }
+    for (; sent_bytes > kBytesUnderWay; sent.pop_front()) {
+      sent.front().file->drop_cache_within(sent.front().offset, sent.front().bytes);
+      sent_bytes -= sent.front().bytes;
+    }
     lock.lock();
   }
 }

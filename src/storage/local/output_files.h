@@ -13,22 +13,23 @@ namespace tensorferry {
 // the disk works while the next range is computed, and little is left for the final flush.
 class OutputFiles {
  public:
+  struct Range {
+    const File* file;
+    int64_t offset;
+    int64_t bytes;
+    bool leaves_cache = false;  // Once it is on the disk, so that its pages serve again.
+  };
+
   OutputFiles();
   ~OutputFiles();
 
   // Stays valid until `flush`. Not safe to call from two threads at once.
   const File& adopt(File file);
-  void written(const File& file, int64_t offset, int64_t bytes);
+  void written(const Range& range);
   // Flushes and closes them all. Nothing may be written after this.
   void flush();
 
  private:
-  struct Range {
-    const File* file;
-    int64_t offset;
-    int64_t bytes;
-  };
-
   void send_ranges();
   void stop_sending();
 

@@ -88,7 +88,7 @@ class Comparison {
     Transfer transfer(tiled_within(std::move(plan), resources_.memory), notes_, beside);
     const Workload& workload = transfer.workload();
     std::vector<std::atomic<bool>> differs(outputs.size());
-    execute(workload, make_schedule(workload, resources_), scratch_folder(), resources_.progress,
+    execute(workload, make_schedule(workload, resources_), {scratch_folder()}, resources_.progress,
             [&](TaskContext& context) {
               const size_t index = transfer.tile(context.task).output;
               const int64_t size = size_of(transfer.plan().outputs[index].dtype);
