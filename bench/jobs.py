@@ -20,9 +20,12 @@ class Model:
     shape: Shape
     preset: str
 
-    def races(self, workspace: Workspace) -> Iterator[Race]:
+    def shape_for(self, workspace: Workspace) -> Shape:
         small = replace(self.shape, embed=160, mlp=48, head_dim=16, vocab=1024)
-        return Jobs(workspace, small if workspace.smoke else self.shape, self.preset).races()
+        return small if workspace.smoke else self.shape
+
+    def races(self, workspace: Workspace) -> Iterator[Race]:
+        return Jobs(workspace, self.shape_for(workspace), self.preset).races()
 
 
 @dataclass(frozen=True)

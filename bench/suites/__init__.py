@@ -17,6 +17,7 @@ from bench.suites import (
     scale,
     small,
     sync,
+    threads,
     validate,
 )
 from bench.workspace import Workspace
@@ -28,6 +29,7 @@ SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
     "small": small.races,
     "large": large.races,
     "loading": loading.races,
+    "threads": threads.races,
     "moe": moe.races,
     "config": config.races,
     "runs": runs.races,

@@ -61,12 +61,12 @@ def cut_race(workspace: Workspace, shape: Shape) -> Race:
         entries.tensorferry,
         workspace,
         check=partial(verify.imported, source),
-        targets=Targets(floor_ratio=1.2),
+        targets=Targets(entries.IMPORT_RATIO),
     )
     other_mesh = ["--to", "maxtext", "--devices", "32", "ici_tensor_parallelism=2"]
     return Race(
         title=f"Import {shape.size / 1e9:.2f} GB, and cut the import for another mesh",
-        floor=entries.copy_floor(workspace, source),
+        floor=entries.physical_floor(workspace, shape.size),
         ours=[
             convert(source),
             convert(source, options=MESH),

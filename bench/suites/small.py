@@ -8,8 +8,9 @@ from bench.race import Race
 from bench.workspace import Workspace
 
 MOE = Shape(1024, 512, 5, 16, kv_heads=4, head_dim=128, vocab=32768, tied=False, experts=64)
+MODELS = [Model(QWEN3_0_6B, "qwen3-0.6b"), Model(MOE, "qwen3-30b-a3b")]
 
 
 def races(workspace: Workspace) -> Iterator[Race]:
-    yield from Model(QWEN3_0_6B, "qwen3-0.6b").races(workspace)
-    yield from Model(MOE, "qwen3-30b-a3b").races(workspace)
+    for model in MODELS:
+        yield from model.races(workspace)

@@ -34,8 +34,15 @@ def test_dry_run_states_the_needs_of_its_part(stacked, out):
 
 def test_validate_checks_its_scratch_first_and_keeps_what_finished(stacked, tmp_path):
     hf, tree = stacked
-    words = ["validate", hf, "--reference", tree, *SMALL[1:], "--checks=shapes,values,forward"]
-    words += ["--tokens=1,2,3"]
+    words = [
+        "validate",
+        hf,
+        "--reference",
+        tree,
+        "--memory=32MiB",
+        "--checks=shapes,values,forward",
+    ]
+    words += ["--threads=1", "--tokens=1,2,3"]
     done = with_small_scratch(tmp_path / "small", *words, f"--report={tmp_path}/r.json", "--json")
     assert done.returncode == 3, done.stderr
     assert all(text in done.stderr for text in ("needs", "TMPDIR", str(tmp_path / "small")))
