@@ -118,6 +118,16 @@ int64_t reader_bytes(const ChunkTable& table) {
   return ahead + (is_plain ? kKiB : kMiB);
 }
 
+void decode_chunk_part(const ChunkTable& table, int64_t chunk, const Box& part, std::byte* data) {
+  ChunkReader reader(table, chunk);
+  for_each_run(part, table.full_cell(chunk), [&](int64_t first, int64_t count) {
+    reader.skip(first * table.element_size - reader.position());
+    reader.read(data, count * table.element_size);
+    data += count * table.element_size;
+  });
+  reader.finish();
+}
+
 void read_chunk_ranges(const ChunkTable& table, int64_t chunk, const Box& part, std::byte* data) {
   const int64_t bytes = part.count() * table.element_size;
   if (!table.chunks[chunk]) return fill(table, data, bytes);

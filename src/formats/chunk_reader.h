@@ -49,6 +49,9 @@ class ChunkReader {
 // The memory that a reader holds between two reads.
 int64_t reader_bytes(const ChunkTable& table);
 
+// Decodes a whole chunk, and keeps `part` of it in C order.
+void decode_chunk_part(const ChunkTable& table, int64_t chunk, const Box& part, std::byte* data);
+
 // Reads `part` of an uncompressed chunk by ranges, into C order. No checksum is verified.
 void read_chunk_ranges(const ChunkTable& table, int64_t chunk, const Box& part, std::byte* data);
 

@@ -83,8 +83,7 @@ bool Demand::suits_direct(int64_t shortest_run) const {
   for (const Box& request : requests) {
     for (const int64_t chunk : table.grid.cells_touching(request)) {
       const Box box = table.grid.box(chunk);
-      const Shape& whole = compressed ? table.grid.cell() : box.size;
-      if (intersect(box, request).size != whole || decoded[chunk]) return false;
+      if (intersect(box, request).size != box.size || decoded[chunk]) return false;
       decoded[chunk] = true;
     }
   }

@@ -18,6 +18,8 @@ class DirectFeed : public Feed {
       if (part.size == table().grid.cell()) {
         return ChunkReader(table(), chunk).read(data, table().chunk_bytes());
       }
+      if (table().encoding.compression != Compression::kNone)
+        return decode_chunk_part(table(), chunk, part, data);
       // Ranges pass the checksum by, so the first reader of a chunk checks all of it.
       if (table().encoding.crc && !verified_[chunk].exchange(true)) {
         ChunkReader(table(), chunk).skip(table().chunk_bytes());

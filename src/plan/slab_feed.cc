@@ -3,10 +3,8 @@
 namespace tensorferry {
 
 Phase decoding_of(Slabs& slabs) {
-  return {slabs.held().chunks.count(), [&slabs](int64_t index, Workspace& /*workspace*/) {
-            slabs.decode(index);
-            return slabs.slab_bytes();
-          }};
+  return {slabs.steps(),
+          [&slabs](int64_t step, Workspace& /*workspace*/) { return slabs.decode(step); }};
 }
 
 Phase SlabFeed::move_to(ChunkParts held, bool is_last) {

@@ -9,14 +9,41 @@ void Slabs::move_to(ChunkParts held, bool is_last) {
   between_ = c_strides(held_.chunks.size);
   for (int64_t& stride : between_) stride *= held_.part.count();
   readers_.resize(held_.chunks.count());
+  batches_.clear();
+  if (!is_remote_ || held_.part.size != table_.grid.cell()) return;
+  std::vector<int64_t> needed;
+  for (int64_t index = 0; index < held_.chunks.count(); ++index) {
+    if (is_needed_[chunk_at(index)]) needed.push_back(chunk_at(index));
+  }
+  batches_ = batches_of(table_, std::move(needed));
 }
 
-void Slabs::decode(int64_t index) {
+int64_t Slabs::steps() const {
+  return batches_.empty() ? held_.chunks.count() : std::ssize(batches_);
+}
+
+int64_t Slabs::decode(int64_t step) {
+  if (batches_.empty()) {
+    decode_slab(step);
+  } else {
+    read_batch(table_, batches_[step], [&](int64_t chunk) {
+      decode_slab(
+          offset_in(held_.chunks, c_strides(held_.chunks.size), table_.grid.position(chunk)));
+    });
+  }
+  const int64_t chunks = held_.chunks.count();
+  return (chunks * (step + 1) / steps() - chunks * step / steps()) * slab_bytes();
+}
+
+int64_t Slabs::chunk_at(int64_t index) const {
+  const Grid positions(held_.chunks.size, Shape(held_.chunks.rank(), 1));
+  return table_.grid.number(positions.box(index).shifted(held_.chunks.start).start);
+}
+
+void Slabs::decode_slab(int64_t index) {
   std::unique_ptr<ChunkReader>& reader = readers_[index];
   if (!reader) {
-    const Grid positions(held_.chunks.size, Shape(held_.chunks.rank(), 1));
-    const int64_t chunk =
-        table_.grid.number(positions.box(index).shifted(held_.chunks.start).start);
+    const int64_t chunk = chunk_at(index);
     if (!is_needed_[chunk]) return;
     reader = std::make_unique<ChunkReader>(table_, chunk);
   }

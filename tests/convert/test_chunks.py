@@ -236,12 +236,14 @@ def test_largest_mesh_warns_of_what_it_will_read(blueprints, tmp_path, out):
     assert "times its share" in run(*words, "--devices=8192").stderr
 
 
-@pytest.mark.parametrize("read", ["export", "values", "open"])
+@pytest.mark.parametrize("read", ["export", "staged export", "values", "open"])
 def test_small_chunks_in_a_bucket_share_requests(wide, bucket, read, tmp_path, out):
     megabytes = tensorferry.convert(wide, tmp_path / "orbax").bytes / 2**20
     bucket.upload(tmp_path / "orbax", "orbax")
     if read == "export":
         run("convert", "gs://bucket/orbax", out)
+    elif read == "staged export":
+        run("convert", "gs://bucket/orbax", out, "--dtype=float32")
     elif read == "values":
         validate("gs://bucket/orbax", "--checks=values")
     else:
