@@ -11,6 +11,8 @@
 #include "kernels/activations.h"
 #include "kernels/cast.h"
 #include "kernels/crc32c.h"
+#include "kernels/distances.h"
+#include "kernels/matvec.h"
 #include "kernels/statistics.h"
 #include "kernels/strided_copy.h"
 
@@ -182,6 +184,76 @@ TEST_P(Kernels, ActivationsEqualTheirDefinitions) {
   x[5] = NAN;
   softmax(x.data(), 101);
   EXPECT_TRUE(std::isnan(x[50]));
+}
+
+// Small whole numbers, whose products and sums are exact in any order and in every type.
+std::vector<float> small_integers(int64_t count, unsigned seed) {
+  std::mt19937 random(seed);
+  std::vector<float> values(count);
+  for (float& value : values) value = static_cast<float>(random() % 31) - 15;
+  return values;
+}
+
+void expect_exact_matvec(DType dtype, bool transposed, int64_t rows, int64_t columns,
+                         int64_t depth) {
+  const std::vector<float> a = small_integers(rows * depth, 1);
+  const std::vector<float> b = small_integers(depth * columns, 2);
+  std::vector<std::byte> stored(b.size() * size_of(dtype));
+  cast(reinterpret_cast<const std::byte*>(b.data()), DType::kFloat32, stored.data(), dtype,
+       std::ssize(b));
+  // One more column, which must stay as it is.
+  std::vector<float> expected(rows * (columns + 1), 0.5F);
+  std::vector<float> actual = expected;
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    const int64_t row = i / columns;
+    const int64_t column = i % columns;
+    float sum = 0;
+    for (int64_t k = 0; k < depth; ++k)
+      sum += a[row * depth + k] * b[transposed ? column * depth + k : k * columns + column];
+    expected[row * (columns + 1) + column] = sum;
+  }
+  matvec(a.data(), {stored.data(), dtype, transposed}, actual.data(), columns + 1, rows, columns,
+         depth);
+  EXPECT_EQ(actual, expected) << rows << " x " << depth << " x " << columns;
+}
+
+TEST_P(Kernels, MatvecEqualsItsDefinition) {
+  for (const DType dtype : {DType::kBFloat16, DType::kFloat16, DType::kFloat32}) {
+    for (const bool transposed : {false, true}) {
+      expect_exact_matvec(dtype, transposed, 1, 1, 1);
+      expect_exact_matvec(dtype, transposed, 1, 64, 128);
+      expect_exact_matvec(dtype, transposed, 3, 83, 50);
+      expect_exact_matvec(dtype, transposed, kMostMatvecRows, 5, 99);
+    }
+  }
+}
+
+TEST_P(Kernels, DistancesEqualTheirDefinitions) {
+  std::vector<float> actual = small_integers(101, 1);
+  std::vector<float> expected = small_integers(101, 2);
+  expected[7] = -1e4F;
+  SquareSums squares;
+  SoftmaxSums softmaxes;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const double a = actual[i];
+    const double e = expected[i];
+    squares = {squares.error + (a - e) * (a - e), squares.size + e * e, squares.product + a * e};
+    softmaxes.actual += std::exp(a - 15);
+    softmaxes.expected += std::exp(e - 16);
+    softmaxes.weighted_gap += std::exp(e - 16) * (e - a);
+  }
+  const SquareSums found = sum_squares(actual.data(), expected.data(), 101);
+  EXPECT_EQ(std::tie(found.error, found.size, found.product),
+            std::tie(squares.error, squares.size, squares.product));
+  const auto sum = [&] { return sum_softmaxes({actual.data(), 15}, {expected.data(), 16}, 101); };
+  EXPECT_NEAR(sum().actual, softmaxes.actual, 1e-12);
+  EXPECT_NEAR(sum().expected, softmaxes.expected, 1e-12);
+  EXPECT_NEAR(sum().weighted_gap, softmaxes.weighted_gap, 1e-12);
+  EXPECT_EQ(sum().largest_gap, 1e4 + actual[7]);
+  for (const float odd : {NAN, -INFINITY}) {
+    actual[7] = odd;
+    EXPECT_FALSE(std::isfinite(sum().weighted_gap));
+  }
 }
 
 TEST(Crc32c, MatchesTheCheckValueInPieces) {
