@@ -49,12 +49,21 @@ std::string why_not_runnable(const KnownModel& known) {
   return features.empty() ? "" : "the forward pass does not implement " + join(features, " or ");
 }
 
-ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
-                     const Resources& resources, bool rereads, int64_t extra_bytes) {
-  // Part of the 64 MiB that a run may use above its budget.
-  constexpr int64_t kAllowance = 24 * kMiB;
+namespace {
+
+// Part of the 64 MiB that a run may use above its budget.
+constexpr int64_t kAllowance = 24 * kMiB;
+
+// In bytes.
+struct PassNeeds {
+  int64_t activations = 0;
+  int64_t per_thread = 0;
+  int64_t shared_work = 0;  // For all the operands and results of one block.
+};
+
+PassNeeds needs_of_pass(const Architecture& a, int64_t tokens, int64_t streams) {
   constexpr int64_t kFloat = sizeof(float);
-  int64_t widest_step = (streams + 1) * std::min(a.vocab, ParamStore::kVocabularyRange);
+  int64_t widest_step = 0;
   int64_t inputs = a.embed;
   int64_t shared_kv = 0;
   int64_t selected = 0;
@@ -84,16 +93,37 @@ ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
   const int64_t earlier =
       a.attn_res_block_size > 0 ? a.embed * ceil_div(a.depth(), a.attn_res_block_size) : 0;
   const int64_t kept = streams * (4 * residual + earlier + per_layer + shared_kv + selected);
-  const int64_t activations = kFloat * tokens * (widest_step + kept) + extra_bytes;
-  const int64_t per_thread =
-      ParamStore::workspace_bytes(inputs, std::max(a.embed, a.vocab)) + 128 * kFloat * tokens;
+  const int64_t logits = std::min(a.vocab, ParamStore::kVocabularyRange);
+  return {kFloat * tokens * (std::max(widest_step, (streams + 1) * logits) + kept),
+          ParamStore::workspace_bytes(inputs, std::max(a.embed, a.vocab)) + 128 * kFloat * tokens,
+          kFloat * tokens * (std::max(2 * widest_step, logits) + 2 * residual)};
+}
+
+}  // namespace
+
+int64_t room_for_shared_work(const Architecture& a, int64_t tokens, const Resources& resources) {
+  const PassNeeds needs = needs_of_pass(a, tokens, 2);
+  const int64_t spare = resources.memory + kAllowance - needs.activations - needs.per_thread;
+  return std::clamp<int64_t>(spare / 2, 0, needs.shared_work);
+}
+
+ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
+                     const Resources& resources, int64_t reread_bytes, int64_t extra_bytes) {
+  const PassNeeds needs = needs_of_pass(a, tokens, streams);
+  const int64_t activations = needs.activations + extra_bytes;
+  const int64_t per_thread = needs.per_thread;
   const int64_t left = resources.memory + kAllowance - activations;
   if (left < per_thread) {
     fail("a forward pass over {} needs --memory {}MiB or more. Raise it, or give fewer tokens.",
          count_of(tokens, "token"), ceil_div(activations + per_thread - kAllowance, kMiB));
   }
-  const int64_t threads = std::min<int64_t>(resources.threads, left / per_thread);
-  return {static_cast<int>(threads), left - threads * per_thread - 2 * kAllowance, rereads};
+  const int64_t spare = left - 2 * kAllowance;
+  int64_t threads = std::min<int64_t>(resources.threads, left / per_thread);
+  // Reading a weight again costs several times its product, so keeping all is worth most threads.
+  const int64_t beside_weights = (spare - reread_bytes) / per_thread;
+  if (reread_bytes > 0 && 4 * beside_weights >= threads)
+    threads = std::min(threads, beside_weights);
+  return {static_cast<int>(threads), spare - threads * per_thread, reread_bytes > 0};
 }
 
 int64_t cache_bytes(const Architecture& a, int64_t tokens) {

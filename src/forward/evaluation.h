@@ -40,9 +40,14 @@ class Evaluation {
 std::string why_not_runnable(const KnownModel& known);
 
 // A store for a pass over `tokens` tokens that holds `streams` copies of the activations and
-// `extra_bytes` besides. If the budget is too small, says how much is needed.
+// `extra_bytes` besides. If the budget is too small, says how much is needed. `reread_bytes` is the
+// size of the weights if there will be more passes, and otherwise 0.
 ParamStore store_for(const Architecture& architecture, int64_t tokens, int64_t streams,
-                     const Resources& resources, bool rereads = false, int64_t extra_bytes = 0);
+                     const Resources& resources, int64_t reread_bytes = 0, int64_t extra_bytes = 0);
+
+// What two sides that run in step may spend on `SharedWork`. It never makes a budget too small.
+int64_t room_for_shared_work(const Architecture& architecture, int64_t tokens,
+                             const Resources& resources);
 
 // What keeping the context of `tokens` tokens takes.
 int64_t cache_bytes(const Architecture& architecture, int64_t tokens);

@@ -27,7 +27,9 @@ Value last_token(const Value& x) {
 Continuation generate(const KnownModel& known, const Tokens& prompt, int64_t max_tokens,
                       const Tokens& stop_ids, const Resources& resources) {
   const Architecture& a = known.model.architecture;
-  ParamStore store = store_for(a, std::ssize(prompt), 1, resources, true,
+  int64_t weight_bytes = 0;
+  for (const auto& [name, tensor] : known.tree.tensors) weight_bytes += tensor.bytes();
+  ParamStore store = store_for(a, std::ssize(prompt), 1, resources, weight_bytes,
                                cache_bytes(a, std::ssize(prompt) + max_tokens));
   Evaluation evaluation(known, store, true);
   Continuation result;

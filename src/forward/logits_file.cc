@@ -13,7 +13,7 @@ Coverage write_logits(const KnownModel& known, const Tokens& tokens, const Path&
   const int64_t wide = 2 * ParamStore::kVocabularyRange;
   const int64_t wide_bytes = 2 * std::ssize(tokens) * wide * int64_t{sizeof(float)};
   const bool has_room = wide_bytes <= resources.memory / 8;
-  ParamStore store = store_for(known.model.architecture, std::ssize(tokens), 1, resources, false,
+  ParamStore store = store_for(known.model.architecture, std::ssize(tokens), 1, resources, 0,
                                has_room ? wide_bytes / 2 : 0);
   Evaluation evaluation(known, store, false);
   evaluation.feed(tokens);

@@ -39,7 +39,8 @@ TEST(Proof, CatchesAWrongStepThatARoundTripHides) {
   Subject original = examine({open_weights(TENSORFERRY_EXAMPLE, notes)}, nullptr, notes);
   original.known.model = choose_maxtext_model(original.architecture(), {}, notes);
   const Subject right = converted(original, Side::kMaxText, folder.path() / "right");
-  EXPECT_EQ(check_forward(right, &original, {}, {}).status(), "SUCCESS");
+  const CheckResult proof = check_forward(right, &original, {}, {});
+  EXPECT_EQ(proof.status(), "SUCCESS");
 
   original.known.model.architecture.family = &family;
   const Subject wrong = converted(original, Side::kMaxText, folder.path() / "wrong");
@@ -51,6 +52,9 @@ TEST(Proof, CatchesAWrongStepThatARoundTripHides) {
   ASSERT_EQ(forward.findings.size(), 1);
   EXPECT_EQ(forward.findings[0].layer, 1);
   EXPECT_EQ(forward.findings[0].role, "attention");
+  // Its attention and output projection had other operands, and so were computed again.
+  EXPECT_EQ(std::get<int64_t>(forward.facts.at("shared_operations")),
+            std::get<int64_t>(proof.facts.at("shared_operations")) - 2);
 }
 
 }  // namespace

@@ -60,6 +60,19 @@ def test_cached_decoding_equals_rerunning_the_prefix(golden, family, out):
     assert logits(model.hf, [5, 9, 11, *new], out)[0, 2:-1].argmax(-1).tolist() == new
 
 
+def test_decoding_is_the_same_however_many_weights_are_kept(tmp_path):
+    sizes = {"embed": 320, "heads": 10, "kv_heads": 2, "head": 64, "mlp": 7001, "layers": 2}
+    hf = random_llama(tmp_path / "hf", vocab=17001, **sizes)
+    tree = save_orbax(tmp_path / "tree", llama_in_maxtext(hf))
+    run("convert", hf, tmp_path / "raw")
+    words = ["--tokens", "5,9,11", "--max-tokens", "6", "--no-stop", "--threads", "3"]
+    new = [int(t) for t in run("generate", hf, *words).stdout.split(",")]
+    assert logits(hf, [5, 9, 11, *new], tmp_path / "out")[0, 2:-1].argmax(-1).tolist() == new
+    for source in [[hf], [tmp_path / "raw"], [tree, "--model", "llama3.1-8b"]]:
+        for memory in ["64MiB", "128MiB", "1GiB"]:
+            assert run("generate", *source, *words, "--memory", memory).stdout.strip() == ids(new)
+
+
 def test_generate_ends_at_a_stop_id(golden, tmp_path):
     new = run("generate", golden("llama").hf, "--tokens", "5,9").stdout.strip().split(",")
     stopping = edited_hf(golden("llama").hf, tmp_path / "hf", eos_token_id=int(new[2]))
@@ -87,6 +100,22 @@ def test_each_faulty_block_is_named_and_no_other(golden, tmp_path):
     assert blocks == [(3, "attention"), (7, "norm"), (11, "mlp")]
     assert report.check("forward")["first_divergence"] == "layer 3: attention"
     assert len(report.check("forward")["layers"]) == 14
+
+
+def test_only_operations_with_the_same_operands_are_shared(golden, tmp_path):
+    qwen = golden("qwen3")
+    words = [*qwen.words, "--reference", qwen.hf, *FORWARD]
+    same = validate(qwen / "scanned", *words).check("forward")
+    # Seven products and one attention in each layer, and the head.
+    assert same["shared_operations"] == 8 * len(same["layers"]) + 1
+    assert same["max_logit_difference"] == 0
+
+    def flip_lowest_bit(tensors):
+        tensors["decoder.layers.mlp.wo.kernel"].view(np.uint8)[-1, 1, 0] ^= 1
+
+    file = edited_tree(qwen / "scanned", tmp_path / "flat", flip_lowest_bit)
+    flipped = validate(file, *words).check("forward")
+    assert flipped["shared_operations"] == same["shared_operations"] - 1
 
 
 def test_metrics_equal_numpys_gap_10(golden, tmp_path, out):

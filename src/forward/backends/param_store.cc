@@ -13,14 +13,42 @@ constexpr int64_t kMinOutputs = 128;
 constexpr int64_t kShortestRun = 256;
 constexpr int64_t kSlabBytes = 8 * kMiB;
 
+bool is_packed(const View& view) {
+  const Shape strides = c_strides(view.box.size);
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (view.box.size[axis] > 1 && view.strides[axis] != strides[axis]) return false;
+  }
+  return true;
+}
+
+int64_t most_tile_elements(int64_t inputs) {
+  return std::max(kTileElements, 2 * inputs * kMinOutputs);
+}
+
+// The nearest tile that takes no sliver of a chunk, if there is one.
+Shape fit_to_chunks(Shape tile, const Param& param, const ChunkTable& table) {
+  if (param.inputs.empty()) return tile;
+  const int64_t cell = table.from_stored(table.grid.cell())[param.output_axis];
+  const int64_t wanted = tile[param.output_axis];
+  const int64_t most =
+      most_tile_elements(element_count(param.inputs)) / (element_count(tile) / wanted);
+  for (int64_t gap = 0; gap <= wanted / 2; ++gap) {
+    for (const int64_t extent : {wanted + gap, wanted - gap}) {
+      if (extent > most || (extent % cell != 0 && cell % extent != 0)) continue;
+      tile[param.output_axis] = extent;
+      return tile;
+    }
+  }
+  return tile;
+}
+
 }  // namespace
 
 ParamStore::ParamStore(int threads, int64_t staging, bool rereads)
-    : workspaces_(threads), staging_left_(staging), rereads_(rereads) {}
+    : pool_(threads), workspaces_(threads), staging_left_(staging), rereads_(rereads) {}
 
 int64_t ParamStore::workspace_bytes(int64_t inputs, int64_t outputs) {
-  const int64_t elements =
-      std::min(inputs * outputs, std::max(kTileElements, 2 * inputs * kMinOutputs));
+  const int64_t elements = std::min(inputs * outputs, most_tile_elements(inputs));
   return 3 * elements * int64_t{sizeof(float)};
 }
 
@@ -53,17 +81,25 @@ ParamStore::Entry& ParamStore::open(const Param& param) {
   });
   Entry& entry = entries_[param.tensor];
   entry.only_layer = param.stacked ? -1 : param.layer;
-  entry.tiles = Grid(param.tensor->shape, tile_shape(param));
   entry.demand.table = param.tensor->storage->chunks();
-  for (int64_t tile = 0; tile < entry.tiles.size(); ++tile) {
-    entry.demand.requests.push_back(entry.demand.table.to_stored(entry.tiles.box(tile)));
-  }
-  if (entry.demand.suits_direct(kShortestRun)) {
+  const Shape tile = tile_shape(param);
+  // Two sides are compared best with the same tiles, so chunks move them only to spare staging.
+  if (cut(entry, param, tile) ||
+      cut(entry, param, fit_to_chunks(tile, param, entry.demand.table))) {
     entry.feed = direct_feed(entry.demand);
   } else {
-    make_room(entry);
+    cut(entry, param, tile);
+    if (entry.demand.table.overlay || !keep(entry, *param.tensor)) make_room(entry);
   }
   return entry;
+}
+
+bool ParamStore::cut(Entry& entry, const Param& param, const Shape& tile) {
+  entry.tiles = Grid(param.tensor->shape, tile);
+  entry.demand.requests.clear();
+  for (int64_t number = 0; number < entry.tiles.size(); ++number)
+    entry.demand.requests.push_back(entry.demand.table.to_stored(entry.tiles.box(number)));
+  return entry.demand.suits_direct(kShortestRun);
 }
 
 void ParamStore::make_room(Entry& entry) {
@@ -78,50 +114,89 @@ void ParamStore::make_room(Entry& entry) {
   entry.awaits_staging.assign(demand.table.grid.size(), true);
 }
 
-void ParamStore::for_each_tile(std::span<const Param> params,
-                               const std::function<void(const Tile&)>& use) {
-  struct Item {
-    size_t param = 0;
-    Entry* entry = nullptr;
-    int64_t number = 0;
-  };
-  std::vector<Item> tiles;
-  std::vector<Item> chunks;
-  for (size_t index = 0; index < params.size(); ++index) {
-    Entry& entry = open(params[index]);
-    for (const int64_t tile : entry.tiles.cells_touching(params[index].box)) {
-      tiles.push_back({index, &entry, tile});
+std::vector<ParamStore::Part> ParamStore::stage_parts(std::span<const Param> params) {
+  std::vector<Part> parts;
+  std::vector<std::pair<Entry*, int64_t>> chunks;
+  for (const Param& param : params) {
+    Entry& entry = open(param);
+    const size_t axis = param.output_axis;
+    const int64_t outputs_per_unit = element_count(param.outputs) / param.box.size[axis];
+    for (const int64_t tile : entry.tiles.cells_touching(param.box)) {
+      const Box box = intersect(entry.tiles.box(tile), param.box);
+      parts.push_back({&param, &entry, tile, box,
+                       (box.start[axis] - param.box.start[axis]) * outputs_per_unit,
+                       box.size[axis] * outputs_per_unit});
       if (entry.awaits_staging.empty()) continue;
       for (const int64_t chunk :
            entry.demand.table.grid.cells_touching(entry.demand.requests[tile])) {
-        if (entry.awaits_staging[chunk]) chunks.push_back({index, &entry, chunk});
+        if (entry.awaits_staging[chunk]) chunks.emplace_back(&entry, chunk);
         entry.awaits_staging[chunk] = false;
       }
     }
   }
-  parallel_for(threads(), std::ssize(chunks), [&](int64_t item, int thread) {
-    chunks[item].entry->feed->stage(chunks[item].number, workspaces_[thread], [](int64_t) {});
+  pool_.parallel_for(std::ssize(chunks), [&](int64_t item, int thread) {
+    const auto [entry, chunk] = chunks[item];
+    if (entry->feed) {
+      entry->feed->stage(chunk, workspaces_[thread], [](int64_t) {});
+    } else {
+      entry->kept->fill(entry->demand.table, chunk, workspaces_[thread]);
+    }
   });
-  parallel_for(threads(), std::ssize(tiles), [&](int64_t item, int thread) {
-    const Item& tile = tiles[item];
-    const Param& param = params[tile.param];
-    const size_t axis = param.output_axis;
-    const int64_t outputs_per_unit = element_count(param.outputs) / param.box.size[axis];
-    const DType dtype = param.tensor->dtype;
-    const Box box = intersect(tile.entry->tiles.box(tile.number), param.box);
-    const auto load = [&] {
+  return parts;
+}
+
+bool ParamStore::keep(Entry& entry, const Tensor& tensor) {
+  if (entry.kept) return true;
+  if (!rereads_ || tensor.bytes() > staging_left_) return false;
+  staging_left_ -= tensor.bytes();
+  entry.kept.emplace(entry.tiles, size_of(tensor.dtype));
+  // Read by tiles, a checked chunk would be read twice. But only a feed applies an overlay.
+  const ChunkTable& table = entry.demand.table;
+  if (!entry.feed || (table.encoding.is_read_whole() && !table.overlay)) {
+    entry.feed.reset();
+    entry.awaits_staging.assign(table.grid.size(), true);
+  }
+  return true;
+}
+
+void ParamStore::keep(std::span<const Param> params) {
+  for (const Param& param : params) keep(open(param), *param.tensor);
+}
+
+const std::byte* ParamStore::read_packed(const Part& part, DType dtype, Workspace& workspace,
+                                         Buffer& memory) {
+  const DType stored = part.param->tensor->dtype;
+  Entry& entry = *part.entry;
+  const View tile = entry.kept ? entry.kept->read(part.tile, entry.feed.get(), workspace)
+                               : entry.feed->read(part.tile, workspace);
+  const View view = tile.part(part.box, size_of(stored));
+  if (dtype == stored && is_packed(view)) return view.data;
+  std::byte* packed = memory.reserve(part.box.count() * size_of(dtype));
+  if (dtype == stored) {
+    copy_into(view, packed, part.box, size_of(dtype));
+  } else {
+    cast_into(view, stored, packed, dtype);
+  }
+  return packed;
+}
+
+void ParamStore::for_each_tile(std::span<const Param> params,
+                               const std::function<void(const Tile&)>& use) {
+  const std::vector<Part> parts = stage_parts(params);
+  pool_.parallel_for(std::ssize(parts), [&](int64_t item, int thread) {
+    const Part& part = parts[item];
+    const auto read = [&](DType dtype) {
       Workspace& workspace = workspaces_[thread];
-      const View view = tile.entry->feed->read(tile.number, workspace).part(box, size_of(dtype));
-      std::byte* floats = workspace.output.reserve(box.count() * int64_t{sizeof(float)});
-      cast_into(view, dtype, floats, DType::kFloat32);
-      return reinterpret_cast<const float*>(floats);
+      return read_packed(part, dtype, workspace, workspace.output);
     };
-    use({(box.start[axis] - param.box.start[axis]) * outputs_per_unit,
-         box.size[axis] * outputs_per_unit, load, tile.param});
+    use({part.first, part.count, static_cast<size_t>(part.param - params.data()),
+         [&] { return reinterpret_cast<const float*>(read(DType::kFloat32)); },
+         [&] { return read(part.param->tensor->dtype); }});
   });
 }
 
 std::vector<float> ParamStore::read_vector(const Param& param) {
+  keep({&param, 1});
   std::vector<float> values(element_count(param.outputs));
   for_each_tile(
       param, [&](const Tile& tile) { std::copy_n(tile.load(), tile.count, &values[tile.first]); });

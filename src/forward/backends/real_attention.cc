@@ -40,6 +40,19 @@ void keep_selected(float* scores, int64_t count, const Attention& how, int64_t q
   }
 }
 
+void rotate_head(const float* x, const std::vector<float>& cosines, const std::vector<float>& sines,
+                 bool pairs, float* out) {
+  const int64_t count = std::ssize(cosines);
+  const int64_t partner = pairs ? 1 : count;
+  for (int64_t pair = 0; pair < count; ++pair) {
+    const int64_t at = pairs ? 2 * pair : pair;
+    const float own = x[at];
+    const float other = x[at + partner];
+    out[at] = own * cosines[pair] - other * sines[pair];
+    out[at + partner] = other * cosines[pair] + own * sines[pair];
+  }
+}
+
 int64_t earliest_key(const Attention& how, int64_t position) {
   if (how.window == 0) return 0;
   return how.is_chunked ? position - position % how.window
@@ -59,24 +72,22 @@ Value RealBackend::rotate(const Value& x, const Rotation& how) {
   const int64_t width = x.width();
   const std::vector<double> frequencies = rope_frequencies(*how.rope, how.width);
   const double gain = rope_gain(*how.rope);
-  const int64_t partner = how.pairs ? 1 : how.width / 2;
   Value out = make_value(x.tokens(), x.features());
   over_tokens(x, [&](int64_t first, int64_t end) {
     if (how.width < head)
       std::copy(x.data() + first * width, x.data() + end * width, out.data() + first * width);
+    std::vector<float> cosines(how.width / 2);
+    std::vector<float> sines(how.width / 2);
     for (int64_t token = first; token < end; ++token) {
       const int64_t position = (position_ / how.compress_ratio + token) * how.compress_ratio;
       for (int64_t pair = 0; pair < how.width / 2; ++pair) {
         // In float32, as both frameworks have it.
         const float angle = static_cast<float>(position) * static_cast<float>(frequencies[pair]);
-        const auto cosine = static_cast<float>(gain * std::cos(angle));
-        const auto sine = static_cast<float>((how.is_inverse ? -gain : gain) * std::sin(angle));
-        for (int64_t at = token * width + how.first + (how.pairs ? 2 * pair : pair);
-             at < (token + 1) * width; at += head) {
-          out.data()[at] = x.data()[at] * cosine - x.data()[at + partner] * sine;
-          out.data()[at + partner] = x.data()[at + partner] * cosine + x.data()[at] * sine;
-        }
+        cosines[pair] = static_cast<float>(gain * std::cos(angle));
+        sines[pair] = static_cast<float>((how.is_inverse ? -gain : gain) * std::sin(angle));
       }
+      for (int64_t at = token * width + how.first; at < (token + 1) * width; at += head)
+        rotate_head(x.data() + at, cosines, sines, how.pairs, out.data() + at);
     }
   });
   return out;
@@ -95,9 +106,19 @@ Value RealBackend::tune_temperature(const Value& query, const TemperatureTuning&
   return out;
 }
 
-// A row of scores has the keys in reach, then the compressed entries, and then room for a sink.
 Value RealBackend::attend(const Value& query, const Value& key, const Value& value,
                           const Attention& how) {
+  const AttentionInputs inputs{query, key, value, how};
+  // With a cache it depends on earlier calls too.
+  return caches_ ? compute(inputs) : once(inputs);
+}
+
+// A row of scores has the keys in reach, then the compressed entries, and then room for a sink.
+Value RealBackend::compute(const AttentionInputs& inputs) {
+  const Value& query = inputs.query;
+  const Value& key = inputs.key;
+  const Value& value = inputs.value;
+  const Attention& how = inputs.how;
   Cache& cache = cache_[how.layer];
   const float* keys = with_earlier(key, cache.keys);
   const float* values = with_earlier(value, cache.values);
@@ -149,7 +170,7 @@ Value RealBackend::attend(const Value& query, const Value& key, const Value& val
     for (int64_t i = 0; i < rows * size; ++i)
       result[i / size * out.width() + i % size] += recalled[i];
   };
-  parallel_for(store_.threads(), heads * ceil_div(query.tokens(), kQueryBlock), attend_block);
+  store_.pool().parallel_for(heads * ceil_div(query.tokens(), kQueryBlock), attend_block);
   return out;
 }
 

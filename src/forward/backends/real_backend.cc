@@ -8,6 +8,7 @@
 #include "forward/backends/rope.h"
 #include "kernels/activations.h"
 #include "kernels/matmul.h"
+#include "kernels/matvec.h"
 
 namespace tensorferry {
 namespace {
@@ -81,7 +82,7 @@ void RealBackend::over_tokens(const Value& x,
                               const std::function<void(int64_t, int64_t)>& work) const {
   constexpr int64_t kWorthAThread = 65536;
   const int64_t step = ceil_div(kWorthAThread, x.width());
-  parallel_for(store_.threads(), ceil_div(x.tokens(), step), [&](int64_t item, int) {
+  store_.pool().parallel_for(ceil_div(x.tokens(), step), [&](int64_t item, int) {
     work(item * step, std::min(x.tokens(), (item + 1) * step));
   });
 }
@@ -96,13 +97,14 @@ Value RealBackend::embed(const Param& table, double scale) {
   }
   const Value out = make_value(std::ssize(tokens_), table.inputs);
   const int64_t width = out.width();
+  const DType dtype = table.tensor->dtype;
   store_.for_each_tile(table, [&](const ParamStore::Tile& tile) {
-    const float* rows = nullptr;
+    const std::byte* rows = nullptr;
     for (int64_t i = 0; i < out.tokens(); ++i) {
       const int64_t row = tokens_[i] - tile.first;
       if (row < 0 || row >= tile.count) continue;
-      if (rows == nullptr) rows = tile.load();
-      std::copy_n(rows + row * width, width, out.data() + i * width);
+      if (rows == nullptr) rows = tile.load_stored();
+      widen(rows + row * width * size_of(dtype), dtype, out.data() + i * width, width);
     }
   });
   return scale_and_cap(out, scale, 0);
@@ -124,23 +126,32 @@ Value RealBackend::rms_norm(const Value& x, const std::optional<Param>& scale, d
   return out;
 }
 
-Value RealBackend::project(const Value& x, const Param& kernel, const std::optional<Param>& bias) {
-  Value out = make_value(x.tokens(), kernel.outputs);
-  const int64_t depth = x.width();
+Value RealBackend::compute(const Product& product) {
+  Value out = make_value(product.x.tokens(), product.matrices[0].outputs);
+  const int64_t depth = product.x.width();
   const int64_t width = out.width();
-  store_.for_each_tile(kernel, [&](const ParamStore::Tile& tile) {
-    const Matrix weights{tile.load(), kernel.outputs_first ? depth : tile.count,
-                         kernel.outputs_first};
-    matmul({x.data(), depth}, weights, out.data() + tile.first, width, x.tokens(), tile.count,
-           depth);
-  });
-  if (bias) {
-    const std::vector<float> offsets = store_.read_vector(*bias);
-    for (float* row = out.data(); row < out.data() + x.tokens() * width; row += width) {
-      std::transform(row, row + width, offsets.begin(), row, std::plus<>());
+  store_.keep(product.matrices);
+  store_.for_each_tile(product.matrices, [&](const ParamStore::Tile& tile) {
+    const Param& matrix = product.matrices[tile.param];
+    const int64_t first = product.row_starts[tile.param];
+    const int64_t rows = product.row_starts[tile.param + 1] - first;
+    const float* inputs = product.x.data() + first * depth;
+    float* outputs = out.data() + first * width + tile.first;
+    if (rows <= kMostMatvecRows) {
+      const StoredMatrix weights{tile.load_stored(), matrix.tensor->dtype, matrix.outputs_first};
+      matvec(inputs, weights, outputs, width, rows, tile.count, depth);
+    } else {
+      const Matrix weights{tile.load(), matrix.outputs_first ? depth : tile.count,
+                           matrix.outputs_first};
+      matmul({inputs, depth}, weights, outputs, width, rows, tile.count, depth);
     }
-  }
+  });
   return out;
+}
+
+Value RealBackend::project(const Value& x, const Param& kernel, const std::optional<Param>& bias) {
+  const Value out = once(Product{x, {0, x.tokens()}, {kernel}});
+  return bias ? add_bias(out, *bias) : out;
 }
 
 Value RealBackend::layer_norm(const Value& x, const Param& scale, const Param& bias,

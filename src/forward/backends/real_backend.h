@@ -4,6 +4,7 @@
 
 #include "forward/backends/param_store.h"
 #include "forward/backends/routing.h"
+#include "forward/backends/shared_work.h"
 #include "model_files/tokens.h"
 
 namespace tensorferry {
@@ -56,6 +57,9 @@ class RealBackend : public Backend {
   // Until called again, a router or an indexer takes the other's choice wherever its own is within
   // `slack`, in units of its logits' size. Rounding alone then sends no token to another expert.
   void follow(const RealBackend* other, double slack);
+  // From now on, it leaves its products and attentions in `work`, or takes those that it finds.
+  void offer_to(SharedWork& work) { offers_ = &work; }
+  void take_from(SharedWork& work) { takes_ = &work; }
   // For each layer of experts that has run, whether a token has reached each of them.
   const std::map<int64_t, std::vector<bool>>& exercised() const { return exercised_; }
 
@@ -69,6 +73,18 @@ class RealBackend : public Backend {
     std::vector<float> indexer_keys;
   };
 
+  // Computes the operation, unless the other side has. The result must not be changed.
+  template <typename Operation>
+  Value once(const Operation& operation) {
+    if (const auto taken = takes_ != nullptr ? takes_->take(operation) : std::nullopt)
+      return *taken;
+    Value result = compute(operation);
+    if (offers_ != nullptr) offers_->offer(operation, result);
+    return result;
+  }
+  Value compute(const Product& product);
+  Value compute(const AttentionInputs& inputs);
+
   // The rows of `x`, after the earlier ones if they are kept.
   const float* with_earlier(const Value& x, std::vector<float>& kept) const;
   // All the rows of a small table.
@@ -77,7 +93,7 @@ class RealBackend : public Backend {
 
   // Rows of `x`, sorted by expert, each times its own expert's matrix.
   Value grouped_product(const Value& x, const Shape& row_starts, const Param& kernel);
-  void add_biases(const Value& x, const Shape& row_starts, const std::optional<Param>& bias);
+  Value add_biases(const Value& x, const Shape& row_starts, const std::optional<Param>& bias);
   Value activate(const Value& gate, const Value& up, const RoutedExperts& experts);
 
   // Calls `work` with ranges of tokens, on all threads.
@@ -96,6 +112,8 @@ class RealBackend : public Backend {
   Value selected_;  // By the last indexer.
   const RealBackend* leader_ = nullptr;
   double slack_ = 0;
+  SharedWork* offers_ = nullptr;
+  SharedWork* takes_ = nullptr;
   std::map<int64_t, std::vector<bool>> exercised_;
 };
 

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "forward/backends/real_backend.h"
-#include "kernels/matmul.h"
 
 namespace tensorferry {
 namespace {
@@ -32,39 +31,32 @@ void RealBackend::follow(const RealBackend* other, double slack) {
 }
 
 Value RealBackend::grouped_product(const Value& x, const Shape& row_starts, const Param& kernel) {
-  std::vector<Param> matrices;
-  Shape reached;
+  Product product{x, {0}};
   for (int64_t expert = 0; expert < kernel.experts; ++expert) {
     if (row_starts[expert] == row_starts[expert + 1]) continue;
-    matrices.push_back(kernel.of_expert(expert));
-    reached.push_back(expert);
+    product.matrices.push_back(kernel.of_expert(expert));
+    product.row_starts.push_back(row_starts[expert + 1]);
   }
-  Value out = make_value(x.tokens(), kernel.outputs);
-  const int64_t depth = x.width();
-  const int64_t width = out.width();
-  store_.for_each_tile(matrices, [&](const ParamStore::Tile& tile) {
-    const int64_t first = row_starts[reached[tile.param]];
-    const int64_t rows = row_starts[reached[tile.param] + 1] - first;
-    const Matrix weights{tile.load(), kernel.outputs_first ? depth : tile.count,
-                         kernel.outputs_first};
-    matmul({x.data() + first * depth, depth}, weights, out.data() + first * width + tile.first,
-           width, rows, tile.count, depth);
-  });
-  return out;
+  return once(product);
 }
 
-void RealBackend::add_biases(const Value& x, const Shape& row_starts,
-                             const std::optional<Param>& bias) {
-  for (int64_t expert = 0; bias && expert < bias->experts; ++expert) {
+Value RealBackend::add_biases(const Value& x, const Shape& row_starts,
+                              const std::optional<Param>& bias) {
+  if (!bias) return x;
+  Value out = make_value(x.tokens(), x.features());
+  const int64_t width = x.width();
+  for (int64_t expert = 0; expert < bias->experts; ++expert) {
     if (row_starts[expert] == row_starts[expert + 1]) continue;
     const std::vector<float> offsets = store_.read_vector(bias->of_expert(expert));
     for (int64_t row = row_starts[expert]; row < row_starts[expert + 1]; ++row) {
-      float* values = x.data() + row * x.width();
-      std::transform(offsets.begin(), offsets.end(), values, values, std::plus<>());
+      std::transform(offsets.begin(), offsets.end(), x.data() + row * width,
+                     out.data() + row * width, std::plus<>());
     }
   }
+  return out;
 }
 
+// It clamps in place, so its operands must be copies of the products, which may be shared.
 Value RealBackend::activate(const Value& gates, const Value& ups, const RoutedExperts& experts) {
   if (const auto limit = static_cast<float>(experts.experts->limit); limit > 0) {
     for (int64_t i = 0, count = element_count(gates.shape); i < count; ++i) {
@@ -135,7 +127,7 @@ Value RealBackend::run_experts(const Value& x, const Value& router_input,
   Value ups = grouped_product(sorted, row_starts, experts.up.kernel);
   Value gates;
   if (experts.gate_place == GatePlace::kEvenColumns) {
-    add_biases(ups, row_starts, experts.up.bias);
+    ups = add_biases(ups, row_starts, experts.up.bias);
     const Value pairs = ups.with_features({inner, 2});
     gates = slice(pairs, 0, 1).with_features({inner});
     ups = slice(pairs, 1, 1).with_features({inner});
@@ -143,13 +135,13 @@ Value RealBackend::run_experts(const Value& x, const Value& router_input,
     const bool apart = experts.gate_place == GatePlace::kApart;
     gates = slice(apart ? grouped_product(sorted, row_starts, experts.gate.kernel) : ups, 0, inner);
     ups = slice(ups, apart ? 0 : ups.width() / 2, inner);
-    add_biases(gates, row_starts, experts.gate.bias);
-    add_biases(ups, row_starts, experts.up.bias);
+    gates = add_biases(gates, row_starts, experts.gate.bias);
+    ups = add_biases(ups, row_starts, experts.up.bias);
   }
   sorted = {};
-  const Value results =
-      grouped_product(activate(gates, ups, experts), row_starts, experts.down.kernel);
-  add_biases(results, row_starts, experts.down.bias);
+  Value results = grouped_product(activate(gates, ups, experts), row_starts, experts.down.kernel);
+  gates = ups = {};
+  results = add_biases(results, row_starts, experts.down.bias);
 
   Value out = make_value(x.tokens(), {width});
   over_tokens(out, [&](int64_t first, int64_t end) {

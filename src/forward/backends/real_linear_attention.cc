@@ -71,7 +71,7 @@ Value RealBackend::delta_rule(const DeltaInputs& in) {
   states.resize(heads * key_dim * value_dim);
 
   Value out = make_value(in.value.tokens(), in.value.features());
-  parallel_for(store_.threads(), heads, [&](int64_t head, int) {
+  store_.pool().parallel_for(heads, [&](int64_t head, int) {
     std::vector<float> query(key_dim);
     std::vector<float> key(key_dim);
     for (int64_t token = 0; token < out.tokens(); ++token) {

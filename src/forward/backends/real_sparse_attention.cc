@@ -45,7 +45,7 @@ Value RealBackend::select_keys(const IndexerInputs& in) {
           ? &leader_->selected_
           : nullptr;
   Value out = make_value(tokens, {width});
-  parallel_for(store_.threads(), tokens, [&](int64_t token, int /*thread*/) {
+  store_.pool().parallel_for(tokens, [&](int64_t token, int /*thread*/) {
     const int64_t count = (position_ + token + 1) / in.compress_ratio;
     std::vector<int64_t> chosen(std::min(count, width));
     std::iota(chosen.begin(), chosen.end(), 0);
@@ -107,7 +107,7 @@ Value RealBackend::compress(const CompressorInputs& in) {
     return std::max<int64_t>(0, entry - (in.overlaps ? 1 : 0)) * ratio;
   };
   Value out = make_value(end_entry - first_entry, {size});
-  parallel_for(store_.threads(), out.tokens(), [&](int64_t item, int /*thread*/) {
+  store_.pool().parallel_for(out.tokens(), [&](int64_t item, int /*thread*/) {
     const int64_t entry = first_entry + item;
     std::vector<float> gates;
     std::vector<float> values;

@@ -107,7 +107,7 @@ void compare_record(const Subject& subject, const GoldenRecord& record, const st
   evaluation.feed(record.tokens);
   const Value hidden = evaluation.model().hidden_states();
   const int64_t rows = evaluation.model().vocabulary();
-  LogitMetrics metrics(record.rows, store.threads());
+  LogitMetrics metrics(record.rows, store.pool());
   evaluation.for_each_logits(hidden, std::min(rows, record.width),
                              [&](int64_t first, const Value& logits) {
                                metrics.add(first, logits, record.logits(first, logits.width()));

@@ -1,6 +1,6 @@
 // Runs both sides block by block. The subject runs each block twice: on its own stream, for the
 // error from end to end, and on the reference's input, so that a fault shows where it is and does
-// not hide the next one.
+// not hide the next one. Where both sides hand an operation the same bits, it is done once.
 
 #include <cmath>
 
@@ -25,7 +25,9 @@ class InStep {
          const Architecture& theirs, const Tokens& tokens, const Resources& resources,
          CheckResult& result)
       : subject_(subject),
-        store_(store_for(subject.architecture(), std::ssize(tokens), 2, resources)),
+        room_(room_for_shared_work(subject.architecture(), std::ssize(tokens), resources)),
+        store_(store_for(subject.architecture(), std::ssize(tokens), 2, resources, 0, room_)),
+        shared_(store_, room_),
         ours_(subject.known, ours, store_, false),
         theirs_(reference.known, theirs, store_, false),
         limits_(subject, reference),
@@ -33,11 +35,14 @@ class InStep {
         result_(result) {
     ours_.feed(tokens);
     theirs_.feed(tokens);
+    theirs_.backend().offer_to(shared_);
+    ours_.backend().take_from(shared_);
   }
 
   void run_layers() {
     expected_ = theirs_.model().embed();
     own_ = ours_.model().embed();
+    shared_.clear();
     judge({Block::kEmbedding}, distance_between(own_.x, expected_.x));
     if (own_.per_layer_inputs.memory)
       judge({Block::kPerLayerEmbedding},
@@ -55,13 +60,14 @@ class InStep {
     const int64_t rows = ours_.model().vocabulary();
     const int64_t shared = std::min(rows, theirs_.model().vocabulary());
     const bool apart = distance_between(own_.x, head_input_).relative_error > kSameStream;
-    LogitMetrics metrics(own_.x.tokens(), store_.threads());
+    LogitMetrics metrics(own_.x.tokens(), store_.pool());
     DistanceSums head(own_.x.tokens());
     theirs_.for_each_logits(expected_.x, shared, [&](int64_t first, const Value& expected) {
       const Value synced = ours_.model().logits(head_input_, first, expected.width());
       head.add(synced, expected);
       metrics.add(first, apart ? ours_.model().logits(own_.x, first, expected.width()) : synced,
                   expected);
+      shared_.clear();
     });
     for (int64_t first = shared; first < rows; first += ParamStore::kVocabularyRange) {
       metrics.add_extra(ours_.model().logits(own_.x, first,
@@ -72,6 +78,7 @@ class InStep {
   }
 
   const Limits& limits() const { return limits_; }
+  int64_t shared_operations() const { return shared_.taken(); }
   Coverage coverage() { return coverage_of(ours_.backend()); }
 
  private:
@@ -89,6 +96,7 @@ class InStep {
     } else {
       own_.x = synced.x;
     }
+    shared_.clear();
     judge(stage, is_last ? match_final_norm(synced.x) : distance_between(synced.x, expected_.x));
     theirs_.model().finish(stage, expected_);
     ours_.model().finish(stage, own_);
@@ -148,7 +156,9 @@ class InStep {
   }
 
   const Subject& subject_;
+  int64_t room_;  // For the shared work.
   ParamStore store_;
+  SharedWork shared_;
   Evaluation ours_;
   Evaluation theirs_;
   Limits limits_;
@@ -196,6 +206,7 @@ void compare_in_step(const Subject& subject, const Subject& reference, const Tok
   both.run_layers();
   const LogitMetrics metrics = both.run_head();
   result.facts.merge(metrics.facts());
+  result.facts["shared_operations"] = both.shared_operations();
   const Limits& limits = both.limits();
   const double error = metrics.distance().relative_error;
   if (!result.failed() &&

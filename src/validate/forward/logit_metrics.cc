@@ -5,24 +5,15 @@
 #include <numeric>
 #include <utility>
 
-#include "base/threads.h"
+#include "kernels/distances.h"
 
 namespace tensorferry {
 
 void DistanceSums::add(const Value& actual, const Value& expected) {
   const int64_t width = actual.width();
   for (size_t token = 0; token < errors_.size(); ++token) {
-    const float* a = actual.data() + token * width;
-    const float* e = expected.data() + token * width;
-    double error = 0;
-    double size = 0;
-    double product = 0;
-    for (int64_t i = 0; i < width; ++i) {
-      const double gap = static_cast<double>(a[i]) - e[i];
-      error += gap * gap;
-      size += static_cast<double>(e[i]) * e[i];
-      product += static_cast<double>(a[i]) * e[i];
-    }
+    const auto [error, size, product] =
+        sum_squares(actual.data() + token * width, expected.data() + token * width, width);
     errors_[token] += error;
     sizes_[token] += size;
     products_ += product;
@@ -50,9 +41,8 @@ Distance distance_between(const Value& actual, const Value& expected) {
   return sums.result();
 }
 
-double LogitMetrics::Softmax::raise(const float* logits, int64_t count) {
-  const double before =
-      std::exchange(highest, std::max<double>(highest, *std::max_element(logits, logits + count)));
+double LogitMetrics::Softmax::raise(double logit) {
+  const double before = std::exchange(highest, std::max(highest, logit));
   const double factor = std::exp(before - highest);
   total *= factor;
   return factor;
@@ -60,7 +50,11 @@ double LogitMetrics::Softmax::raise(const float* logits, int64_t count) {
 
 void LogitMetrics::Softmax::note_top(const float* logits, int64_t first, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
-    if (top.size() == kTop && !(logits[i] > top.back().first)) continue;
+    if (top.size() == kTop) {
+      const auto enters = [least = top.back().first](float logit) { return logit > least; };
+      i = std::find_if(logits + i, logits + count, enters) - logits;
+      if (i == count) return;
+    }
     const auto place = std::find_if(top.begin(), top.end(),
                                     [&](const auto& entry) { return logits[i] > entry.first; });
     top.emplace(place, logits[i], first + i);
@@ -78,22 +72,20 @@ double LogitMetrics::Token::kl() const {
 void LogitMetrics::add(int64_t first, const Value& actual, const Value& expected) {
   sums_.add(actual, expected);
   const int64_t width = actual.width();
-  parallel_for(threads_, std::ssize(tokens_), [&](int64_t index, int) {
+  pool_.parallel_for(std::ssize(tokens_), [&](int64_t index, int) {
     Token& token = tokens_[index];
     const float* a = actual.data() + index * width;
     const float* e = expected.data() + index * width;
-    token.actual.raise(a, width);
-    token.weighted_gap *= token.expected.raise(e, width);
-    for (int64_t i = 0; i < width; ++i) {
-      const double weight = std::exp(e[i] - token.expected.highest);
-      const double gap = static_cast<double>(e[i]) - a[i];
-      token.expected.total += weight;
-      token.actual.total += std::exp(a[i] - token.actual.highest);
-      token.weighted_gap += weight * gap;
-      token.largest_difference = std::max(token.largest_difference, std::abs(gap));
-    }
     token.actual.note_top(a, first, width);
     token.expected.note_top(e, first, width);
+    token.actual.raise(token.actual.top[0].first);
+    token.weighted_gap *= token.expected.raise(token.expected.top[0].first);
+    const SoftmaxSums sums =
+        sum_softmaxes({a, token.actual.highest}, {e, token.expected.highest}, width);
+    token.actual.total += sums.actual;
+    token.expected.total += sums.expected;
+    token.weighted_gap += sums.weighted_gap;
+    token.largest_difference = std::max(token.largest_difference, sums.largest_gap);
   });
 }
 
@@ -102,7 +94,7 @@ void LogitMetrics::add_extra(const Value& actual) {
   for (size_t index = 0; index < tokens_.size(); ++index) {
     Softmax& extra = tokens_[index].extra;
     const float* logits = actual.data() + index * width;
-    extra.raise(logits, width);
+    extra.raise(*std::max_element(logits, logits + width));
     for (int64_t i = 0; i < width; ++i) {
       extra.total += std::exp(logits[i] - extra.highest);
       extra_is_zero_ &= logits[i] == 0;

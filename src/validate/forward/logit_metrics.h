@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "forward/backends/backend.h"
+#include "forward/backends/thread_pool.h"
 #include "report/finding.h"
 
 namespace tensorferry {
@@ -36,7 +37,7 @@ class LogitMetrics {
  public:
   static constexpr size_t kTop = 10;
 
-  LogitMetrics(int64_t tokens, int threads) : tokens_(tokens), sums_(tokens), threads_(threads) {}
+  LogitMetrics(int64_t tokens, ThreadPool& pool) : tokens_(tokens), sums_(tokens), pool_(pool) {}
   void add(int64_t first, const Value& actual, const Value& expected);
   // Ids that only the subject has.
   void add_extra(const Value& actual);
@@ -57,8 +58,8 @@ class LogitMetrics {
     double total = 0;
     std::vector<std::pair<float, int64_t>> top;
 
-    // Rescales to a new highest logit, and returns the factor.
-    double raise(const float* logits, int64_t count);
+    // Rescales if this is a new highest logit, and returns the factor.
+    double raise(double logit);
     void note_top(const float* logits, int64_t first, int64_t count);
     double log_total() const;
   };
@@ -74,7 +75,7 @@ class LogitMetrics {
 
   std::vector<Token> tokens_;
   DistanceSums sums_;
-  int threads_;
+  ThreadPool& pool_;
   bool extra_is_zero_ = true;
 };
 
