@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "formats/chunk_batches.h"
+
 namespace tensorferry {
 namespace {
 
@@ -116,11 +118,12 @@ void ParamStore::make_room(Entry& entry) {
 
 std::vector<ParamStore::Part> ParamStore::stage_parts(std::span<const Param> params) {
   std::vector<Part> parts;
-  std::vector<std::pair<Entry*, int64_t>> chunks;
+  std::vector<std::pair<Entry*, ChunkBatch>> batches;
   for (const Param& param : params) {
     Entry& entry = open(param);
     const size_t axis = param.output_axis;
     const int64_t outputs_per_unit = element_count(param.outputs) / param.box.size[axis];
+    std::vector<int64_t> chunks;
     for (const int64_t tile : entry.tiles.cells_touching(param.box)) {
       const Box box = intersect(entry.tiles.box(tile), param.box);
       parts.push_back({&param, &entry, tile, box,
@@ -129,18 +132,22 @@ std::vector<ParamStore::Part> ParamStore::stage_parts(std::span<const Param> par
       if (entry.awaits_staging.empty()) continue;
       for (const int64_t chunk :
            entry.demand.table.grid.cells_touching(entry.demand.requests[tile])) {
-        if (entry.awaits_staging[chunk]) chunks.emplace_back(&entry, chunk);
+        if (entry.awaits_staging[chunk]) chunks.push_back(chunk);
         entry.awaits_staging[chunk] = false;
       }
     }
+    for (ChunkBatch& batch : batches_of(entry.demand.table, std::move(chunks)))
+      batches.emplace_back(&entry, std::move(batch));
   }
-  pool_.parallel_for(std::ssize(chunks), [&](int64_t item, int thread) {
-    const auto [entry, chunk] = chunks[item];
-    if (entry->feed) {
-      entry->feed->stage(chunk, workspaces_[thread], [](int64_t) {});
-    } else {
-      entry->kept->fill(entry->demand.table, chunk, workspaces_[thread]);
-    }
+  pool_.parallel_for(std::ssize(batches), [&](int64_t item, int thread) {
+    Entry& entry = *batches[item].first;
+    read_batch(entry.demand.table, batches[item].second, [&](int64_t chunk) {
+      if (entry.feed) {
+        entry.feed->stage(chunk, workspaces_[thread], [](int64_t) {});
+      } else {
+        entry.kept->fill(entry.demand.table, chunk, workspaces_[thread]);
+      }
+    });
   });
   return parts;
 }
