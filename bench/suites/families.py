@@ -1,7 +1,8 @@
-"""The plans of each family's largest preset, and a DeepSeek-V4 of 5 GB in both directions."""
+"""The plans of each family's largest preset and a DeepSeek-V4 of 5 GB, in both directions."""
 
 import json
 import math
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,13 @@ LARGEST = (
     "granite-3.0-1b-a400m",
     "llama4-17b-128e",
 )
+# For each of those, the config.json that its export gets.
+CONFIGS = Path(__file__).with_name("largest_configs.json")
+WITHOUT_MTP = "mtp_num_layers=0"
+TYPES = {"bfloat16": "BF16", "float32": "F32", "int64": "I64"}
+# An import reads these to check them, and does without them.
+NGRAM_BUFFERS = ("layer_multipliers", "ngram_heads_vocab_sizes", "ngram_heads_offsets")
+FILE_BYTES = 5 * 10**9
 PLAN = Targets(seconds=3)
 LAYERS, HASH_LAYERS, EXPERTS, EXPERTS_PER_TOKEN, VOCAB = 5, 3, 12, 6, 49152
 MIXTURE = [
@@ -35,6 +43,23 @@ MIXTURE = [
     *("compress_ratios=[0,0,4,128,4]", f"num_experts={EXPERTS}", f"vocab_size={VOCAB}"),
 ]
 SMOKE = ["base_emb_dim=64", "base_moe_mlp_dim=32", "base_mlp_dim=32", "base_num_query_heads=8"]
+
+
+def write_hollow_export(folder: Path, model: str) -> None:
+    """The files that a preset's export plans to write, with holes for their data."""
+    with tempfile.TemporaryDirectory() as work:
+        tree = Path(work) / "tree"
+        headers.write_orbax(tree, model)
+        words = ["--model", model, WITHOUT_MTP, "--dry-run", "--json"]
+        printed = execute([PROGRAM, "convert", tree, Path(work) / "hf", *words])
+    plan = json.loads(printed[printed.index("{\n") :])  # Warnings come first.
+    listing = {
+        name: (TYPES[tensor["dtype"]], tuple(tensor["shape"]))
+        for name, tensor in plan["tensors"].items()
+        if not name.endswith(NGRAM_BUFFERS)
+    }
+    config = json.loads(CONFIGS.read_text())[model]
+    headers.write_hf(folder, listing, config, math.ceil(plan["bytes"] / FILE_BYTES))
 
 
 def write_mixture(folder: Path, words: list[str]) -> None:
@@ -87,6 +112,8 @@ def races(workspace: Workspace) -> Iterator[Race]:
     for model in LARGEST:
         make = partial(headers.write_orbax, model=model)
         yield plan_race(
-            workspace, f"the export of {model}", make, PLAN, "--model", model, "mtp_num_layers=0"
+            workspace, f"the export of {model}", make, PLAN, "--model", model, WITHOUT_MTP
         )
+        make = partial(write_hollow_export, model=model)
+        yield plan_race(workspace, f"the import of {model}", make, PLAN)
     yield from mixture_races(workspace)
