@@ -1,10 +1,11 @@
 #include "base/shape.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/text.h"
 
 namespace tensorferry {
 namespace {
@@ -46,11 +47,7 @@ Shape c_strides(const Shape& shape) {
   return strides;
 }
 
-std::string format_shape(const Shape& shape) {
-  Strings extents;
-  for (const int64_t extent : shape) extents.push_back(std::to_string(extent));
-  return "[" + join(extents, ", ") + "]";
-}
+std::string format_shape(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 Box Box::shifted(const Shape& by) const {
   Box moved = *this;
@@ -127,9 +124,10 @@ Shape contiguous_slab(const Shape& shape, int64_t limit) {
   return slab;
 }
 
-Grid::Grid(Shape shape, Shape cell) : shape_(std::move(shape)), cell_(std::move(cell)) {
+Grid::Grid(Shape shape, Shape cell)
+    : shape_(std::move(shape)), cell_(std::move(cell)), counts_(shape_.size()) {
   for (size_t axis = 0; axis < shape_.size(); ++axis) {
-    counts_.push_back(ceil_div(shape_[axis], cell_[axis]));
+    counts_[axis] = ceil_div(shape_[axis], cell_[axis]);
   }
 }
 
@@ -161,16 +159,25 @@ Box Grid::box(int64_t number) const {
 
 std::vector<int64_t> Grid::cells_touching(const Box& box) const {
   if (box.count() == 0) return {};
-  Box cells = box;
+  const auto first = [&](size_t axis) { return box.start[axis] / cell_[axis]; };
+  const auto count = [&](size_t axis) {
+    return ceil_div(box.end(axis), cell_[axis]) - first(axis);
+  };
+  int64_t total = 1;
+  int64_t corner = 0;
   for (size_t axis = 0; axis < box.rank(); ++axis) {
-    cells.start[axis] = box.start[axis] / cell_[axis];
-    cells.size[axis] = ceil_div(box.end(axis), cell_[axis]) - cells.start[axis];
+    total *= count(axis);
+    corner = corner * counts_[axis] + first(axis);
   }
-  std::vector<int64_t> numbers;
-  Shape position = cells.start;
-  do {
-    numbers.push_back(number(position));
-  } while (advance(position, cells));
+  std::vector<int64_t> numbers(total, corner);
+  // Each axis repeats the numbers of the faster ones, a stride further on each time.
+  int64_t done = 1;
+  int64_t stride = 1;
+  for (size_t axis = box.rank(); done < total; stride *= counts_[axis]) {
+    const int64_t end = done * count(--axis);
+    for (int64_t i = done; i < end; ++i) numbers[i] = numbers[i - done] + stride;
+    done = end;
+  }
   return numbers;
 }
 

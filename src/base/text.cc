@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 namespace tensorferry {
@@ -24,12 +25,10 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-// Removes and returns a leading run of digits, or else one character.
-std::string_view take_token(std::string_view& text) {
-  const size_t digits = std::find_if_not(text.begin(), text.end(), is_digit) - text.begin();
-  const std::string_view token = text.substr(0, std::max<size_t>(1, digits));
-  text.remove_prefix(token.size());
-  return token;
+size_t leading_digits(std::string_view text) {
+  size_t count = 0;
+  while (count < text.size() && is_digit(text[count])) ++count;
+  return count;
 }
 
 // Its code and its bytes. A byte that starts no UTF-8 sequence stands for itself.
@@ -78,6 +77,7 @@ std::string join(const Strings& parts, std::string_view separator) {
 
 Strings split(std::string_view text, char separator) {
   Strings parts;
+  parts.reserve(std::count(text.begin(), text.end(), separator) + 1);
   for (size_t end = 0; (end = text.find(separator)) != std::string_view::npos;) {
     parts.emplace_back(text.substr(0, end));
     text.remove_prefix(end + 1);
@@ -142,13 +142,18 @@ std::string suggestion(std::string_view word, const Strings& choices) {
 }
 
 bool natural_less(std::string_view a, std::string_view b) {
-  while (!a.empty() && !b.empty()) {
-    const std::string_view x = take_token(a);
-    const std::string_view y = take_token(b);
-    if (is_digits(x) && is_digits(y) && x.size() != y.size()) return x.size() < y.size();
-    if (x != y) return x < y;
-  }
-  return a.size() < b.size();
+  // Names share long beginnings.
+  constexpr size_t kStep = 8;
+  const size_t shorter = std::min(a.size(), b.size());
+  size_t at = 0;
+  while (at + kStep <= shorter && std::memcmp(&a[at], &b[at], kStep) == 0) at += kStep;
+  while (at < shorter && a[at] == b[at]) ++at;
+  // Where they part within two numbers, the longer is the larger.
+  const size_t x = leading_digits(a.substr(at));
+  const size_t y = leading_digits(b.substr(at));
+  const bool are_numbers = (at > 0 && is_digit(a[at - 1])) || (x > 0 && y > 0);
+  if (are_numbers && x != y) return x < y;
+  return at < shorter ? a.substr(at, 1) < b.substr(at, 1) : a.size() < b.size();
 }
 
 std::string shell_quote(std::string_view word) {

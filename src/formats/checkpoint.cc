@@ -51,16 +51,6 @@ Checkpoint open_any(const Path& path, Notes& notes, const TensorFilter& wanted) 
   return checkpoint;
 }
 
-// Names share long beginnings, which need no cutting into words and numbers.
-bool comes_before(const Tensor& first, const Tensor& second) {
-  const std::string_view a = first.name;
-  const std::string_view b = second.name;
-  const size_t shared = std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
-  const size_t dot = a.substr(0, shared).rfind('.');
-  return dot == std::string_view::npos ? natural_less(a, b)
-                                       : natural_less(a.substr(dot), b.substr(dot));
-}
-
 }  // namespace
 
 Checkpoint open_checkpoint(const Path& path, Notes& notes, const TensorFilter& wanted) {
@@ -73,7 +63,8 @@ Checkpoint open_checkpoint(const Path& path, Notes& notes, const TensorFilter& w
     require_at_most(bytes += tensor.bytes(), kMaxDecodedBytes, "bytes of tensors", path.native());
   }
   // They come in long sorted runs, which suit a merge.
-  std::stable_sort(tensors.begin(), tensors.end(), comes_before);
+  std::stable_sort(tensors.begin(), tensors.end(),
+                   [](const Tensor& a, const Tensor& b) { return natural_less(a.name, b.name); });
   const auto twin =
       std::adjacent_find(tensors.begin(), tensors.end(),
                          [](const Tensor& a, const Tensor& b) { return a.name == b.name; });

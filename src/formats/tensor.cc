@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <unordered_map>
+
+#include "formats/presence.h"
 
 namespace tensorferry {
 namespace {
@@ -12,6 +15,8 @@ class PlainStorage : public TensorStorage {
  public:
   PlainStorage(TensorInfo info, Extent extent)
       : info_(std::move(info)), extent_(std::move(extent)) {}
+
+  const Extent& extent() const { return extent_; }
 
   void require_present(Notes& /*notes*/) const override { require_whole(extent_, info_.name); }
 
@@ -31,7 +36,41 @@ class PlainStorage : public TensorStorage {
   Extent extent_;
 };
 
+// The numbers of the extents that reach farthest into their files, in rising order.
+std::vector<size_t> farthest_in_each_file(const std::vector<const Extent*>& extents) {
+  const auto end = [&](size_t i) { return extents[i]->offset + extents[i]->length; };
+  std::unordered_map<const Blob*, size_t> farthest;
+  for (size_t i = 0; i < extents.size(); ++i) {
+    if (extents[i] == nullptr || !*extents[i]) continue;
+    size_t& last = farthest.try_emplace(extents[i]->blob.get(), i).first->second;
+    if (end(i) > end(last)) last = i;
+  }
+  std::vector<size_t> numbers;
+  numbers.reserve(farthest.size());
+  for (const auto& [blob, number] : farthest) numbers.push_back(number);
+  std::sort(numbers.begin(), numbers.end());
+  return numbers;
+}
+
 }  // namespace
+
+void require_all_present(const std::vector<Tensor>& tensors, Notes& notes) {
+  std::vector<const Extent*> extents;
+  extents.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    const auto* plain = dynamic_cast<const PlainStorage*>(tensor.storage.get());
+    extents.push_back(plain != nullptr ? &plain->extent() : nullptr);
+    if (plain == nullptr) tensor.storage->require_present(notes);
+  }
+  for (const size_t i : farthest_in_each_file(extents)) tensors[i].storage->require_present(notes);
+}
+
+void require_all_whole(const std::vector<Extent>& values, std::string_view owner) {
+  std::vector<const Extent*> extents;
+  extents.reserve(values.size());
+  for (const Extent& value : values) extents.push_back(&value);
+  for (const size_t i : farthest_in_each_file(extents)) require_whole(values[i], owner);
+}
 
 bool ChunkTable::is_remote() const {
   return std::any_of(chunks.begin(), chunks.end(), [](const Extent& at) { return at.is_remote(); });

@@ -40,12 +40,14 @@ bool have_equal_bytes(const Tensor& a, const Tensor& b) {
 void take_module_names(const Family& family, WeightTree& tree) {
   if (family.hf.published_names.empty()) return;
   tree.hf_family = &family;
-  for (auto& [stored, tensor] : std::exchange(tree.tensors, {})) {
-    const auto [twin, is_new] =
-        tree.tensors.try_emplace(module_tensor_name(family, stored), tensor);
-    if (is_new) continue;
+  // The entries move over, since a second copy would double a large mixture's memory.
+  for (auto stored = std::exchange(tree.tensors, {}); !stored.empty();) {
+    auto entry = stored.extract(stored.begin());
+    entry.key() = module_tensor_name(family, entry.key());
+    const auto moved = tree.tensors.insert(std::move(entry));
+    if (moved.inserted) continue;
     fail("{} has both {} and {}, which are the same weight. Save only one.",
-         tree.checkpoint.path.string(), twin->second.name, tensor.name);
+         tree.checkpoint.path.string(), moved.position->second.name, moved.node.mapped().name);
   }
 }
 

@@ -8,10 +8,16 @@
 namespace tensorferry {
 
 bool is_tower(const std::string& name) {
-  for (const char* module :
-       {"vision_encoder.", "audio_encoder.", "vision_tower.", "embed_vision.",
-        "multi_modal_projector.", "visual.", "vision_model.", "mm_projector."}) {
-    if (contains(name, module)) return true;
+  constexpr std::string_view kModules[] = {
+      "vision_encoder",        "audio_encoder", "vision_tower", "embed_vision",
+      "multi_modal_projector", "visual",        "vision_model", "mm_projector"};
+  // Every search for a tensor asks this, so the name is passed over only once.
+  for (size_t dot = 1; dot < name.size(); ++dot) {
+    if (name[dot] != '.') continue;
+    const std::string_view before(name.data(), dot);
+    for (const std::string_view module : kModules) {
+      if (before.back() == module.back() && before.ends_with(module)) return true;
+    }
   }
   return false;
 }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "model/family.h"
 
 namespace tensorferry {
@@ -26,6 +27,16 @@ bool is_expert_axis(const Dim& dim) { return dim.is_slot && dim.logical == kExpe
 
 std::string expert_name(const std::string& pattern, int64_t expert) {
   return replace_all(pattern, kExpertNumber, std::to_string(expert));
+}
+
+// A few lines of config.json can ask for any number of them.
+void require_few_tensors(const std::vector<Weight>& weights, Side side) {
+  int64_t count = 0;
+  for (const Weight& weight : weights)
+    count += contains(weight.location(side).name, kExpertNumber) ? weight.experts : 1;
+  if (count <= kMaxTensors) return;
+  fail("the model would have {} tensors, and the limit is {}. Correct its layers or experts.",
+       count, kMaxTensors);
 }
 
 }  // namespace
@@ -192,6 +203,7 @@ std::string for_any_expert(const std::string& name) {
 }
 
 Blueprint blueprint_of(const std::vector<Weight>& weights, Side side) {
+  require_few_tensors(weights, side);
   Blueprint blueprint;
   for (const Weight& weight : weights) {
     const WeightLocation& location = weight.location(side);

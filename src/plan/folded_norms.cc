@@ -86,6 +86,8 @@ std::map<std::string, Tensor> kernels_with_folded_norms(const WeightTree& tree,
 }
 
 Tensor tensor_of_ones(const TensorInfo& info) {
+  constexpr int64_t kMaxHiddenSize = int64_t{1} << 24;
+  require_at_most(element_count(info.shape), kMaxHiddenSize, "elements in a norm", "the model");
   const std::vector<float> ones(element_count(info.shape), 1);
   std::string bytes(info.bytes(), 0);
   cast(reinterpret_cast<const std::byte*>(ones.data()), DType::kFloat32,

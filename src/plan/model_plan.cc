@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 #include <stdexcept>
+#include <unordered_map>
 
+#include "base/limits.h"
 #include "model/blocks/embedding.h"
 #include "model/precision.h"
 #include "plan/folded_norms.h"
@@ -27,9 +29,20 @@ Plan plan_model(const WeightTree& tree, const Model& source, const Model& target
   const std::vector<Weight> to = weights_of(target);
   std::map<std::string, Tensor> computed;
   if (side != tree.side) computed = kernels_with_folded_norms(tree, from);
+  int64_t moves = 0;
+  for (const Weight& weight : from) moves += std::max<int64_t>(weight.experts, 1);
+  require_at_most(moves, kMaxTensors, "weights", tree.checkpoint.path.native());
   Plan plan;
-  std::map<std::string, size_t> sources;
-  std::map<std::string, size_t> outputs;
+  std::unordered_map<const Tensor*, size_t> sources;
+  std::unordered_map<std::string, size_t> outputs;
+  // Lists that grow would hold up to three times the memory on the way.
+  plan.sources.reserve(tree.tensors.size() + tree.vision.size() + computed.size());
+  sources.reserve(plan.sources.capacity());
+  if (side == Side::kHf) {
+    plan.outputs.reserve(moves);
+    plan.moves.reserve(moves);
+    outputs.reserve(moves);
+  }
   for (size_t i = 0; i < from.size(); ++i) {
     if (from.size() != to.size() || from[i].block != to[i].block) {
       throw std::logic_error("two layouts of one model disagree about " + from[i].maxtext.name);
@@ -54,12 +67,13 @@ Plan plan_model(const WeightTree& tree, const Model& source, const Model& target
       const auto own = computed.find(old_location.name);
       const Tensor* tensor = own != computed.end() ? &own->second : tree.find(old_location.name);
       if (tensor == nullptr && from[i].is_copy) continue;
-      const size_t input = sources.emplace(old_location.name, sources.size()).first->second;
+      const size_t input = sources.try_emplace(tensor, sources.size()).first->second;
       if (input == plan.sources.size()) plan.sources.push_back(*tensor);
-      const size_t output = outputs.emplace(new_location.name, outputs.size()).first->second;
+      const size_t output = outputs.try_emplace(new_location.name, outputs.size()).first->second;
       const DType type = output_dtype(*tensor, dtype);
       if (output == plan.outputs.size()) {
-        plan.outputs.push_back({{new_location.name, type, new_location.shape}, {}});
+        plan.outputs.push_back(
+            {{std::move(new_location.name), type, std::move(new_location.shape)}, {}});
         plan.moves.emplace_back();
       }
       // Layers of unlike types can share a stack only in one that holds them all.
@@ -68,6 +82,7 @@ Plan plan_model(const WeightTree& tree, const Model& source, const Model& target
                                     std::move(new_location.placement), arithmetic});
     }
   }
+  for (std::vector<Move>& each : plan.moves) each.shrink_to_fit();
   return plan;
 }
 

@@ -1,7 +1,6 @@
 #include "plan/parts.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "plan/even_parts.h"
@@ -13,13 +12,20 @@ namespace {
 // Tasks are linked by the chunks that are decoded whole.
 Groups group_by_chunks(const Workload& workload) {
   Groups groups(workload.tasks.size());
-  std::map<std::pair<size_t, int64_t>, size_t> first_reader;
+  constexpr size_t kNoTask = SIZE_MAX;
+  // For each source, the first task to read each chunk.
+  std::vector<std::vector<size_t>> first_readers(workload.demands.size());
   for (size_t task = 0; task < workload.tasks.size(); ++task) {
     for (const Read& read : workload.tasks[task].reads) {
       const Demand& demand = workload.demands[read.source];
       if (!demand.table.encoding.is_read_whole()) continue;
-      for (const int64_t chunk : demand.table.grid.cells_touching(demand.requests[read.request]))
-        groups.link(task, first_reader.try_emplace({read.source, chunk}, task).first->second);
+      std::vector<size_t>& first = first_readers[read.source];
+      first.resize(demand.table.chunks.size(), kNoTask);
+      size_t linked = task;
+      for (const int64_t chunk : demand.table.grid.cells_touching(demand.requests[read.request])) {
+        if (first[chunk] == kNoTask) first[chunk] = task;
+        if (first[chunk] != linked) groups.link(task, linked = first[chunk]);
+      }
     }
   }
   return groups;

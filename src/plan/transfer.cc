@@ -3,21 +3,31 @@
 #include <algorithm>
 #include <cstring>
 
+#include "plan/plan_limits.h"
+
 namespace tensorferry {
 namespace {
 
-// The moves that may reach each tile. A stack of experts has too many to try them all on each.
-std::vector<std::vector<const Move*>> moves_by_tile(const std::vector<Move>& moves,
-                                                    const Grid& tiles) {
-  std::vector<std::vector<const Move*>> near(tiles.size());
+// Each tile's number with each move that may reach it, in the order of both. A stack of experts has
+// too many moves to try them all on each tile.
+std::vector<std::pair<int64_t, const Move*>> moves_by_tile(const std::vector<Move>& moves,
+                                                           const Grid& tiles) {
+  std::vector<std::pair<int64_t, const Move*>> near;
+  const Box all = Box::whole(tiles.shape());
   for (const Move& move : moves) {
     if (element_count(move.block) == 0) continue;
     const Box bounds = move.to.bounds(move.block, Box::whole(move.block));
-    for (const int64_t tile : tiles.cells_touching(intersect(bounds, Box::whole(tiles.shape())))) {
-      near[tile].push_back(&move);
-    }
+    for (const int64_t tile : tiles.cells_touching(intersect(bounds, all)))
+      near.emplace_back(tile, &move);
   }
+  if (!std::is_sorted(near.begin(), near.end())) std::sort(near.begin(), near.end());
   return near;
+}
+
+int64_t count_tiles(const Plan& plan) {
+  int64_t count = 0;
+  for (const OutputTensor& output : plan.outputs) count += Grid(output.shape, output.tile).size();
+  return count;
 }
 
 Box source_box(const Move& move, const std::vector<Box>& parts) {
@@ -32,16 +42,25 @@ Box source_box(const Move& move, const std::vector<Box>& parts) {
 Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Region>& beside)
     : plan_(std::move(plan)), overflowed_(plan_.outputs.size()) {
   workload_.add_sources(plan_.sources, notes);
+  require_plannable_size(plan_, workload_);
+  // Lists that grow would hold up to three times the memory on the way.
+  const int64_t tasks = count_tiles(plan_);
+  workload_.tasks.reserve(tasks);
+  task_moves_.reserve(tasks);
+  first_moves_.reserve(tasks + 1);
+  first_tasks_.reserve(plan_.outputs.size());
 
   for (size_t index = 0; index < plan_.outputs.size(); ++index) {
     const OutputTensor& output = plan_.outputs[index];
     first_tasks_.push_back(workload_.tasks.size());
     const Grid tiles(output.shape, output.tile);
-    const std::vector<std::vector<const Move*>> near = moves_by_tile(plan_.moves[index], tiles);
-    for (int64_t number = 0; number < tiles.size(); ++number) {
+    const auto near = moves_by_tile(plan_.moves[index], tiles);
+    auto next = near.begin();
+    for (int64_t number = 0, count = tiles.size(); number < count; ++number) {
       const Box box = tiles.box(number);
       workload_.tasks.push_back({{}, box.count() * size_of(output.dtype)});
-      for (const Move* move : near[number]) {
+      for (; next != near.end() && next->first == number; ++next) {
+        const Move* move = next->second;
         const std::vector<Box> parts = move->to.parts_in(move->block, box);
         if (parts.empty()) continue;
         task_moves_.push_back(move);
@@ -52,6 +71,7 @@ Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Region>& beside)
       workload_.add_read(beside[index].source, box.shifted(beside[index].origin));
     }
   }
+  require_few_absent_reads(workload_);
 }
 
 Tile Transfer::tile(size_t task) const {

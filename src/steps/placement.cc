@@ -39,6 +39,11 @@ void cover(Group group, const Shape& block, const Shape& pitches, int64_t begin,
     const bool is_whole = start >= begin && start + width <= end;
     part.start[group[0]] = row;
     part.size[group[0]] = is_whole ? (end - width - start) / pitch + 1 : 1;
+    // The last row needs no copy.
+    if ((row + part.size[group[0]]) * pitch >= end) {
+      return cover(group.subspan(1), block, pitches, begin - start, end - start, std::move(part),
+                   parts);
+    }
     cover(group.subspan(1), block, pitches, begin - start, end - start, part, parts);
   }
 }
@@ -74,14 +79,15 @@ bool Placement::reaches(const Shape& block, const Box& region) const {
 }
 
 std::vector<Box> Placement::parts_in(const Shape& block, const Box& region) const {
-  std::vector<Box> parts{Box::whole(block)};
+  std::vector<Box> parts;
+  parts.push_back(Box::whole(block));
   for (size_t k = 0; k < axes.size(); ++k) {
     const int64_t begin = region.start[k] - origin[k];
     const int64_t end = region.end(k) - origin[k];
     const int64_t extent = extent_of(axes[k], block, pitches);
     if (begin <= 0 && end >= extent && extent > 0) continue;
     std::vector<Box> narrower;
-    for (const Box& part : parts) cover(axes[k], block, pitches, begin, end, part, narrower);
+    for (Box& part : parts) cover(axes[k], block, pitches, begin, end, std::move(part), narrower);
     parts = std::move(narrower);
   }
   return parts;

@@ -47,11 +47,21 @@ bool is_small_hash_table(const std::string& name, const Tensor& tensor) {
   return count > 0 && count <= kMaxTableEntries;
 }
 
+// They are read before anything shows that they belong to a model.
+void require_few_entries(const WeightTree& tree) {
+  int64_t entries = 0;
+  for (const auto& [name, tensor] : tree.tensors)
+    entries += is_small_hash_table(name, tensor) ? element_count(tensor.shape) : 0;
+  require_at_most(entries, 2 * kMaxTableEntries, "entries in its tid2eid tables",
+                  tree.checkpoint.path.native());
+}
+
 }  // namespace
 
 bool is_hash_table(const std::string& name) { return name.ends_with(".tid2eid"); }
 
 void read_hash_tables_as_floats(WeightTree& tree) {
+  require_few_entries(tree);
   for (auto& [name, tensor] : tree.tensors) {
     if (!is_small_hash_table(name, tensor)) continue;
     if (tensor.dtype == DType::kInt64) make_floats<int64_t>(tensor);
@@ -60,6 +70,7 @@ void read_hash_tables_as_floats(WeightTree& tree) {
 }
 
 void read_hash_tables_as_integers(WeightTree& tree, int64_t experts) {
+  require_few_entries(tree);
   for (auto& [name, tensor] : tree.tensors) {
     if (!is_small_hash_table(name, tensor) || !is_plain_float(tensor.dtype)) continue;
     if (const auto last = static_cast<float>(experts - 1); rounded_to(tensor.dtype, last) != last) {

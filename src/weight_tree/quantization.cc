@@ -177,17 +177,17 @@ void dequantize(WeightTree& tree) {
       const auto scales = tensors->find(scales_name(name, codes));
       if (scales == tensors->end()) continue;
       if (fp8 && block.empty()) block = block_size(tree);
-      Quantized parts{codes, scales->second, fp8 ? block : Shape{}};
+      const Quantized parts{codes, scales->second, fp8 ? block : Shape{}};
       if (!scales_problem(parts).empty() || (!fp8 && tensors->contains(without(name, kMxfp4Codes))))
         continue;
       tensors->erase(scales);
       if (fp8) {
-        codes = dequantized(codes.name, std::move(parts));
+        codes = dequantized(codes.name, parts);
         continue;
       }
       auto renamed = tensors->extract(entry);
       renamed.key() = without(renamed.key(), kMxfp4Codes);
-      renamed.mapped() = dequantized(without(renamed.mapped().name, kMxfp4Codes), std::move(parts));
+      renamed.mapped() = dequantized(without(renamed.mapped().name, kMxfp4Codes), parts);
       entry = tensors->insert(std::move(renamed)).position;
     }
   }

@@ -42,18 +42,34 @@ std::string maxtext_name(const std::string& stored) {
 std::string hf_name(std::string name) {
   // A multimodal model nests its language model, in two ways; a bare model has no prefix.
   if (name.starts_with("language_model.")) name.erase(0, name.find('.') + 1);
-  name = replace_all(name, "model.language_model.", "model.");
+  name = replace_all(std::move(name), "model.language_model.", "model.");
   if (is_tower(name)) {
     if (name.starts_with("model.")) name.erase(0, name.find('.') + 1);
     return replace_all(name, "vision_tower.vision_model.", "vision_tower.");
   }
-  const bool bare = is_one_of(name.substr(0, name.find('.')), {"layers", "norm"}) ||
-                    name.starts_with("embed_tokens") || name.starts_with("per_layer_");
-  return bare ? "model." + name : name;
+  const std::string_view first = std::string_view(name).substr(0, name.find('.'));
+  const bool bare = first == "layers" || first == "norm" || first.starts_with("embed_tokens") ||
+                    first.starts_with("per_layer_");
+  if (bare) name.insert(0, "model.");
+  return name;
+}
+
+// A large mixture has a quarter of a million of these, which are not worth taking apart.
+bool is_hf_expert(const std::string& name) {
+  const bool is_in_layer = name.starts_with("model.layers.") || name.starts_with("layers.") ||
+                           name.starts_with("language_model.model.layers.") ||
+                           name.starts_with("model.language_model.layers.");
+  return is_in_layer && (name.ends_with(".weight") || name.ends_with(".weight_scale_inv")) &&
+         contains(name, ".experts.");
 }
 
 bool is_hf_only(const std::string& name, Side side) {
   return side == Side::kHf && hf_only_kind(name) != HfOnly::kNone;
+}
+
+template <typename Tree>
+auto& part_for(const std::string& name, Tree& tree) {
+  return is_tower(name) ? tree.vision : is_hf_only(name, tree.side) ? tree.hf_only : tree.tensors;
 }
 
 Strings names_in_any_family(const char* OuterNames::*weight) {
@@ -80,7 +96,8 @@ const Tensor* find_any(const WeightTree& tree, const Strings& names) {
 bool has_maxtext_names(const Checkpoint& checkpoint) {
   return std::any_of(checkpoint.tensors.begin(), checkpoint.tensors.end(),
                      [](const Tensor& tensor) {
-                       if (tensor.name.starts_with("model.layers.")) return false;
+                       if (tensor.name.starts_with("model.layers.") || is_hf_expert(tensor.name))
+                         return false;
                        const std::string name = maxtext_name(tensor.name);
                        return is_one_of(name, embedding_names()) || name == kMaxTextFinalNorm ||
                               name.ends_with(".kernel_lora_a");
@@ -175,7 +192,7 @@ Strings WeightTree::hf_only_names(HfOnly kind) const {
 }
 
 const Tensor* WeightTree::find(const std::string& name) const {
-  const auto& part = is_tower(name) ? vision : is_hf_only(name, side) ? hf_only : tensors;
+  const auto& part = part_for(name, *this);
   const auto found = part.find(name);
   return found == part.end() ? nullptr : &found->second;
 }
@@ -198,9 +215,7 @@ std::string WeightTree::stored_name(const std::string& name) const {
 }
 
 bool is_weight(const std::string& stored_name) {
-  // A large model has a hundred thousand of these.
-  if (contains(stored_name, ".mlp.experts.") && stored_name.starts_with("model.layers."))
-    return true;
+  if (is_hf_expert(stored_name)) return true;
   const Strings parts = split(stored_name, '.');
   // A train state keeps the routers' own variables among its RNG state.
   if (parts[0] == "nnx_aux" && decides_experts(stored_name)) return true;
@@ -217,8 +232,9 @@ WeightTree open_weights(const Path& path, Notes& notes) {
 
 WeightTree weight_tree(Checkpoint checkpoint, std::optional<Side> side) {
   std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) {
-    if (!is_weight(tensor.name)) checkpoint.filtered_out.push_back(tensor.name);
-    return !is_weight(tensor.name);
+    if (is_weight(tensor.name)) return false;
+    checkpoint.filtered_out.push_back(tensor.name);
+    return true;
   });
   if (checkpoint.tensors.empty() && recorded_lora_settings(checkpoint).flag("enable_lora")) {
     fail(
@@ -239,16 +255,15 @@ WeightTree weight_tree(Checkpoint checkpoint, std::optional<Side> side) {
   const Wrappers wrappers = is_maxtext ? Wrappers() : Wrappers(checkpoint.tensors);
   tree.wrappers = wrappers.found();
   for (Tensor& tensor : std::exchange(checkpoint.tensors, {})) {
-    const std::string name =
+    std::string name =
         is_maxtext ? maxtext_name(tensor.name) : hf_name(wrappers.unwrapped(tensor.name));
-    if (const Tensor* twin = tree.find(name)) {
+    auto& part = part_for(name, tree);
+    const auto [entry, is_new] = part.try_emplace(std::move(name));
+    if (!is_new) {
       fail("{} has both {} and {}, which are the same weight. Save only one.",
-           checkpoint.path.string(), twin->name, tensor.name);
+           checkpoint.path.string(), entry->second.name, tensor.name);
     }
-    (is_tower(name)                ? tree.vision
-     : is_hf_only(name, tree.side) ? tree.hf_only
-                                   : tree.tensors)
-        .emplace(name, std::move(tensor));
+    entry->second = std::move(tensor);
   }
   tree.checkpoint = std::move(checkpoint);
   dequantize(tree);
@@ -281,19 +296,25 @@ bool lacks_state(const WeightTree& tree, const std::vector<Weight>& weights) {
 
 Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree) {
   Mismatches found;
+  const auto add_extra = [&](const std::string& name) {
+    // Later MaxText releases give each MTP layer a norm of its own.
+    const bool optional = name.starts_with(kMtpBlock) && name.ends_with("_final_norm.scale");
+    if (!optional) found.extra.push_back(name);
+  };
+  // Both are in the order of names, and a large mixture has too many to look each up.
+  auto held = tree.tensors.begin();
   for (const auto& [name, shape] : expected) {
-    const Tensor* tensor = tree.find(name);
+    for (; held != tree.tensors.end() && held->first < name; ++held) add_extra(held->first);
+    const Tensor* tensor = nullptr;
+    if (held != tree.tensors.end() && held->first == name) tensor = &(held++)->second;
+    if (&part_for(name, tree) != &tree.tensors) tensor = tree.find(name);
     if (tensor == nullptr) {
       found.missing.push_back(name);
     } else if (tensor->shape != shape) {
       found.misshapen.push_back(name);
     }
   }
-  for (const auto& [name, tensor] : tree.tensors) {
-    // Later MaxText releases give each MTP layer a norm of its own.
-    const bool optional = name.starts_with(kMtpBlock) && name.ends_with("_final_norm.scale");
-    if (!expected.contains(name) && !optional) found.extra.push_back(name);
-  }
+  for (; held != tree.tensors.end(); ++held) add_extra(held->first);
   // A tower that the model is not said to have is judged apart.
   const auto is_expected = [&](const auto& entry) { return expected.contains(entry.first); };
   if (std::any_of(tree.vision.begin(), tree.vision.end(), is_expected)) {

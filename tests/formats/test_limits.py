@@ -2,15 +2,17 @@
 
 import json
 import os
+import shutil
 import struct
 import subprocess
 
 import pytest
 import tensorstore as ts
-from support import IS_SANITIZED, PROGRAM, run, write_sparse_safetensors
+from support import IS_SANITIZED, PROGRAM, ROOT, peak_mib, run, write_sparse_safetensors
 
 GIB = 2**30
 HANG_SECONDS = 120
+EMPTY = '{"dtype":"F32","shape":[0],"data_offsets":[0,0]}'
 
 
 def refusal(*words):
@@ -57,7 +59,10 @@ def test_long_header(tmp_path):
     [
         (lambda: "[" * 100_000, "200 nested levels"),
         (lambda: '{"a":[' + "{}," * 6_000_000 + "{}]}", "10000000 values"),
-        (lambda: "{" + ",".join(f'"{i}":0' for i in range(1_000_001)) + "}", "1000000 tensors"),
+        (
+            lambda: "{" + ",".join(f'"{i}":{EMPTY}' for i in range(1_000_001)) + "}",
+            "1000000 tensors",
+        ),
     ],
 )
 def test_header_that_would_grow_in_memory(text, limit, tmp_path):
@@ -129,6 +134,103 @@ def test_tensors_that_are_too_much_together(size, chunk, naming, tmp_path):
         (tree / name).symlink_to("w")
     (tree / "_METADATA").write_text(json.dumps({"tree_metadata": leaves}))
     assert naming in refusal("inspect", tree)
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="measures memory")
+@pytest.mark.parametrize(
+    "name", ["_METADATA", "w/.zarray", "model.safetensors.index.json", "model.safetensors"]
+)
+def test_hole_in_metadata_is_not_read(name, tmp_path):
+    source = tmp_path / "source"
+    if not name.startswith("model"):
+        tree_of(source)
+    start = struct.pack("<Q", 99_000_000) if name == "model.safetensors" else b""
+    sparse(source / name, 200_000_000, start + b'{"w":')
+    assert "not valid JSON" in refusal("inspect", source)
+    assert peak_mib("inspect", source, status=2) < 64
+
+
+def dry_run(source):
+    return "convert", source, source.parent / "all.safetensors", "--to", "safetensors", "--dry-run"
+
+
+def test_sparse_file_of_terabytes(tmp_path):
+    file = write_sparse_safetensors(tmp_path / "x.safetensors", {"v": [2], "w": [2**21, 2**21]})
+    message = refusal(*dry_run(file))
+    assert "come to 8 TiB, and the limit for a checkpoint of 2 stored chunks is 2.03 TiB" in message
+    assert "The largest is w, of [2097152, 2097152]" in message
+
+
+def test_sparse_files_that_are_too_much_together(tmp_path):
+    (tmp_path / "model").mkdir()
+    for shard in (1, 2):
+        file = tmp_path / f"model/model-{shard:05}-of-00002.safetensors"
+        write_sparse_safetensors(file, {f"w{shard}.{i}": [2**32] for i in range(1100)})
+    assert "2200 stored chunks is 16 TiB" in refusal(*dry_run(tmp_path / "model"))
+
+
+def with_empty_index(tree):
+    store = ts.KvStore.open({"driver": "ocdbt", "base": f"file://{tree}/"}).result()
+    store["w/.zarray"] = (tree / "w/.zarray").read_bytes()
+    return tree
+
+
+@pytest.mark.parametrize(
+    ("array", "naming"),
+    [
+        ({"shape": [2**22], "chunks": [1]}, "more than 262144 chunks that are not stored"),
+        ({"shape": [2**20, 2**17], "chunks": [2**20, 1]}, "reads of chunks that are not stored"),
+    ],
+)
+def test_shape_that_claims_chunks(array, naming, tmp_path):
+    assert naming in refusal(*dry_run(with_empty_index(tree_of(tmp_path / "tree", **array))))
+
+
+def test_absent_chunks_are_counted_once(tmp_path):
+    tree = with_empty_index(tree_of(tmp_path / "tree", shape=[2**18], chunks=[1]))
+    assert "262144 of 262144 chunks of w are not stored" in run(*dry_run(tree)).stderr
+
+
+def test_sparse_shard_index(tmp_path):
+    little = {"name": "bytes", "configuration": {"endian": "little"}}
+    inner = {"chunk_shape": [1], "codecs": [little, "zstd"], "index_codecs": [little]}
+    described = {
+        "shape": [2**20],
+        "data_type": "float32",
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [2**20]}},
+        "chunk_key_encoding": {"name": "default"},
+        "codecs": [{"name": "sharding_indexed", "configuration": inner}],
+    }
+    tree = tree_of(tmp_path / "tree")
+    metadata = json.loads((tree / "_METADATA").read_text()) | {"use_zarr3": True}
+    (tree / "_METADATA").write_text(json.dumps(metadata))
+    (tree / "w/zarr.json").write_text(json.dumps(described))
+    assert "chunks that are not stored, which is the limit" in refusal(*dry_run(tree))
+    sparse(tree / "w/c/0", 16 * 2**20)
+    assert "0 bytes cannot decode to 4" in refusal(*dry_run(tree))
+
+
+def test_config_that_claims_experts(tmp_path):
+    example = ROOT / "examples/tiny-qwen3"
+    config = json.loads((example / "config.json").read_text())
+    config.pop("layer_types", None)
+    config |= {"model_type": "qwen3_moe", "num_hidden_layers": 1000, "num_experts": 10_000}
+    config |= {"num_experts_per_tok": 2, "moe_intermediate_size": 8}
+    config |= {"architectures": ["Qwen3MoeForCausalLM"]}
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/config.json").write_text(json.dumps(config))
+    (tmp_path / "model/model.safetensors").symlink_to(example / "model.safetensors")
+    message = refusal("convert", tmp_path / "model", tmp_path / "out", "--dry-run")
+    assert "tensors, and the limit is 1000000" in message
+
+
+def test_sparse_tables_that_a_plan_would_read(tmp_path):
+    (tmp_path / "model").mkdir()
+    shutil.copy(ROOT / "examples/tiny-qwen3/config.json", tmp_path / "model")
+    tables = {f"model.layers.{layer}.mlp.gate.tid2eid": [2**25] for layer in range(3)}
+    write_sparse_safetensors(tmp_path / "model/model.safetensors", tables)
+    message = refusal("convert", tmp_path / "model", tmp_path / "out", "--dry-run")
+    assert "more than 67108864 entries in its tid2eid tables" in message
 
 
 def varints(*numbers):

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -46,6 +47,18 @@ def with_small_scratch(folder, *words):
     if done.returncode == 77 or done.stderr.startswith("unshare:"):
         pytest.skip("This machine allows no private mounts.")
     return done
+
+
+def peak_mib(*words, status=0):
+    """The program's peak memory. It starts from a small process, whose own peak it inherits."""
+    script = """import os, sys
+_, ended, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(f"\\n{os.waitstatus_to_exitcode(ended)} {usage.ru_maxrss // 1024}")"""
+    command = [sys.executable, "-S", "-c", script, PROGRAM, *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    ended, peak = map(int, done.stdout.split()[-2:])
+    assert ended == status, done.stderr
+    return peak
 
 
 def refused(*words, naming, status=2):

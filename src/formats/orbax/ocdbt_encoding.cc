@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kFixedHeaderBytes = 12;
 constexpr uint64_t kMaxStringBytes = 65535;
+constexpr size_t kMaxVarintBytes = 10;
 
 std::string decompress(std::string_view frame, const std::string& origin) {
   const StreamPtr stream =
@@ -45,41 +46,60 @@ std::string_view Decoder::bytes(uint64_t count) {
 
 uint64_t Decoder::varint() {
   uint64_t value = 0;
-  for (int shift = 0;; shift += 7) {
-    require(shift < 64, "a number is too long");
-    const uint64_t next = byte();
-    value |= (next & 0x7F) << shift;
-    if (next < 0x80) return value;
+  for (size_t at = 0; at < rest_.size() && at < kMaxVarintBytes; ++at) {
+    const uint64_t next = static_cast<uint8_t>(rest_[at]);
+    value |= (next & 0x7F) << (7 * at);
+    if (next >= 0x80) continue;
+    rest_.remove_prefix(at + 1);
+    return value;
   }
+  fail_damaged("{} is damaged: {}", origin_,
+               rest_.size() < kMaxVarintBytes ? "it is truncated" : "a number is too long");
+}
+
+Decoder Decoder::lazy_column(uint64_t count) {
+  require(count <= rest_.size(), "it is truncated");
+  require_at_most(static_cast<int64_t>(count), kMaxChunks, "entries in one node", origin_);
+  const std::string_view start = rest_;
+  for (uint64_t i = 0; i < count; ++i) varint();
+  return {start.substr(0, start.size() - rest_.size()), origin_};
 }
 
 Column Decoder::column(uint64_t count) {
-  require(count <= rest_.size(), "it is truncated");
-  require_at_most(static_cast<int64_t>(count), kMaxChunks, "entries in one node", origin_);
+  Decoder numbers = lazy_column(count);
   Column values(count);
-  for (uint64_t& value : values) value = varint();
+  for (uint64_t& value : values) value = numbers.varint();
   return values;
 }
 
-Strings Decoder::prefixed_strings(uint64_t count, Column* between) {
-  if (count == 0) return {};
-  const Column shared = column(count - 1);
-  const Column tails = column(count);
-  if (between != nullptr) *between = column(count);
-  Strings strings(count);
-  int64_t total = 0;
-  for (size_t i = 0; i < count; ++i) {
-    if (i > 0) {
-      require(shared[i - 1] <= strings[i - 1].size(), "a name shares more than there is");
-      strings[i] = strings[i - 1].substr(0, shared[i - 1]);
-    }
-    strings[i] += bytes(tails[i]);
-    require(strings[i].size() <= kMaxStringBytes, "a name is too long");
-    require_at_most(total += std::ssize(strings[i]), 2 * kMaxMetadataBytes,
-                    "bytes of names in one node", origin_);
-    require(between == nullptr || (*between)[i] <= strings[i].size(), "a prefix is too long");
+PrefixedStrings::PrefixedStrings(Decoder& decoder, uint64_t count, Column* between)
+    : shared_(decoder.lazy_column(count == 0 ? 0 : count - 1)),
+      tails_(decoder.lazy_column(count)),
+      between_(between) {
+  if (between != nullptr) *between = decoder.column(count);
+  uint64_t bytes = 0;
+  for (Decoder tails = tails_; tails.remaining() > 0;) {
+    const uint64_t tail = tails.varint();
+    decoder.require(tail <= decoder.remaining(), "it is truncated");
+    bytes += tail;
   }
-  return strings;
+  bytes_ = decoder.bytes(bytes);
+}
+
+const std::string& PrefixedStrings::next() {
+  const uint64_t shared = taken_ == 0 ? 0 : shared_.varint();
+  tails_.require(shared <= current_.size(), "a name shares more than there is");
+  const uint64_t tail = tails_.varint();
+  tails_.require(shared + tail <= kMaxStringBytes, "a name is too long");
+  current_.resize(shared);
+  current_ += bytes_.substr(0, tail);
+  bytes_.remove_prefix(tail);
+  require_at_most(total_bytes_ += std::ssize(current_), 2 * kMaxMetadataBytes,
+                  "bytes of names in one node", tails_.origin());
+  tails_.require(between_ == nullptr || (*between_)[taken_] <= current_.size(),
+                 "a prefix is too long");
+  ++taken_;
+  return current_;
 }
 
 void put_varint(std::string& out, uint64_t value) {

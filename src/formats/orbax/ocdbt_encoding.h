@@ -22,19 +22,38 @@ class Decoder {
  public:
   Decoder(std::string_view bytes, std::string origin) : rest_(bytes), origin_(std::move(origin)) {}
 
+  const std::string& origin() const { return origin_; }
   size_t remaining() const { return rest_.size(); }
   std::string_view bytes(uint64_t count);
   uint8_t byte() { return static_cast<uint8_t>(bytes(1)[0]); }
   uint64_t varint();
   Column column(uint64_t count);
-  // Strings that share their first bytes with the one before. `between` reads the column that
-  // stands between the lengths and the bytes, if the structure has one.
-  Strings prefixed_strings(uint64_t count, Column* between);
+  // Passes over a column, and returns a decoder of it. A leaf's columns are too long to hold.
+  Decoder lazy_column(uint64_t count);
   void require(bool condition, std::string_view otherwise) const;
 
  private:
   std::string_view rest_;
   std::string origin_;
+};
+
+// Strings that share their first bytes with the one before, decoded one at a time.
+class PrefixedStrings {
+ public:
+  // `between` reads the column that stands between the lengths and the bytes, if the structure has
+  // one.
+  PrefixedStrings(Decoder& decoder, uint64_t count, Column* between = nullptr);
+
+  const std::string& next();
+
+ private:
+  Decoder shared_;
+  Decoder tails_;
+  const Column* between_;
+  std::string_view bytes_;
+  std::string current_;
+  size_t taken_ = 0;
+  int64_t total_bytes_ = 0;
 };
 
 void put_varint(std::string& out, uint64_t value);

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/threads.h"
+#include "formats/metadata_text.h"
 #include "formats/orbax/aggregate.h"
 #include "formats/orbax/directory.h"
 #include "formats/orbax/ocdbt_encoding.h"
@@ -68,9 +69,14 @@ std::shared_ptr<const KeyValueStore> open_ocdbt_for(const Path& tree,
   for (const Leaf& leaf : leaves) {
     if (leaf.in_store) arrays.insert(leaf.array);
   }
+  std::string last_prefix = "/";
   return open_ocdbt_store(tree, [&](std::string_view key) {
+    // An array's keys come one after another.
+    if (key.starts_with(last_prefix)) return true;
     for (size_t end = 0; end != std::string_view::npos; end = key.find('/', end + 1)) {
-      if (arrays.contains(key.substr(0, end))) return true;
+      if (!arrays.contains(key.substr(0, end))) continue;
+      last_prefix = std::string(key.substr(0, end)) + '/';
+      return true;
     }
     return false;
   });
@@ -107,7 +113,7 @@ Checkpoint open_orbax_tree(const Path& tree, const TensorFilter& wanted) {
   Json metadata;
   std::vector<Leaf> leaves;
   if (is_file(metadata_file)) {
-    metadata = parse_json_object(read_file(metadata_file), metadata_file.string());
+    metadata = parse_json_object(read_metadata_text(metadata_file), metadata_file.string());
     leaves = reading_json(metadata_file.string(),
                           [&] { return leaves_of(metadata, checkpoint.other_leaves); });
   } else if (has_aggregate) {

@@ -14,7 +14,12 @@ struct ZarrStore {
   bool zarr3 = false;
   // The writer promises that it stored all-zero chunks too, so an absent one is damage.
   bool has_every_chunk = false;
-  std::shared_ptr<std::atomic<int64_t>> opened_chunks = std::make_shared<std::atomic<int64_t>>();
+  // Of all its arrays so far.
+  struct Counts {
+    std::atomic<int64_t> chunks = 0;
+    std::atomic<int64_t> absent_chunks = 0;
+  };
+  std::shared_ptr<Counts> counts = std::make_shared<Counts>();
 };
 
 bool has_zarr_array(const ZarrStore& store, const std::string& name);

@@ -219,10 +219,12 @@ class Parser {
 }  // namespace
 
 std::string ZarrMetadata::key(const Shape& position) const {
-  Strings parts;
-  if (keys_start_with_c) parts.emplace_back("c");
-  for (const int64_t index : position) parts.push_back(std::to_string(index));
-  return parts.empty() ? "0" : join(parts, key_separator);
+  std::string text = keys_start_with_c ? "c" : "";
+  for (const int64_t index : position) {
+    if (!text.empty()) text += key_separator;
+    text += std::to_string(index);
+  }
+  return text.empty() ? "0" : text;
 }
 
 std::string zarr_metadata_key(bool zarr3) { return zarr3 ? "zarr.json" : ".zarray"; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <stdexcept>
 #include <utility>
 
 #include "base/units.h"
@@ -16,18 +17,67 @@ namespace {
 constexpr int64_t kCodesAtOnce = 128 * kKiB;
 constexpr int64_t kGroupBytes = kMxfp4Group / 2;
 
-Extent extent_of(const Tensor& plain) { return plain.storage->chunks().chunks.at(0); }
+// Empty for a tensor without elements.
+Extent extent_of(const Tensor& plain) {
+  std::vector<Extent> chunks = plain.storage->chunks().chunks;
+  return chunks.empty() ? Extent{} : std::move(chunks[0]);
+}
+
+Shape shape_of_scales(Shape codes, const Shape& block) {
+  if (block.empty()) codes.pop_back();
+  for (size_t k = 0; k < block.size(); ++k) {
+    int64_t& extent = codes[codes.size() - block.size() + k];
+    extent = ceil_div(extent, block[k]);
+  }
+  return codes;
+}
+
+// What is kept of `Quantized`, in less than half its memory. A large mixture has a hundred
+// thousand.
+struct StoredParts {
+  explicit StoredParts(const Quantized& parts)
+      : codes(parts.codes),
+        codes_extent(extent_of(parts.codes)),
+        scales_extent(extent_of(parts.scales)),
+        scales_dtype(parts.scales.dtype),
+        misreading(parts.misreading) {
+    const std::string& name = parts.scales.name;
+    const auto own = std::mismatch(name.begin(), name.end(), codes.name.begin(), codes.name.end());
+    shared_name_length = static_cast<uint32_t>(own.first - name.begin());
+    scales_ending.assign(own.first, name.end());
+    std::copy(parts.block.begin(), parts.block.end(), block.begin());
+  }
+
+  bool is_mxfp4() const { return block[0] == 0; }
+  Shape block_shape() const { return is_mxfp4() ? Shape{} : Shape{block[0], block[1]}; }
+  Shape scales_shape() const { return shape_of_scales(codes.shape, block_shape()); }
+  Quantized whole() const {
+    const TensorInfo scales{codes.name.substr(0, shared_name_length) + scales_ending, scales_dtype,
+                            scales_shape()};
+    return {plain_tensor(codes, codes_extent), plain_tensor(scales, scales_extent), block_shape(),
+            misreading};
+  }
+
+  TensorInfo codes;
+  Extent codes_extent;
+  Extent scales_extent;
+  std::string scales_ending;  // Of their name, which starts as that of the codes.
+  std::array<int64_t, 2> block{};
+  uint32_t shared_name_length = 0;
+  DType scales_dtype;
+  Misreading misreading;
+};
 
 class Fp8Cursor : public ChunkDecoder::Cursor {
  public:
-  Fp8Cursor(const Quantized& parts, DType dtype)
+  Fp8Cursor(const StoredParts& parts, DType dtype)
       : parts_(parts),
         dtype_(dtype),
-        codes_(extent_of(parts.codes)),
-        scales_(extent_of(parts.scales)),
+        codes_(parts.codes_extent),
+        scales_(parts.scales_extent),
         matrix_(parts.codes.shape.end() - 2, parts.codes.shape.end()),
-        grid_(parts.scales.shape.end() - 2, parts.scales.shape.end()),
-        block_(parts.block) {
+        grid_(shape_of_scales(matrix_, parts.block_shape())),
+        block_(parts.block_shape()) {
     if (parts.misreading != Misreading::kEvenBlocks) return;
     block_ = {ceil_div(matrix_[0], grid_[0]), ceil_div(matrix_[1], grid_[1])};
   }
@@ -57,7 +107,7 @@ class Fp8Cursor : public ChunkDecoder::Cursor {
   void load_scales(int64_t matrix) {
     if (std::exchange(loaded_, matrix) == matrix) return;
     const int64_t count = element_count(grid_);
-    const DType type = parts_.scales.dtype;
+    const DType type = parts_.scales_dtype;
     std::vector<std::byte> stored(count * size_of(type));
     scales_.read(matrix * std::ssize(stored), stored.data(), std::ssize(stored));
     values_.resize(count);
@@ -76,7 +126,7 @@ class Fp8Cursor : public ChunkDecoder::Cursor {
     }
   }
 
-  const Quantized& parts_;
+  const StoredParts& parts_;
   DType dtype_;
   ExtentReader codes_;
   ExtentReader scales_;
@@ -90,10 +140,8 @@ class Fp8Cursor : public ChunkDecoder::Cursor {
 
 class Mxfp4Cursor : public ChunkDecoder::Cursor {
  public:
-  explicit Mxfp4Cursor(const Quantized& parts)
-      : misreading_(parts.misreading),
-        codes_(extent_of(parts.codes)),
-        scales_(extent_of(parts.scales)) {}
+  explicit Mxfp4Cursor(const StoredParts& parts)
+      : misreading_(parts.misreading), codes_(parts.codes_extent), scales_(parts.scales_extent) {}
 
   void read(int64_t first, int64_t count, std::byte* data) override {
     constexpr int64_t kSize = sizeof(uint16_t);
@@ -142,9 +190,9 @@ class Mxfp4Cursor : public ChunkDecoder::Cursor {
 };
 
 // In the order that the codes lie in.
-Shape stored_shape(const Quantized& parts) {
+Shape stored_shape(const StoredParts& parts) {
   if (!parts.is_mxfp4()) return parts.codes.shape;
-  Shape shape = parts.scales.shape;
+  Shape shape = parts.scales_shape();
   shape.back() *= kMxfp4Group;
   return shape;
 }
@@ -153,14 +201,14 @@ class QuantizedStorage : public TensorStorage,
                          public ChunkDecoder,
                          public std::enable_shared_from_this<QuantizedStorage> {
  public:
-  QuantizedStorage(Quantized parts, DType dtype) : parts_(std::move(parts)), dtype_(dtype) {}
-  const Quantized& parts() const { return parts_; }
+  QuantizedStorage(StoredParts parts, DType dtype) : parts_(std::move(parts)), dtype_(dtype) {}
+  const StoredParts& parts() const { return parts_; }
 
   // Both parts lie in safetensors files, whose lengths were checked when they were opened.
   void require_present(Notes& /*notes*/) const override {}
 
   ChunkTable chunks() const override {
-    ChunkTable table = parts_.codes.storage->chunks();
+    ChunkTable table = plain_tensor(parts_.codes, parts_.codes_extent).storage->chunks();
     const Shape shape = stored_shape(parts_);
     table.element_size = size_of(dtype_);
     table.decoder = shared_from_this();
@@ -184,8 +232,8 @@ class QuantizedStorage : public TensorStorage,
   }
 
   void add_extents(int64_t first, int64_t count, std::vector<Extent>& extents) const override {
-    const Extent codes = extent_of(parts_.codes);
-    const Extent scales = extent_of(parts_.scales);
+    const Extent& codes = parts_.codes_extent;
+    const Extent& scales = parts_.scales_extent;
     if (!parts_.is_mxfp4()) {
       extents.insert(extents.end(), {codes.part(first, count), scales});
       return;
@@ -197,32 +245,27 @@ class QuantizedStorage : public TensorStorage,
   }
 
  private:
-  Quantized parts_;
+  StoredParts parts_;
   DType dtype_;
 };
 
 }  // namespace
 
-Shape Quantized::expected_scales() const {
-  Shape shape = codes.shape;
-  if (is_mxfp4()) shape.pop_back();
-  for (size_t k = 0; k < block.size(); ++k) {
-    int64_t& extent = shape[shape.size() - block.size() + k];
-    extent = ceil_div(extent, block[k]);
-  }
-  return shape;
-}
+Shape Quantized::expected_scales() const { return shape_of_scales(codes.shape, block); }
 
-Tensor dequantized(const std::string& name, Quantized parts) {
-  Shape shape = stored_shape(parts);
+Tensor dequantized(const std::string& name, const Quantized& parts) {
+  if (parts.scales.shape != parts.expected_scales())
+    throw std::logic_error("the scales of " + name + " do not fit its codes");
+  StoredParts stored(parts);
+  Shape shape = stored_shape(stored);
   if (parts.is_mxfp4()) std::swap(shape.back(), shape[shape.size() - 2]);
   return {{name, DType::kBFloat16, std::move(shape)},
-          std::make_shared<QuantizedStorage>(std::move(parts), DType::kBFloat16)};
+          std::make_shared<QuantizedStorage>(std::move(stored), DType::kBFloat16)};
 }
 
 std::optional<Quantized> quantized_parts(const Tensor& tensor) {
   const auto* storage = dynamic_cast<const QuantizedStorage*>(tensor.storage.get());
-  return storage == nullptr ? std::nullopt : std::optional(storage->parts());
+  return storage == nullptr ? std::nullopt : std::optional(storage->parts().whole());
 }
 
 }  // namespace tensorferry

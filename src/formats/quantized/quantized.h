@@ -33,7 +33,7 @@ struct Quantized {
 };
 
 // The weight as a lazy bfloat16 tensor. MXFP4 gives [..., inputs, outputs], as transformers does.
-Tensor dequantized(const std::string& name, Quantized parts);
+Tensor dequantized(const std::string& name, const Quantized& parts);
 
 // What a tensor is dequantised from, if it is.
 std::optional<Quantized> quantized_parts(const Tensor& tensor);

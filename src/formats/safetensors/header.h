@@ -10,6 +10,8 @@
 // tool that changes tensors may copy that metadata, so it counts only in the header that we wrote.
 namespace tensorferry {
 
+inline constexpr const char* kSafetensorsMetadata = "__metadata__";
+
 // The start of a file, up to its first tensor. Its length does not depend on the digests.
 class SafetensorsHeader {
  public:
@@ -27,6 +29,6 @@ class SafetensorsHeader {
 };
 
 // In the order of the tensors' names. None unless `text` is as we wrote it.
-std::vector<uint32_t> read_digests(std::string text, const Json& header);
+std::vector<uint32_t> read_digests(std::string text, const Json& metadata, size_t tensors);
 
 }  // namespace tensorferry

@@ -4,10 +4,10 @@
 #include <atomic>
 #include <cstring>
 #include <map>
-#include <set>
 
-#include "base/json.h"
+#include "base/json_members.h"
 #include "base/threads.h"
+#include "formats/metadata_text.h"
 #include "formats/safetensors/header.h"
 #include "formats/safetensors/shards.h"
 
@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kLengthBytes = 8;
 constexpr int kMaxReaders = 8;
 
-std::string read_header(const File& file, const Path& path) {
+int64_t header_length(const File& file, const Path& path) {
   const int64_t size = file.size();
   std::string start(std::min<int64_t>(size, 64), '\0');
   file.read(0, start.data(), std::ssize(start));
@@ -34,36 +34,63 @@ std::string read_header(const File& file, const Path& path) {
         "an Orbax directory.",
         path.string());
   }
-  std::string header(std::min<uint64_t>(length, size), '\0');
-  file.read(kLengthBytes, header.data(), std::ssize(header));
-  return header;
+  return std::min(static_cast<int64_t>(length), size);
 }
 
-size_t count_entries(std::string_view header) {
-  size_t count = 0;
-  for (size_t at = 0; (at = header.find("\"dtype\"", at)) != std::string_view::npos; ++at) ++count;
-  return count;
+// A tensor as a header lists it.
+struct HeaderEntry {
+  TensorInfo info;
+  int64_t start = 0;
+};
+
+HeaderEntry read_entry(std::string name, const Json& entry, const Path& path) {
+  const std::string owner = name + " in " + path.native();
+  const auto type = reading_json(owner, [&] { return entry.at("dtype").get<std::string>(); });
+  const std::optional<DType> dtype = dtype_from_safetensors(type);
+  if (!dtype) fail("{} has the unsupported type {}. Use an unquantised copy.", owner, type);
+  TensorInfo info{std::move(name), *dtype, json_shape(member(entry, "shape"), owner)};
+  const Shape range = json_shape(member(entry, "data_offsets"), owner);
+  const int64_t bytes = checked_bytes(info.shape, size_of(info.dtype), owner);
+  if (range.size() != 2 || range[1] - range[0] != bytes) {
+    fail_damaged("{} has shape {}, which does not fit its byte range {}", owner,
+                 format_shape(info.shape), format_shape(range));
+  }
+  return {std::move(info), range[0]};
 }
 
-// The parser would keep the last of two equal names without a word.
-void refuse_repeated_names(const std::string& header, const Path& path) {
-  std::set<std::string> names;
-  const auto visit = [&](int depth, Json::parse_event_t event, const Json& value) {
-    if (event != Json::parse_event_t::key) return true;
-    if (depth == 1 && !names.insert(value.get<std::string>()).second) {
-      fail("{} lists {} twice. Save the file again.", path.string(), value.get<std::string>());
+// In the order of their names.
+std::vector<HeaderEntry> read_entries(std::string_view text, const Path& path, Json& metadata) {
+  std::vector<HeaderEntry> entries;
+  const auto add = [&](std::string name, Json value) {
+    if (name == kSafetensorsMetadata) {
+      metadata = std::move(value);
+      return;
     }
-    return false;
+    require_at_most(std::ssize(entries) + 1, kMaxTensors, "tensors", path.native());
+    entries.push_back(read_entry(std::move(name), value, path));
   };
-  const Json nothing = Json::parse(header, visit, /*allow_exceptions=*/false);
+  parse_json_members(text, "the header of " + path.string(), std::nullopt, add);
+  const auto by_name = [](const HeaderEntry& a, const HeaderEntry& b) {
+    return a.info.name < b.info.name;
+  };
+  // They come in long sorted runs, which suit a merge.
+  std::stable_sort(entries.begin(), entries.end(), by_name);
+  const auto twin = std::adjacent_find(entries.begin(), entries.end(), std::not_fn(by_name));
+  if (twin != entries.end())
+    fail("{} lists {} twice. Save the file again.", path.string(), twin->info.name);
+  return entries;
 }
 
-void require_exact_cover(std::vector<Shape> ranges, int64_t data_bytes, const Path& path) {
+void require_exact_cover(const std::vector<HeaderEntry>& entries, int64_t data_bytes,
+                         const Path& path) {
+  std::vector<std::pair<int64_t, int64_t>> ranges;
+  ranges.reserve(entries.size());
+  for (const HeaderEntry& entry : entries) ranges.emplace_back(entry.start, entry.info.bytes());
   std::sort(ranges.begin(), ranges.end());
   int64_t end = 0;
-  for (const Shape& range : ranges) {
-    if (range[0] != end) fail_damaged("the tensors of {} overlap or leave a gap", path.string());
-    end = range[1];
+  for (const auto& [start, bytes] : ranges) {
+    if (start != end) fail_damaged("the tensors of {} overlap or leave a gap", path.string());
+    end += bytes;
   }
   if (end > data_bytes) {
     fail_damaged("{} is truncated: it has {} of {} bytes of tensors", path.string(), data_bytes,
@@ -77,39 +104,21 @@ void require_exact_cover(std::vector<Shape> ranges, int64_t data_bytes, const Pa
 std::vector<Tensor> read_tensors(const Path& path) {
   const std::shared_ptr<const Blob> blob = Blob::of(path);
   const File file = File::open(path);
-  const std::string text = read_header(file, path);
-  const Json header = parse_json_object(text, "the header of " + path.string());
-  require_at_most(std::ssize(header), kMaxTensors, "tensors", path.native());
-  // Parsing again is slow, so only a header with more entries than names is.
-  if (count_entries(text) + header.count("__metadata__") != header.size()) {
-    refuse_repeated_names(text, path);
-  }
-  const int64_t data_start = kLengthBytes + std::ssize(text);
-  const Extent data{blob, data_start, file.size() - data_start};
-  const std::vector<uint32_t> digests = read_digests(text, header);
+  const int64_t length = header_length(file, path);
+  std::string text = read_metadata_text(file, path, kLengthBytes, length);
+  Json metadata;
+  const std::vector<HeaderEntry> entries = read_entries(text, path, metadata);
+  const Extent data{blob, kLengthBytes + length, file.size() - kLengthBytes - length};
+  require_exact_cover(entries, data.length, path);
+  const std::vector<uint32_t> digests = read_digests(std::move(text), metadata, entries.size());
 
   std::vector<Tensor> tensors;
-  std::vector<Shape> ranges;
-  for (const auto& item : header.items()) {
-    if (item.key() == "__metadata__") continue;
-    const std::string owner = fmt::format("{} in {}", item.key(), path.string());
-    const Json& entry = item.value();
-    const auto type = reading_json(owner, [&] { return entry.at("dtype").get<std::string>(); });
-    const std::optional<DType> dtype = dtype_from_safetensors(type);
-    if (!dtype) fail("{} has the unsupported type {}. Use an unquantised copy.", owner, type);
-    const TensorInfo info{item.key(), *dtype, json_shape(member(entry, "shape"), owner)};
-    const Shape range = json_shape(member(entry, "data_offsets"), owner);
-    const int64_t bytes = checked_bytes(info.shape, size_of(info.dtype), owner);
-    if (range.size() != 2 || range[1] - range[0] != bytes) {
-      fail_damaged("{} has shape {}, which does not fit its byte range {}", owner,
-                   format_shape(info.shape), format_shape(range));
-    }
-    Extent extent = data.part(std::min(range[0], data.length), bytes);
+  tensors.reserve(entries.size());
+  for (const HeaderEntry& entry : entries) {
+    Extent extent = data.part(entry.start, entry.info.bytes());
     if (!digests.empty()) extent.digest = digests[tensors.size()];
-    tensors.push_back(plain_tensor(info, std::move(extent)));
-    ranges.push_back(range);
+    tensors.push_back(plain_tensor(entry.info, std::move(extent)));
   }
-  require_exact_cover(std::move(ranges), data.length, path);
   return tensors;
 }
 
@@ -127,6 +136,9 @@ std::vector<std::vector<Tensor>> read_files(const std::vector<Path>& files, cons
 }
 
 void add_tensors(std::vector<std::vector<Tensor>> held, Checkpoint& checkpoint) {
+  size_t count = 0;
+  for (const std::vector<Tensor>& tensors : held) count += tensors.size();
+  checkpoint.tensors.reserve(count);
   for (std::vector<Tensor>& tensors : held) {
     std::move(tensors.begin(), tensors.end(), std::back_inserter(checkpoint.tensors));
     tensors = std::vector<Tensor>();
@@ -153,14 +165,11 @@ Strings safetensors_in(const Path& folder) {
 
 class ShardIndex {
  public:
-  explicit ShardIndex(const Path& path)
-      : path_(path), json_(parse_json_object(read_file(path), path.string())) {
-    reading_json(path.string(), [&] {
-      for (const auto& [name, file] : json_.at("weight_map").get_ref<const Json::object_t&>())
-        names_by_file_[file.get_ref<const std::string&>()].push_back(name);
-    });
-    require_at_most(std::ssize(json_.at("weight_map")), kMaxTensors, "tensors", path.native());
-    for (const auto& [file, names] : names_by_file_) files_.emplace_back(file);
+  explicit ShardIndex(const Path& path) : path_(path) {
+    read_places();
+    for (const auto& [name, file] : places_) file->second.push_back(name);
+    std::erase_if(names_by_file_, [](const auto& file) { return file.second.empty(); });
+    for (const auto& [file, names] : names_by_file_) files_.push_back(file);
   }
 
   void add_to(Checkpoint& checkpoint, Notes& notes) const {
@@ -194,6 +203,32 @@ class ShardIndex {
   }
 
  private:
+  // Each file's names, in their order.
+  using NamesByFile = std::map<std::string, std::vector<std::string_view>>;
+  struct Place {
+    std::string name;
+    NamesByFile::iterator file;
+  };
+
+  void read_places() {
+    const auto add = [&](std::string name, const Json& file) {
+      require_at_most(std::ssize(places_) + 1, kMaxTensors, "tensors", path_.native());
+      places_.push_back(
+          {std::move(name), names_by_file_.try_emplace(file.get_ref<const std::string&>()).first});
+    };
+    reading_json(path_.native(), [&] {
+      const char* key = "weight_map";
+      const Json rest = parse_json_members(read_metadata_text(path_), path_.native(), key, add);
+      return rest.at(key).get<Json::object_t>();
+    });
+    const auto by_name = [](const Place& a, const Place& b) { return a.name < b.name; };
+    if (!std::is_sorted(places_.begin(), places_.end(), by_name))
+      std::stable_sort(places_.begin(), places_.end(), by_name);
+    // Of two equal names the last counts, as in Python.
+    const auto is_twin = [](const Place& a, const Place& b) { return a.name == b.name; };
+    places_.erase(places_.begin(), std::unique(places_.rbegin(), places_.rend(), is_twin).base());
+  }
+
   // Empty if every tensor is where the index places it.
   std::string first_absent(const std::vector<std::vector<Tensor>>& held) const {
     for (size_t i = 0; i < held.size(); ++i) {
@@ -215,16 +250,17 @@ class ShardIndex {
     for (size_t i = 0; i < held.size(); ++i) {
       if (held[i].size() == names_by_file_.at(files_[i]).size()) continue;
       std::erase_if(held[i], [&](const Tensor& tensor) {
-        const Json& place = member(json_.at("weight_map"), tensor.name);
-        return !place.is_null() && place != files_[i];
+        const auto place = std::partition_point(
+            places_.begin(), places_.end(), [&](const Place& at) { return at.name < tensor.name; });
+        return place != places_.end() && place->name == tensor.name &&
+               place->file->first != files_[i];
       });
     }
   }
 
   Path path_;
-  Json json_;
-  // Views into the JSON, in the order of names.
-  std::map<std::string_view, std::vector<std::string_view>> names_by_file_;
+  std::vector<Place> places_;  // In the order of names.
+  NamesByFile names_by_file_;
   Strings files_;
 };
 
