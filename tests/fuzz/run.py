@@ -1,4 +1,4 @@
-"""Fuzzes each parser for a time: `run.py [--seconds N] [--jobs N] [TARGET...]`."""
+"""Fuzzes each parser, and planning, for a time: `run.py [--seconds N] [--jobs N] [TARGET...]`."""
 
 import argparse
 import os

@@ -171,6 +171,21 @@ lora: {lora_rank: 4, lora_alpha: 16.0}
     }
 
 
+def plans(work):
+    for name in ("golden", "golden-0.2.7"):
+        for path in sorted(unpacked(name, work).glob("*/overrides.json")):
+            stated = json.loads(path.read_text())
+            settings = {"model_name": stated["model_name"]} | stated["overrides"]
+            words = "\n".join(
+                f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+                for key, value in settings.items()
+            )
+            yield {"words": words}
+            yield {"words": words + "\nscan_layers=false", "rescan": "", "part": ""}
+            if (config := path.with_name("hf") / "config.json").exists():
+                yield {"config.json": config.read_bytes(), "words": "scan_layers=true"}
+
+
 MAKERS = {
     "ocdbt": ocdbt,
     "zarr": zarr,
@@ -179,6 +194,7 @@ MAKERS = {
     "trigger": trigger,
     "settings": settings,
     "runs": runs,
+    "plans": plans,
 }
 
 

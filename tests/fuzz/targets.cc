@@ -14,6 +14,7 @@
 #include "identify/lineage.h"
 #include "kernels/crc32c.h"
 #include "model/hf_model.h"
+#include "plans.h"
 #include "run_check/planned_run.h"
 #include "validate/trigger.h"
 #include "weight_tree/known_model.h"
@@ -74,7 +75,10 @@ void zarr_array(const Files& files) {
 
 void checkpoint(const Files& files) {
   Notes notes;
-  for (const Tensor& tensor : open_checkpoint(lay_out(files), notes).tensors) read_values(tensor);
+  const Path folder = lay_out(files);
+  const Checkpoint opened = open_checkpoint(folder, notes);
+  for (const Tensor& tensor : opened.tensors) read_values(tensor);
+  plan_flat_copy(folder, opened);
 }
 
 void trigger(const Files& files) {
@@ -141,9 +145,9 @@ extern "C" void* __wrap_dlopen(const char* /*name*/, int /*flags*/) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace tensorferry::fuzz;
   static const std::map<std::string, void (*)(const Files&)> kTargets = {
-      {"ocdbt", ocdbt_database},   {"zarr", zarr_array}, {"orbax", checkpoint},
-      {"safetensors", checkpoint}, {"trigger", trigger}, {"settings", settings},
-      {"runs", run_settings}};
+      {"ocdbt", ocdbt_database},   {"zarr", zarr_array},        {"orbax", checkpoint},
+      {"safetensors", checkpoint}, {"trigger", trigger},        {"settings", settings},
+      {"runs", run_settings},      {"plans", plan_hollow_model}};
   static const auto kTarget = kTargets.at(tensorferry::first_variable({"FUZZ_TARGET"}));
   try {
     refusing_bad_input([&] { kTarget(files_of({reinterpret_cast<const char*>(data), size})); });
