@@ -6,8 +6,8 @@
 namespace tensorferry {
 namespace {
 
-constexpr const char* kWrapperModules[] = {"_orig_mod.", "module.", "_fsdp_wrapped_module.",
-                                           "_checkpoint_wrapped_module.", "_forward_module."};
+constexpr std::string_view kWrapperModules[] = {"_orig_mod.", "module.", "_fsdp_wrapped_module.",
+                                                "_checkpoint_wrapped_module.", "_forward_module."};
 
 // Every model has one of these, so what stands before it is a wrapper's. Longer spellings are
 // first.
@@ -37,16 +37,22 @@ std::optional<std::string> before_outermost_weight(const std::string& name) {
 }  // namespace
 
 Wrappers::Wrappers(const std::vector<Tensor>& tensors) {
-  for (const std::string module : kWrapperModules) {
-    const auto is_wrapped = [&](const Tensor& tensor) {
-      return find_module(tensor.name, module) != std::string::npos;
-    };
-    if (std::any_of(tensors.begin(), tensors.end(), is_wrapped)) modules_.insert(module);
+  // A large mixture has a quarter of a million names, so each is passed over only once.
+  for (const Tensor& tensor : tensors) {
+    const std::string_view name = tensor.name;
+    for (size_t at = 0; at < name.size(); ++at) {
+      if (!starts_part(tensor.name, at)) continue;
+      for (const std::string_view module : kWrapperModules) {
+        if (name[at] == module[0] && name.substr(at).starts_with(module)) modules_.emplace(module);
+      }
+    }
   }
   // An MTP layer has an embedding too, further in.
   std::optional<std::string> shortest;
   for (const Tensor& tensor : tensors) {
-    const std::optional<std::string> prefix = before_outermost_weight(unwrapped(tensor.name));
+    const std::optional<std::string> prefix = modules_.empty()
+                                                  ? before_outermost_weight(tensor.name)
+                                                  : before_outermost_weight(unwrapped(tensor.name));
     if (prefix && (!shortest || prefix->size() < shortest->size())) shortest = prefix;
   }
   if (!shortest || shortest->empty()) return;
