@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "base/threads.h"
+#include "formats/presence.h"
 #include "storage/read_ahead.h"
 
 namespace tensorferry {
 
 void Workload::add_sources(const std::vector<Tensor>& tensors, Notes& notes) {
-  for (const Tensor& tensor : tensors) tensor.storage->require_present(notes);
+  require_all_present(tensors, notes);
   const size_t first = demands.size();
   demands.resize(first + tensors.size());
   const bool waits = std::any_of(tensors.begin(), tensors.end(), [](const Tensor& tensor) {
