@@ -11,8 +11,6 @@
 namespace tensorferry {
 namespace {
 
-constexpr const char* kTensorKey = "ici_tensor_parallelism";
-
 bool is_axis_size(const std::string& key) {
   return is_run_key(key) && key.ends_with("_parallelism") && !is_one_of(key, pipeline_keys());
 }
@@ -119,22 +117,6 @@ class MeshTrial {
   std::vector<Weight> weights_;
 };
 
-// MaxText splits fused heads within each shard, so on another mesh they would load in a wrong
-// order.
-void require_same_head_order(const Identity& source, const Model& target, const Mesh& mesh) {
-  const RunSettings* run = source.lineage.last_run();
-  const bool was_fused = source.tree.side == Side::kMaxText && source.model.form.fused_qkv;
-  const int64_t saved =
-      was_fused && run != nullptr ? Settings().with(run->values).integer(kTensorKey) : 1;
-  const int64_t wanted = target.form.fused_qkv ? mesh.split_on("tensor").shards : 1;
-  if (saved == wanted) return;
-  if (saved == 1) {
-    fail("tensor parallelism would reorder the heads of qkv_proj. Pass fused_qkv=false.");
-  }
-  fail("the run had {}={}, which orders the heads of qkv_proj. Keep that size, and fused_qkv=true.",
-       kTensorKey, saved);
-}
-
 // Says which of the stated sizes have no effect on the chunks, and why.
 void note_unused_sizes(const ModelRequest& request, const Strings& mesh_axes, const char* reason,
                        Notes& notes) {
@@ -150,8 +132,7 @@ void note_unused_sizes(const ModelRequest& request, const Strings& mesh_axes, co
 
 }  // namespace
 
-std::optional<Mesh> named_mesh(const Identity& source, const Model& target,
-                               const ConvertOptions& options, Notes& notes) {
+std::optional<Mesh> named_mesh(const Model& target, const ConvertOptions& options, Notes& notes) {
   if (!options.devices) {
     note_unused_sizes(options.request, {}, "that takes --devices", notes);
     return std::nullopt;
@@ -160,9 +141,7 @@ std::optional<Mesh> named_mesh(const Identity& source, const Model& target,
   try {
     const AxisRules rules = rules_in_use(settings, target, options);
     note_unused_sizes(options.request, rules.mesh_axes(), "the mesh has no such axis", notes);
-    Mesh mesh = MeshTrial(settings, rules, target, *options.devices).mesh();
-    require_same_head_order(source, target, mesh);
-    return mesh;
+    return MeshTrial(settings, rules, target, *options.devices).mesh();
   } catch (const MeshError& error) {
     fail("{}. Correct logical_axis_rules or mesh_axes.", error.what());
   }

@@ -8,8 +8,7 @@
 namespace tensorferry {
 
 // The mesh of --devices, if that was given. Refuses one on which MaxText could not hold `target`.
-std::optional<Mesh> named_mesh(const Identity& source, const Model& target,
-                               const ConvertOptions& options, Notes& notes);
+std::optional<Mesh> named_mesh(const Model& target, const ConvertOptions& options, Notes& notes);
 
 // Such as "64 devices: fsdp=16 tensor=4".
 std::string describe_mesh(const Mesh& mesh);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "convert/chunk_shapes.h"
+#include "convert/head_order.h"
 #include "convert/loading_mesh.h"
 #include "convert/run_files.h"
 #include "convert/source_model.h"
@@ -140,11 +141,8 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
   Model target = in_requested_layout(known.model, options.request);
   choose_version(target, known, options, notes);
   require_scannable(target);
-  const std::optional<Mesh> mesh = named_mesh(known, target, options, notes);
-  if (target.form.fused_qkv) {
-    notes.warn(
-        "qkv_proj is laid out for runs without tensor parallelism, which would reorder its heads.");
-  }
+  const std::optional<Mesh> mesh = named_mesh(target, options, notes);
+  Overrides recorded = keep_head_order(known, target, mesh, notes);
   OrbaxOptions orbax{options.tree == TreeKind::kLinen ? "items" : "model_params", options.compress,
                      target.form.scanned};
   const Path step = options.into_existing_folder ? Path() : Path(kStep);
@@ -173,10 +171,9 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
         "--tokenizer is recorded with the model's name, which the shapes do not give. Pass "
         "--model.");
   }
-  const Record record{known.is_identified ? differences_from_preset(target.settings) : Overrides{},
-                      {},
-                      known.assumed,
-                      is_trained(known.lineage)};
+  if (known.is_identified) recorded.merge(differences_from_preset(target.settings));
+  const Record record{
+      known.is_identified ? recorded : Overrides{}, {}, known.assumed, is_trained(known.lineage)};
   output.destination.open = [step, orbax](StagedOutput& staged,
                                           const std::vector<OutputTensor>& tensors) {
     return write_orbax_step(staged, step, tensors, orbax);

@@ -226,7 +226,13 @@ def test_heads_that_a_run_fused_in_shards_keep_their_mesh(golden, tmp_path, out)
     words = [tmp_path / "orbax", out, "--to=maxtext", "--run-config", saved, "--devices=4"]
     refused(*words, naming=["the run had ici_tensor_parallelism=2"])
     refused(*words, "ici_tensor_parallelism=2", "fused_qkv=false", naming=["fused_qkv=true"])
+    refused(*words[:-1], "fused_qkv=false", naming=["fused_qkv=true"])
     run("convert", *words, "ici_tensor_parallelism=2")
+
+    again = [out, tmp_path / "again"]
+    refused(*again, naming=["fused_qkv with tensor parallelism"])
+    refused(*again, "--to=maxtext", "--devices=4", naming=["the run had ici_tensor_parallelism=2"])
+    run("convert", *again, "--to=maxtext", "--devices=2", "ici_tensor_parallelism=2")
 
 
 def test_largest_mesh_warns_of_what_it_will_read(blueprints, tmp_path, out):
