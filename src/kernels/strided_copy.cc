@@ -19,6 +19,8 @@ using Side = int64_t Axis::*;
 
 // Keeps the row tables small and a panel's lines in cache.
 constexpr int64_t kPanelRows = 512;
+// Short runs each lie in a cache line of their own, which is asked for this early.
+constexpr int64_t kRunsAhead = 24;
 
 int64_t extent_of(const Axes& axes) {
   int64_t extent = 1;
@@ -92,6 +94,7 @@ void transpose_panels(const std::byte* source, const Axes& source_run, std::byte
 template <int64_t kWidth>
 void copy_short_runs(const std::byte* source, std::byte* target, const Axis& axis, int64_t bytes) {
   for (int64_t i = 0; i < axis.extent; ++i, source += axis.source, target += axis.target) {
+    __builtin_prefetch(source + kRunsAhead * axis.source);
     std::memcpy(target, source, kWidth);
     std::memcpy(target + bytes - kWidth, source + bytes - kWidth, kWidth);
   }

@@ -181,11 +181,8 @@ void DeliveryRun::write(const Budget& budget, Notes& notes) {
   const std::unique_ptr<TensorWriter> writer = destination_.open(*staged_, plan.outputs);
   schedule_ = schedule_for(transfer_.workload(), destination_.path, budget,
                            {.borrows_output = writer->lends_space(), .scratch_room = room});
-  warn_of_redecoding(schedule_, transfer_.workload(), notes);
-  notes.flush();
   const Outlet outlet{staged_->scratch_folder(),
-                      [&](size_t task) { return writer->lend(transfer_.tile(task)); },
-                      [&] { return staged_->is_backed_up(); }};
+                      [&](size_t task) { return writer->lend(transfer_.tile(task)); }};
   execute(transfer_.workload(), schedule_, outlet, resources.progress, [&](TaskContext& context) {
     writer->write(transfer_.tile(context.task), transfer_.compute(context),
                   context.workspace.spare);

@@ -101,8 +101,12 @@ bool Demand::suits_stream() const {
   return true;
 }
 
-bool Demand::starts_chunk(size_t request) const {
-  return first_byte(request) % table.chunk_bytes() == 0;
+bool Demand::starts_stream(size_t request) const {
+  const int64_t chunk_bytes = table.chunk_bytes();
+  const int64_t passed_over = first_byte(request) % chunk_bytes;
+  const bool is_first_in_chunk =
+      request == 0 || first_byte(request - 1) < first_byte(request) - passed_over;
+  return is_first_in_chunk && passed_over <= std::max(chunk_bytes, bytes_of(request)) / 4;
 }
 
 }  // namespace tensorferry

@@ -27,8 +27,9 @@ struct Demand {
   // Whether ranges would have to be no shorter than `shortest_run` bytes.
   bool suits_direct(int64_t shortest_run) const;
   bool suits_stream() const;
-  // Whether a stream can start afresh at this request, on any thread.
-  bool starts_chunk(size_t request) const;
+  // Whether a stream starts afresh at this request, on any thread. It decodes again the little of
+  // its chunk that lies before it.
+  bool starts_stream(size_t request) const;
 };
 
 }  // namespace tensorferry

@@ -4,9 +4,11 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <mutex>
 
 #include "base/interrupt.h"
+#include "base/notice.h"
 #include "base/threads.h"
 #include "plan/job_budget.h"
 #include "storage/read_ahead.h"
@@ -43,7 +45,9 @@ class Executor {
         if (!step->tasks.empty()) {
           run_task(*step, worker, workspace);
         } else if (state.run) {
-          advance(state.staging.run(step->number, workspace));
+          const int64_t bytes = state.staging.run(step->number, workspace);
+          lead_of_tasks_ -= bytes;
+          advance(bytes);
         } else {
           state.run = std::make_unique<JobRun>(workload_, schedule_, schedule_.jobs[step->job],
                                                outlet_, *state.memory);
@@ -78,29 +82,34 @@ class Executor {
     Phase staging;
   };
 
-  static std::optional<Step> take_first(std::deque<Step>& queue) {
-    if (queue.empty()) return std::nullopt;
-    const Step step = queue.front();
-    queue.pop_front();
-    return step;
-  }
-
+  // The earliest job goes first, so that the others fill only its pauses and hold little meanwhile.
   std::optional<Step> next_staging() {
-    if (!stagings_.empty()) return take_first(stagings_);
+    if (!next_steps_.empty()) {
+      auto& [job, next] = *next_steps_.begin();
+      const Step step{job, {}, next++};
+      if (next == states_[job].staging.steps) next_steps_.erase(next_steps_.begin());
+      return step;
+    }
     const std::optional<size_t> job = budget_.start_job();
     if (!job) return std::nullopt;
     states_[*job].memory = budget_.take_memory(*job);
     return Step{*job};
   }
 
-  // Tasks come before staging: they feed the disk and give memory back. But a disk that has enough
-  // to do leaves time to decode what comes next.
+  // Tasks feed the disk and give memory back. Staging keeps pace with them, byte for byte, so that
+  // the disk does not wait for the next job to be decoded.
   std::optional<Step> next_step() {
     std::unique_lock lock(mutex_);
     while (!failed_) {
-      const bool stages_first = tasks_.empty() || (outlet_.is_backed_up && outlet_.is_backed_up());
-      if (std::optional<Step> step = stages_first ? next_staging() : std::nullopt) return step;
-      if (!tasks_.empty()) return take_first(tasks_);
+      if (tasks_.empty() || lead_of_tasks_ > 0) {
+        if (std::optional<Step> step = next_staging()) return step;
+      }
+      if (!tasks_.empty()) {
+        const Step step = tasks_.front();
+        tasks_.pop_front();
+        lead_of_tasks_ = workload_.tasks[step.tasks.front()].bytes;
+        return step;
+      }
       if (budget_.is_done()) break;
       changed_.wait(lock);
     }
@@ -117,8 +126,7 @@ class Executor {
       if (steps == 0) continue;
       state.unfinished = steps;
       const std::lock_guard lock(mutex_);
-      for (int64_t step = 0; step < state.staging.steps; ++step)
-        stagings_.push_back({job, {}, step});
+      if (state.staging.steps > 0) next_steps_[job] = 0;
       for (const std::vector<size_t>& run : work->runs) tasks_.push_back({job, run});
       changed_.notify_all();
       return;
@@ -193,7 +201,8 @@ class Executor {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Step> tasks_;
-  std::deque<Step> stagings_;
+  std::map<size_t, int64_t> next_steps_;  // Of the jobs that have staging to hand out.
+  std::atomic<int64_t> lead_of_tasks_ = 0;
   JobBudget budget_;
   std::vector<JobState> states_;
   std::atomic<bool> failed_ = false;
@@ -208,6 +217,12 @@ class Executor {
 
 void execute(const Workload& workload, const Schedule& schedule, const Outlet& outlet,
              const ProgressCallback& progress, const std::function<void(TaskContext&)>& run) {
+  if (schedule.redecoded_bytes > workload.task_bytes() / 2) {
+    give_notice(
+        fmt::format("this will be slow: {} is decoded again, to keep within the memory and the "
+                    "scratch space in {}. Raise --memory to go faster.",
+                    format_bytes(schedule.redecoded_bytes), outlet.scratch_folder.string()));
+  }
   Executor executor(workload, schedule, outlet, progress, run);
   run_threads(schedule.workers, [&](int worker) { executor.work(worker); });
 }

@@ -53,9 +53,12 @@ class StreamFeed : public Feed {
       reader->read(data + done, taken);
       done += taken;
     }
-    if (request + 1 < streams_.size() && !demand().starts_chunk(request + 1)) {
-      streams_[request + 1] = std::move(reader);
-    } else if (reader) {
+    const size_t next = request + 1;
+    if (next < streams_.size() && !demand().starts_stream(next)) {
+      streams_[next] = std::move(reader);
+    } else if (reader && (next == streams_.size() ||
+                          demand().first_byte(next) / table().chunk_bytes() != reader->chunk())) {
+      // Otherwise the next stream reads this chunk to its checksum.
       reader->finish();
     }
     return View::packed(data, demand().requests[request]);

@@ -64,7 +64,7 @@ class Feed {
 };
 
 std::unique_ptr<Feed> direct_feed(const Demand& demand);
-// Requests must be read in order, on any threads, but for those that start a chunk.
+// Requests must be read in order, on any threads, but for those that start a stream.
 std::unique_ptr<Feed> stream_feed(const Demand& demand);
 std::unique_ptr<Feed> memory_feed(const Demand& demand);
 std::unique_ptr<Feed> scratch_feed(const Demand& demand, const Path& folder, int64_t slab_bytes);

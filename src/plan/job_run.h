@@ -15,8 +15,6 @@ struct Outlet {
   Path scratch_folder;
   // The place of a task's output. Needed only if the schedule may borrow it.
   std::function<LentSpace(size_t task)> borrow_output;
-  // Whether a task would have to wait to write. Optional.
-  std::function<bool()> is_backed_up;
 };
 
 // The feeds of a job that is in flight, and the order in which they are filled and read.

@@ -4,6 +4,7 @@
 #include "plan/spill_feed.h"
 #include "plan/task_group.h"
 #include "plan/windows.h"
+#include "storage/staged_output.h"
 
 namespace tensorferry {
 namespace {
@@ -55,11 +56,18 @@ bool add_memory_jobs(const Scheduling& scheduling, const TaskGroup& group, int64
   return true;
 }
 
+// A tenth is left to others.
+int64_t scratch_room_of(const Latitude& latitude) {
+  return (latitude.scratch_room ? *latitude.scratch_room : free_scratch_space()) / 10 * 9;
+}
+
 // Shares out the memory and the disk for a group that takes two passes.
 class Spilling {
  public:
   Spilling(const Scheduling& scheduling, const TaskGroup& group)
-      : scheduling_(scheduling), group_(group), scratch_room_(scheduling.scratch_room / 10 * 9) {
+      : scheduling_(scheduling),
+        group_(group),
+        scratch_room_(scratch_room_of(scheduling.latitude)) {
     for (const size_t source : group.sources) {
       const Demand& demand = scheduling.workload.demands[source];
       const int64_t bytes = demand.decoded_bytes();

@@ -7,7 +7,6 @@
 #include "plan/groups.h"
 #include "plan/task_group.h"
 #include "storage/read_ahead.h"
-#include "storage/staged_output.h"
 
 namespace tensorferry {
 namespace {
@@ -94,7 +93,7 @@ void add_stream_job(const Scheduling& scheduling, const TaskGroup& group) {
   for (const size_t number : group.tasks) {
     const Task& task = scheduling.workload.tasks[number];
     const auto first = std::ranges::find(task.reads, source, &Read::source);
-    if (job.runs.empty() || demand.starts_chunk(first->request)) {
+    if (job.runs.empty() || demand.starts_stream(first->request)) {
       job.runs.emplace_back();
       run_bytes = 0;
     }
@@ -158,7 +157,7 @@ Schedule make_schedule(const Workload& workload, const Resources& resources,
   // never need more disk.
   const Scheduling scheduling{workload, latitude,
                               left_beside(std::max(given.memory / 2, schedule.workspace_bytes)),
-                              latitude.scratch_room.value_or(free_scratch_space()), schedule};
+                              schedule};
   std::vector<bool> is_direct;
   is_direct.reserve(workload.demands.size());
   for (const Demand& demand : workload.demands)
@@ -168,14 +167,6 @@ Schedule make_schedule(const Workload& workload, const Resources& resources,
   std::stable_sort(schedule.jobs.begin(), schedule.jobs.end(),
                    [](const Job& a, const Job& b) { return a.longest_step > b.longest_step; });
   return schedule;
-}
-
-void warn_of_redecoding(const Schedule& schedule, const Workload& workload, Notes& notes) {
-  if (schedule.redecoded_bytes <= workload.task_bytes() / 2) return;
-  notes.warn(fmt::format("to keep within the memory and the scratch space, {} is decoded again, "
-                         "which is slow",
-                         format_bytes(schedule.redecoded_bytes)),
-             "Raise --memory to go faster.");
 }
 
 }  // namespace tensorferry

@@ -27,6 +27,4 @@ Schedule make_schedule(const Workload& workload, const Resources& resources,
 // The least budget that `make_schedule` runs so many workers in. Their workspaces get half of it.
 int64_t memory_for_workers(const Schedule& schedule, int workers);
 
-void warn_of_redecoding(const Schedule& schedule, const Workload& workload, Notes& notes);
-
 }  // namespace tensorferry

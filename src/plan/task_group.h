@@ -15,7 +15,6 @@ struct Scheduling {
   const Workload& workload;
   const Latitude& latitude;
   int64_t job_memory;  // What one job may hold.
-  int64_t scratch_room;
   Schedule& schedule;
 };
 

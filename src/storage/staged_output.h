@@ -62,8 +62,6 @@ class StagedOutput {
 
   // Memory in which writes may wait, to return sooner.
   virtual void allow_buffering(int64_t /*bytes*/) {}
-  // Whether that memory is so full that other work would be the better use of a thread.
-  virtual bool is_backed_up() { return false; }
   // Before any piece is written to the file.
   virtual void declare(const std::string& file, int64_t bytes) = 0;
   // Once the files are declared, whether `lend` may be called for pieces that are not written yet.

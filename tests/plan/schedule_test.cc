@@ -90,5 +90,13 @@ TEST(Schedule, FitsTheDiskThatIsFreeByDecodingAgain) {
   }
 }
 
+TEST(Schedule, EachChunkHasAStreamWhereverTilesBegin) {
+  Workload workload;
+  add_stack(workload, {201088, 2880}, {25136, 2880}, {1456, 2880});
+  const Schedule schedule = make_schedule(workload, {kGiB, 96, {}}, kLargeDisk);
+  EXPECT_EQ(schedule.routes[0], Route::kStream);
+  EXPECT_EQ(schedule.jobs.at(0).runs.size(), 8);
+}
+
 }  // namespace
 }  // namespace tensorferry

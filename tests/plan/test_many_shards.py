@@ -1,6 +1,7 @@
 """Checkpoints from many devices need little disk, few writes, and any number of threads."""
 
 import json
+import os
 import re
 import subprocess
 import time
@@ -70,16 +71,40 @@ def test_export_waits_in_its_own_space(hf, tree, out):
     assert_same(load_hf(out), load_hf(hf))
 
 
-def test_export_that_is_killed_in_its_own_space_resumes(hf, whole_chunks, out):
-    words = [whole_chunks, out, *SMALL]
+def killed_midway(words, out):
+    """Returns whether the run ended first."""
     with start("convert", *words, "--threads=1") as process:
         while process.poll() is None and not any(
-            journal.read_text().count("\n") > 10 for journal in out.parent.glob(".*/*/journal-*")
+            journal.read_text().count("\n") > 10
+            for journal in out.parent.glob(".*/*/journal-0-of-1")
         ):
             time.sleep(0.001)
         process.kill()
-    assert converted(*words, "--force")["resumed_bytes"] > 0 or process.returncode == 0
+    return process.returncode == 0
+
+
+def test_export_that_is_killed_in_its_own_space_resumes(hf, whole_chunks, out):
+    words = [whole_chunks, out, *SMALL]
+    has_ended = killed_midway(words, out)
+    assert converted(*words, "--force")["resumed_bytes"] > 0 or has_ended
     assert_same(load_hf(out), load_hf(hf))
+
+
+def test_what_a_part_has_finished_is_never_lent(hf, whole_chunks, out):
+    words = [whole_chunks, out, *SMALL]
+    for part in range(2):
+        converted(*words, f"--part={part}/2")
+    # As after a power cut, which the parts' flushed lists outlive.
+    for journal in out.parent.glob(".*/*/journal-*"):
+        journal.write_text("")
+    if not killed_midway(words, out):
+        converted(*words, "--commit")
+    assert_same(load_hf(out), load_hf(hf))
+
+
+def test_tmpdir_is_not_looked_at_unless_it_is_needed(hf, tmp_path, out):
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    run("convert", hf, out, env=os.environ | {"TMPDIR": str(tmp_path / "loop/below")})
 
 
 def test_more_threads_need_no_more_scratch(whole_chunks, out):
@@ -97,7 +122,7 @@ def test_dry_run_names_the_memory_that_would_use_every_thread(tree, out):
 
 def test_compare_fits_a_small_disk(hf, whole_chunks, tmp_path):
     done = with_small_scratch(tmp_path / "small", "diff", hf, whole_chunks, *SMALL)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "Raise --memory" in done.stderr, done.stderr
 
 
 def test_export_to_a_bucket_fits_a_small_disk_and_says_how_to_go_faster(

@@ -77,11 +77,6 @@ bool DirectWriter::is_idle() {
   return free_.size() == block_count_;
 }
 
-bool DirectWriter::is_half_full() {
-  const std::lock_guard lock(mutex_);
-  return 2 * free_.size() < block_count_;
-}
-
 std::byte* DirectWriter::take_space() {
   std::unique_lock lock(mutex_);
   freed_.wait(lock, [this] { return !free_.empty(); });

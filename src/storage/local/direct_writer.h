@@ -27,7 +27,6 @@ class DirectWriter {
   void write(const File& file, int64_t offset, std::string_view bytes);
   // Returns once everything is written.
   void wait();
-  bool is_half_full();
 
  private:
   struct Block {

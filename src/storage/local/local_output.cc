@@ -118,8 +118,6 @@ class LocalOutput : public StagedOutput {
     if (role() == Role::kWhole && DirectWriter::suits(own_)) direct_.emplace(bytes);
   }
 
-  bool is_backed_up() override { return direct_ && direct_->is_half_full(); }
-
   void declare(const std::string& file, int64_t bytes) override {
     File opened = File::update(file_path(file), /*also_reads=*/true);
     opened.allocate(bytes);
@@ -132,9 +130,11 @@ class LocalOutput : public StagedOutput {
     unflushed_.insert(file);
   }
 
-  // A piece that is in doubt is left as it is if it comes out the same.
+  // A piece that is in doubt is left as it is if it comes out the same. And a commit believes a
+  // finished part's list unread, even where its journal was lost.
   bool lends_space() const override {
-    return !is_in_doubt() && would_lend_space(role(), std::ssize(declared_));
+    return !is_in_doubt() && !has_finished_parts_ &&
+           would_lend_space(role(), std::ssize(declared_));
   }
 
   LentSpace lend(size_t piece, const std::string& file, int64_t offset) override {
@@ -290,6 +290,7 @@ class LocalOutput : public StagedOutput {
   void load_pieces() {
     std::vector<Piece> listed;
     for (const std::string& name : list_folder(own_)) {
+      has_finished_parts_ |= name.starts_with(kDone);
       if (name.starts_with(kJournal)) known_parts_ = std::max(known_parts_, parts_in(name));
       const bool counts = role() == Role::kCommit  ? name.starts_with(kDone) && !contains(name, ".")
                           : role() == Role::kWhole ? name.starts_with(kJournal)
@@ -384,6 +385,7 @@ class LocalOutput : public StagedOutput {
   std::optional<File> lock_;
   std::optional<Journal> journal_;
   bool is_loaded_ = false;
+  bool has_finished_parts_ = false;
 
   std::optional<OutputFiles> files_{std::in_place};
   std::optional<DirectWriter> direct_;
