@@ -44,7 +44,7 @@ def our_checkpoint(workspace: Workspace, shape: Shape) -> Path:
 
 
 def orbax_checkpoint(workspace: Workspace, shape: Shape, layout: str = "scanned") -> Path:
-    """As Orbax writes it, in zstd chunks of up to 2 GiB: from one device, or from 256 for `fsdp`."""
+    """As Orbax writes it, in zstd chunks of up to 2 GiB: from one device, or 256 for `fsdp`."""
     save = [sys.executable, "-m", "bench.peers.orbax_save", str(hf_model(workspace, shape))]
     return workspace.cached(
         f"{shape.name}/{layout}", 2 * shape.size, lambda folder: execute([*save, folder, layout])

@@ -3,8 +3,9 @@
 namespace tensorferry {
 
 Phase decoding_of(Slabs& slabs) {
-  return {slabs.steps(),
-          [&slabs](int64_t step, Workspace& /*workspace*/) { return slabs.decode(step); }};
+  return {slabs.steps(), [&slabs](int64_t step, Workspace& workspace) {
+            return slabs.decode(step, workspace.spare);
+          }};
 }
 
 Phase SlabFeed::move_to(ChunkParts held, bool is_last) {

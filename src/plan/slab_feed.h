@@ -19,7 +19,7 @@ class SlabFeed : public Feed {
  public:
   // `requests` are those that will be read.
   SlabFeed(const Demand& demand, const std::vector<size_t>& requests, std::byte* memory)
-      : Feed(demand), slabs_(demand.table, demand.chunks_reached_by(requests), memory) {}
+      : Feed(demand), slabs_(demand, requests, memory) {}
 
   // Once the phase has run, the requests that lie within `held` can be read.
   Phase move_to(ChunkParts held, bool is_last);

@@ -1,11 +1,36 @@
 #include "plan/slabs.h"
 
 namespace tensorferry {
+namespace {
+
+// A shard of a tensor's last axis can be a few elements wide. A request for one layer would then
+// fetch a whole cache line from memory for each of its rows.
+std::optional<size_t> axis_to_hold_by(const ChunkTable& table, const Box& request) {
+  constexpr int64_t kCacheLineBytes = 64;
+  const Shape& cell = table.grid.cell();
+  int64_t run = table.element_size;
+  for (size_t axis = cell.size(); axis-- > 1 && run < 2 * kCacheLineBytes; run *= cell[axis]) {
+    if (request.size[axis] == 1 && cell[axis] > 1) return axis;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Slabs::Slabs(const Demand& demand, const std::vector<size_t>& requests, std::byte* memory)
+    : table_(demand.table),
+      is_needed_(demand.chunks_reached_by(requests)),
+      memory_(memory),
+      layer_axis_(axis_to_hold_by(table_, demand.requests[requests.front()])),
+      spare_bytes_(demand.bytes_of(requests.front())) {}
 
 void Slabs::move_to(ChunkParts held, bool is_last) {
   held_ = std::move(held);
   is_last_ = is_last;
-  within_ = c_strides(held_.part.size);
+  Shape layer = held_.part.size;
+  if (layer_axis_) layer[*layer_axis_] = 1;
+  within_ = c_strides(layer);
+  if (layer_axis_) within_[*layer_axis_] = element_count(layer);
   between_ = c_strides(held_.chunks.size);
   for (int64_t& stride : between_) stride *= held_.part.count();
   readers_.resize(held_.chunks.count());
@@ -22,13 +47,14 @@ int64_t Slabs::steps() const {
   return batches_.empty() ? held_.chunks.count() : std::ssize(batches_);
 }
 
-int64_t Slabs::decode(int64_t step) {
+int64_t Slabs::decode(int64_t step, Buffer& spare) {
   if (batches_.empty()) {
-    decode_slab(step);
+    decode_slab(step, spare);
   } else {
     read_batch(table_, batches_[step], [&](int64_t chunk) {
       decode_slab(
-          offset_in(held_.chunks, c_strides(held_.chunks.size), table_.grid.position(chunk)));
+          offset_in(held_.chunks, c_strides(held_.chunks.size), table_.grid.position(chunk)),
+          spare);
     });
   }
   const int64_t chunks = held_.chunks.count();
@@ -40,7 +66,7 @@ int64_t Slabs::chunk_at(int64_t index) const {
   return table_.grid.number(positions.box(index).shifted(held_.chunks.start).start);
 }
 
-void Slabs::decode_slab(int64_t index) {
+void Slabs::decode_slab(int64_t index, Buffer& spare) {
   std::unique_ptr<ChunkReader>& reader = readers_[index];
   if (!reader) {
     const int64_t chunk = chunk_at(index);
@@ -49,10 +75,25 @@ void Slabs::decode_slab(int64_t index) {
   }
   const int64_t first = first_element(held_.part, table_.grid.cell());
   reader->skip(first * table_.element_size - reader->position());
-  reader->read(memory_ + index * slab_bytes(), slab_bytes());
+  std::byte* slab = memory_ + index * slab_bytes();
+  layer_axis_ ? read_by_layer(*reader, slab, spare) : reader->read(slab, slab_bytes());
   if (!is_last_) return;
   reader->finish();
   reader.reset();
+}
+
+// Each run is put in order while it is still in the cache.
+void Slabs::read_by_layer(ChunkReader& reader, std::byte* slab, Buffer& spare) const {
+  const int64_t element_size = table_.element_size;
+  const Grid runs(held_.part.size, contiguous_slab(held_.part.size, spare_bytes_ / element_size));
+  std::byte* data = spare.reserve(element_count(runs.cell()) * element_size);
+  for (int64_t number = 0; number < runs.size(); ++number) {
+    const Box run = runs.box(number);
+    reader.read(data, run.count() * element_size);
+    const int64_t first = offset_in(Box::whole(held_.part.size), within_, run.start);
+    strided_copy(run.size, data, c_strides(run.size), slab + first * element_size, within_,
+                 element_size);
+  }
 }
 
 const std::byte* Slabs::data_of(const ChunkParts& parts) const {

@@ -28,6 +28,20 @@ std::vector<size_t> in_turns_by_file(const std::vector<Region>& regions) {
   return order;
 }
 
+// Whether these parts, one after another, are the box as it is.
+bool is_in_c_order(const std::vector<ChunkParts>& all, const Shape& cell, const Box& box) {
+  const Shape strides = c_strides(box.size);
+  int64_t end = 0;
+  for (const ChunkParts& parts : all) {
+    const Box bounds = parts.bounds(cell);
+    if (bounds.count() != parts.count() || !is_one_run(bounds, box.size) ||
+        offset_in(box, strides, bounds.start) != end)
+      return false;
+    end += parts.count();
+  }
+  return true;
+}
+
 }  // namespace
 
 int64_t open_decoders(const ChunkTable& table, int64_t block_bytes, int workers) {
@@ -43,7 +57,7 @@ SpillFeed::SpillFeed(const Demand& demand, std::vector<Region> regions, const Bo
       filled_(regions_.size()),
       turns_(in_turns_by_file(regions_)),
       chunks_(chunks),
-      decoded_(table(), demand.chunks_reached_by(requests_of(regions_)), block) {
+      decoded_(demand, requests_of(regions_), block) {
   const int64_t together =
       std::max(open_decoders(table(), block_bytes, workers), block_bytes / table().chunk_bytes());
   groups_ = Grid(chunks.size, contiguous_slab(chunks.size, together));
@@ -103,26 +117,37 @@ std::vector<int64_t> SpillFeed::slabs_touching(const Box& box) const {
   return slabs_.cells_touching(part);
 }
 
+std::vector<ChunkParts> SpillFeed::parts_as_dealt(const Box& box) const {
+  const Shape& cell = table().grid.cell();
+  Box touched = chunks_touching(cell, box);
+  for (size_t axis = 0; axis < cell.size(); ++axis) touched.start[axis] -= chunks_.start[axis];
+  const std::vector<int64_t> slabs = slabs_touching(box);
+  std::vector<ChunkParts> all;
+  for (const int64_t group : groups_.cells_touching(touched)) {
+    for (const int64_t slab : slabs) {
+      for (ChunkParts& parts : parts_within(block(group, slab), cell, box))
+        all.push_back(std::move(parts));
+    }
+  }
+  return all;
+}
+
 View SpillFeed::read_stored(size_t request, Workspace& workspace) {
   const Region& region = *std::ranges::lower_bound(regions_, request, {}, &Region::request);
   const Box& box = demand().requests[request];
   const Shape& cell = table().grid.cell();
   const int64_t bytes = demand().bytes_of(request);
-  std::byte* packed = region.file != nullptr ? workspace.spare.reserve(bytes) : region.memory;
+  const std::vector<ChunkParts> dealt = parts_as_dealt(box);
+  const bool is_ordered = is_in_c_order(dealt, cell, box);
+  Buffer& memory = is_ordered ? workspace.input : workspace.spare;
+  std::byte* packed = region.file != nullptr ? memory.reserve(bytes) : region.memory;
   if (region.file != nullptr) region.file->read(region.offset, packed, bytes);
+  if (is_ordered) return View::packed(packed, box);
 
   std::byte* data = workspace.input.reserve(bytes);
-  Box touched = chunks_touching(cell, box);
-  for (size_t axis = 0; axis < cell.size(); ++axis) touched.start[axis] -= chunks_.start[axis];
-  const std::vector<int64_t> slabs = slabs_touching(box);
-  // In the order in which they were dealt.
-  for (const int64_t group : groups_.cells_touching(touched)) {
-    for (const int64_t slab : slabs) {
-      for (const ChunkParts& parts : parts_within(block(group, slab), cell, box)) {
-        scatter(parts, cell, packed, c_strides(parts.block()), data, box, table().element_size);
-        packed += parts.count() * table().element_size;
-      }
-    }
+  for (const ChunkParts& parts : dealt) {
+    scatter(parts, cell, packed, c_strides(parts.block()), data, box, table().element_size);
+    packed += parts.count() * table().element_size;
   }
   return View::packed(data, box);
 }

@@ -36,6 +36,7 @@ class SpillFeed : public Feed {
   View read_stored(size_t request, Workspace& workspace) override;
   ChunkParts block(int64_t group, int64_t slab) const;
   std::vector<int64_t> slabs_touching(const Box& box) const;
+  std::vector<ChunkParts> parts_as_dealt(const Box& box) const;
   Phase dealing();
   void deal(size_t region, Buffer& spare);
 
