@@ -36,7 +36,7 @@ def sharded(bits: Bits, axis: int | None, path: Path) -> jax.Array:
     spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "fsdp")
     sharding = NamedSharding(Mesh(np.array(devices), ["fsdp"]), spec)
     if axis is None:
-        return jax.device_put(bits.view(BFLOAT16), sharding)  # type: ignore[no-any-return]
+        return jax.device_put(bits.view(BFLOAT16), sharding)
     mapped = np.memmap(
         path, BFLOAT16, "w+", shape=(len(devices), *sharding.shard_shape(bits.shape))
     )
