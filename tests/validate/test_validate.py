@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorstore
 from support import (
     BF16,
     DENSE,
@@ -176,16 +177,16 @@ def put(index, value):
     return lambda kernel: kernel.__setitem__(index, value(kernel) if callable(value) else value)
 
 
-@pytest.mark.parametrize(
-    ("damage", "code"),
-    [
-        (put(np.s_[3, 2, 5], np.nan), "non-finite"),
-        (put(np.s_[3, 2, 5], -np.inf), "non-finite"),
-        (put(np.s_[:, 2], 0), "all-zero"),
-        (put(np.s_[:, 2], lambda kernel: kernel[:, 0]), "duplicate"),
-        (put(np.s_[:, 2], lambda kernel: kernel[:, 2] * 100), "outlying-scale"),
-    ],
-)
+DAMAGES_OF_LAYER_2 = [
+    (put(np.s_[3, 2, 5], np.nan), "non-finite"),
+    (put(np.s_[3, 2, 5], -np.inf), "non-finite"),
+    (put(np.s_[:, 2], 0), "all-zero"),
+    (put(np.s_[:, 2], lambda kernel: kernel[:, 0]), "duplicate"),
+    (put(np.s_[:, 2], lambda kernel: kernel[:, 2] * 100), "outlying-scale"),
+]
+
+
+@pytest.mark.parametrize(("damage", "code"), DAMAGES_OF_LAYER_2)
 def test_values_are_judged_layer_by_layer_gap_6(golden, damage, code, tmp_path):
     file = edited_tree(golden("llama") / "scanned", tmp_path / "flat", lambda t: damage(t[WO]))
     error = validate(file, *golden("llama").words, status=1).error
@@ -195,6 +196,23 @@ def test_values_are_judged_layer_by_layer_gap_6(golden, damage, code, tmp_path):
         2,
         WO,
     )
+
+
+@pytest.mark.parametrize("chunk", [(1000, 3, 4), (7, 2, 5)], ids=["fsdp", "padded"])
+@pytest.mark.parametrize(("damage", "code"), DAMAGES_OF_LAYER_2)
+def test_values_find_the_layer_in_narrow_shards(golden, damage, code, chunk, tmp_path):
+    tensors = {key: array.copy() for key, array in restore(golden("llama") / "scanned").items()}
+    name = f"params.params.{WO}"
+    kernel = tensors[name]
+    damage(kernel)
+    tree = save_orbax(tmp_path / "tree", tensors, use_ocdbt=False)
+    array = {"driver": "zarr3", "kvstore": f"file://{tree}/{name}"}
+    array["store_data_equal_to_fill_value"] = True  # As Orbax does.
+    layout = tensorstore.ChunkLayout(chunk_shape=np.minimum(chunk, kernel.shape).tolist())
+    stored = {"dtype": kernel.dtype, "shape": kernel.shape, "chunk_layout": layout}
+    tensorstore.open(array, create=True, delete_existing=True, **stored).result()[...] = kernel
+    error = validate(tree, *golden("llama").words, status=1).error
+    assert (error["code"], error["layer"], error["tensor"]) == (code, 2, name)
 
 
 def test_values_are_judged_expert_by_expert(golden, tmp_path):

@@ -8,12 +8,14 @@
 #include "formats/chunk_batches.h"
 #include "formats/chunk_reader.h"
 #include "kernels/crc32c.h"
+#include "kernels/strided_copy.h"
 
 namespace tensorferry {
 namespace {
 
 constexpr int64_t kSlabBytes = 256 * kKiB;
-// A slab, and a decoder's window and its input or else a batch of small chunks.
+constexpr int64_t kShortestRun = 256;
+// Two slabs, and a decoder's window and its input or else a batch of small chunks.
 constexpr int64_t kThreadBytes = 4 * kMiB;
 
 // A tensor, and how its indices map to units: one for each combination of the slot axes.
@@ -90,16 +92,41 @@ std::map<const Tensor*, Source> lay_out_units(const Subject& subject, std::vecto
   return sources;
 }
 
-// Adds a decoded slab, run by run. `inside` is the part of it that is not padding.
+// Strides for a box that put the elements of each unit together, in their order.
+Shape strides_by_unit(const Shape& size, const Shape& unit_strides) {
+  Shape strides(size.size());
+  int64_t stride = 1;
+  for (const bool tells_units_apart : {false, true}) {
+    for (size_t axis = size.size(); axis-- > 0;) {
+      if ((unit_strides[axis] != 0) != tells_units_apart) continue;
+      strides[axis] = stride;
+      stride *= size[axis];
+    }
+  }
+  return strides;
+}
+
+// Adds a decoded slab, run by run. `inside` is the part of it that is not padding. `spare` has room
+// for a slab.
 void add_slab(const Source& source, const Shape& unit_strides, const Box& slab, const Box& inside,
-              const std::byte* data, std::map<size_t, Statistics>& totals) {
-  const Shape strides = c_strides(slab.size);
+              const std::byte* data, std::byte* spare, std::map<size_t, Statistics>& totals) {
+  Shape strides = c_strides(slab.size);
   Box starts = inside;
   int64_t run = 1;
   for (size_t axis = slab.rank();
        axis-- > 0 && (unit_strides[axis] == 0 || slab.size[axis] == 1);) {
     run *= std::exchange(starts.size[axis], 1);
     if (inside.size[axis] != slab.size[axis]) break;
+  }
+  // A narrow shard has a few elements of each layer in turn, which are gathered first.
+  if (run < kShortestRun && run < inside.count()) {
+    const Shape gathered = strides_by_unit(inside.size, unit_strides);
+    strided_copy(inside.size, data, strides, spare, gathered, source.table.element_size);
+    for (size_t axis = 0; axis < slab.rank(); ++axis) {
+      if (unit_strides[axis] == 0) run *= std::exchange(starts.size[axis], 1);
+    }
+    data = spare;
+    strides = gathered;
   }
   const Shape extents = source.table.to_stored(source.unit_extents);
   Shape index = starts.start;
@@ -117,7 +144,7 @@ std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, B
   const Shape unit_strides = table.to_stored(source.unit_strides);
   const Grid slabs(table.grid.cell(),
                    contiguous_slab(table.grid.cell(), kSlabBytes / table.element_size));
-  std::byte* data = buffer.reserve(kSlabBytes);
+  std::byte* data = buffer.reserve(2 * kSlabBytes);
   std::map<size_t, Statistics> totals;
   ChunkReader reader(table, chunk);
   for (int64_t number = 0; number < slabs.size(); ++number) {
@@ -125,7 +152,7 @@ std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, B
     reader.read(data, slab.count() * table.element_size);
     if (table.digest()) digest = crc32c(data, slab.count() * table.element_size, digest);
     if (is_float(source.tensor->dtype) && overlaps(slab, box)) {
-      add_slab(source, unit_strides, slab, intersect(slab, box), data, totals);
+      add_slab(source, unit_strides, slab, intersect(slab, box), data, data + kSlabBytes, totals);
     }
   }
   return totals;
