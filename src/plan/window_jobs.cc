@@ -10,6 +10,8 @@ namespace {
 
 // A window holds about this many requests, so that it is still in the cache for them.
 constexpr int64_t kWindowTiles = 2;
+// A decoder that gives less at a time has left the cache before its next turn.
+constexpr int64_t kGoodStepBytes = 384 * kKiB;
 // Below this, what the decoders hold is not worth weighing against their chunks.
 constexpr int64_t kSlightMemory = 16 * kMiB;
 
@@ -98,9 +100,13 @@ bool add_window_jobs(const Scheduling& scheduling, const TaskGroup& group) {
   };
   const std::optional<Windowing> least = windowing_of(scheduling.workload, group, kWindowTiles);
   if (!fits(least)) return false;
-  // A wider window has a task for each worker that has decoded a part of it.
-  for (int64_t tiles = std::min<int64_t>(scheduling.schedule.workers, least.value().decoders);
-       tiles > kWindowTiles; tiles /= 2) {
+  // A wider window has a task for each worker that has decoded a part of it, and a good step for
+  // each decoder.
+  const int64_t decoders = least.value().decoders;
+  const int64_t widest =
+      std::max(std::min<int64_t>(scheduling.schedule.workers, decoders),
+               kWindowTiles * decoders * kGoodStepBytes / least.value().window_bytes);
+  for (int64_t tiles = widest; tiles > kWindowTiles; tiles /= 2) {
     const std::optional<Windowing> wider = windowing_of(scheduling.workload, group, tiles);
     if (fits(wider) && add_bands(scheduling, group, wider.value())) return true;
   }

@@ -51,6 +51,15 @@ TEST(Schedule, ExpertsNeedNoScratch) {
   }
 }
 
+TEST(Schedule, EachOfManyDecodersGetsALongStep) {
+  Workload workload;
+  add_stack(workload, {128, 9, 2048, 768}, {128, 9, 8, 768}, {1, 1, 2048, 768});
+  const Schedule schedule = make_schedule(workload, {4 * kGiB, 2, {}}, kLargeDisk);
+  ASSERT_EQ(schedule.routes[0], Route::kWindow);
+  const Job& job = schedule.jobs[0];
+  EXPECT_GE(job.decoded_bytes / std::ssize(job.windows) / job.open_files, 128 * kKiB);
+}
+
 TEST(Schedule, ExpertsWhoseDecodersDoNotFitTakeATwentiethOfTheModel) {
   const Workload workload = expert_stack({256, 15, 28, 2048});
   const Schedule schedule = make_schedule(workload, {128 * kMiB, 96, {}}, kLargeDisk);
