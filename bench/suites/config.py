@@ -19,10 +19,16 @@ for path in pathlib.Path(sys.argv[1]).rglob("*.py"):
 
 
 def races(workspace: Workspace) -> Iterator[Race]:
+    quick = Targets(seconds=0.05)
+    # Without a version, the check starts Python to look for an installed MaxText.
+    named = ["--maxtext-version", "0.2.7"]
     yield Race(
         title="config check, DeepSeek-V3 671B",
         floor=Entry("Floor: `--version`", [PROGRAM, "--version"], []),
-        ours=[Entry("tensorferry", [PROGRAM, *CHECK], [], targets=Targets(seconds=0.05))],
+        ours=[
+            Entry("tensorferry", [PROGRAM, *CHECK], [], targets=quick),
+            Entry(f"tensorferry `{' '.join(named)}`", [PROGRAM, *CHECK, *named], [], targets=quick),
+        ],
         peers=[],
         repeats=REPEATS,
     )
