@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -119,15 +119,13 @@ class Tensor:
         name = self.name.replace(".layers.", f".layers_{layer}.")
         return replace(self, name=name, hf_names=self.hf_names[layer::layers], stacked=False)
 
-    def to_hf(self, array: Bits) -> dict[str, Bits]:
-        result = {}
+    def to_hf(self, array: Bits) -> Iterator[tuple[str, Bits]]:
         for index, name in enumerate(self.hf_names):
             layer = array[:, index] if self.stacked else array
             if self.transposed:
-                result[name] = transpose(layer.reshape(self.hf_shape[::-1]))
+                yield name, transpose(layer.reshape(self.hf_shape[::-1]))
             else:
-                result[name] = np.ascontiguousarray(layer)
-        return result
+                yield name, np.ascontiguousarray(layer)
 
 
 @dataclass(frozen=True)
@@ -144,9 +142,9 @@ class Experts(Tensor):
         experts, _, *matrix = self.layer_shape
         return replace(super().of_layer(layer, layers), layer_shape=(experts, *matrix))
 
-    def to_hf(self, array: Bits) -> dict[str, Bits]:
+    def to_hf(self, array: Bits) -> Iterator[tuple[str, Bits]]:
         matrices = array.reshape(-1, *self.hf_shape[::-1])
-        return dict(zip(self.hf_names, map(transpose, matrices), strict=True))
+        return zip(self.hf_names, map(transpose, matrices), strict=True)
 
 
 def transpose(matrix: Bits) -> Bits:

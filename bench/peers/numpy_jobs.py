@@ -62,9 +62,9 @@ def export_model(source: Path, output: Path, like: Path) -> None:
     def write(tensor: Tensor) -> dict[str, str]:
         file = f"{tensor.name}.safetensors"
         parts = tensor.to_hf(reader.read(tensor.name))
-        arrays = {name: bits.view(BFLOAT16) for name, bits in parts.items()}
+        arrays = {name: bits.view(BFLOAT16) for name, bits in parts}
         save_file(arrays, output / file, metadata={"format": "pt"})
-        return dict.fromkeys(parts, file)
+        return dict.fromkeys(arrays, file)
 
     output.mkdir()
     with ThreadPoolExecutor(CORES) as pool:
@@ -87,10 +87,13 @@ def check_values(source: Path, like: Path) -> None:
 
 def compare(source: Path, reference: Path) -> None:
     ours, theirs = OrbaxReader(source), HfReader(reference)
-    require_of_all(
-        lambda tensor: np.array_equal(ours.read(tensor.name), tensor.to_maxtext(theirs.read)),
-        reference,
-    )
+
+    def is_equal(tensor: Tensor) -> bool:
+        # One matrix at a time, since a second copy of a stack would double the memory.
+        parts = tensor.to_hf(ours.read(tensor.name))
+        return all(np.array_equal(bits, theirs.read(name)) for name, bits in parts)
+
+    require_of_all(is_equal, reference)
 
 
 def require_of_all(holds: Callable[[Tensor], bool], like: Path) -> None:
