@@ -286,7 +286,9 @@ MULTIMODAL = {
     ),
     "qwen3.5-dense": with_tower("qwen3_5", MODELS["qwen3.5-dense"] | MROPE, QWEN_TOWER),
     "qwen3.5": with_tower("qwen3_5_moe", MODELS["qwen3.5"] | MROPE, QWEN_TOWER),
-    "gemma4": with_tower("gemma4", MODELS["gemma4"], GEMMA4_TOWER),
+    "gemma4": with_tower(
+        "gemma4", MODELS["gemma4"] | {"use_bidirectional_attention": "vision"}, GEMMA4_TOWER
+    ),
 }
 
 
