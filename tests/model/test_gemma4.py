@@ -128,6 +128,13 @@ def test_what_maxtext_cannot_compute_is_refused(golden, name, members, naming, t
     refused(with_text_config(golden(name), tmp_path / "hf", **members), out, naming=[naming])
 
 
+def test_causal_attention_within_an_image_needs_the_model_named(golden, tmp_path, out):
+    source = with_text_config(golden("gemma4-31b"), tmp_path / "hf", "use_bidirectional_attention")
+    refused(source, out, naming=["attention within an image is causal", "--model gemma4-31b"])
+    done = run("convert", source, out, "--model", "gemma4-31b")
+    assert "attention within an image is causal" in done.stderr
+
+
 def test_an_export_must_end_in_a_global_layer(golden, tmp_path, out):
     """transformers would make the last layer one, and MaxText does not."""
 
