@@ -44,6 +44,11 @@ struct ConvertOptions {
 
   // Cuts MaxText output for the mesh that the request's *_parallelism settings make of this many.
   std::optional<int64_t> devices;
+
+  // Also carries the optimizer's state, the step and the data iterator's state.
+  bool train_state = false;
+  // The weights are the mean of this many of the run's steps, the last of which is the request's.
+  std::optional<int64_t> average;
 };
 
 // What one direction of conversion wants written.

@@ -72,6 +72,8 @@ void define_arguments(nb::module_& module) {
       .option("tree", &ConvertArguments::tree)
       .option("maxtext_version", &ConvertArguments::maxtext_version)
       .option("devices", &ConvertArguments::devices)
+      .option("average", &ConvertArguments::average)
+      .option("train_state", &ConvertArguments::train_state)
       .option("part", &ConvertArguments::part)
       .option("commit", &ConvertArguments::commit)
       .option("compress", &ConvertArguments::compress)

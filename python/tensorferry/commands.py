@@ -144,6 +144,8 @@ def convert(
     tree: Literal["linen", "nnx-sft", "nnx-rl"] | None = None,
     maxtext_version: Literal["e591f30", "0.2.7"] | None = None,
     devices: int | None = None,
+    train_state: bool = False,
+    average: int | None = None,
     dry_run: bool = False,
     force: bool = False,
     part: str | None = None,
@@ -171,6 +173,8 @@ def convert(
         tree: The kind of Orbax tree; Tunix reads the NNX ones.
         maxtext_version: Whose scanned layout to write, for the few models on which they differ.
         devices: Cuts Orbax chunks for the mesh that the `*_parallelism` overrides make of these.
+        train_state: Also carries the optimizer's state, the step and the data iterator's state.
+        average: Takes the mean of this many of the run's last steps.
         dry_run: Only plans.
         force: Replaces `dst` if it exists.
         part: As "3/8", stages only that share of the work. Any machine can run any part.
@@ -190,6 +194,8 @@ def convert(
         tree=tree,
         maxtext_version=maxtext_version,
         devices=devices,
+        train_state=train_state,
+        average=average,
         dry_run=dry_run,
         force=force,
         part=part,

@@ -45,6 +45,8 @@ ConvertOptions with_output_options(ConvertOptions options, const ConvertArgument
   options.share = parse_share(arguments.part, arguments.commit);
   options.compress = arguments.compress;
   options.devices = parse_count(arguments.devices, "--devices");
+  options.train_state = arguments.train_state;
+  options.average = parse_count(arguments.average, "--average");
   if (arguments.dtype) options.dtype = parse_weight_dtype(*arguments.dtype, "--dtype");
   if (arguments.tokenizer) options.tokenizer = model_path(*arguments.tokenizer);
   if (arguments.shard_size)

@@ -14,7 +14,9 @@ struct ConvertArguments : WeightsArguments {
   Given tree;
   Given maxtext_version;
   Given devices;
+  Given average;
   Given part;
+  bool train_state = false;
   bool commit = false;
   bool compress = false;
   bool force = false;
