@@ -15,6 +15,7 @@ enum class TreeKind : uint8_t {
   kLinen,   // 0/items, params.params.*: what load_parameters_path takes.
   kNnxSft,  // 0/model_params, *.value: what Tunix restores.
   kNnxRl,   // The same under `base`.
+  kTunix,   // 0/model_params of Tunix's own models, tunix.models.
 };
 
 struct ConvertOptions {
