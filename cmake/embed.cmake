@@ -1,8 +1,9 @@
 # Compiles the text files under data/ into the library, so the program needs no files beside it.
 function(embed_data result)
   file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/data/*)
-  # The library runs this one on a MaxText on disk.
-  list(APPEND files ${PROJECT_SOURCE_DIR}/scripts/maxtext_declarations.py)
+  # The library runs these, on a MaxText on disk and on a chat template.
+  list(APPEND files ${PROJECT_SOURCE_DIR}/scripts/maxtext_declarations.py
+                    ${PROJECT_SOURCE_DIR}/scripts/render_chat.py)
   set(ENTRIES "")
   foreach(file ${files})
     file(READ ${file} content)

@@ -61,6 +61,9 @@ struct Report {
   std::vector<CheckResult> checks;
   std::string run_name;       // Only of a trigger's run.
   std::string error_message;  // If the run could not be completed.
+  // Of the checkpoint and of the reference, where they are steps of a run.
+  std::optional<int64_t> step;
+  std::optional<int64_t> reference_step;
 
   bool failed() const;
   std::string status() const { return failed() ? "FAILURE" : "SUCCESS"; }

@@ -50,7 +50,9 @@ struct ValidateOptions {
   ForwardOptions forward;
   // Settings that hold only for the forward check.
   Overrides forward_overrides;
-  Path measured;  // A file of what `measure` gave for the parts.
+  Path measured;   // A file of what `measure` gave for the parts.
+  Path text;       // A file on which to measure each model's perplexity.
+  Path tokenizer;  // For that text. By default, the checkpoint's.
 };
 
 const Strings& check_names();
@@ -64,5 +66,9 @@ std::string measure(const ValidateOptions& options, Portion portion, Notes& note
 // The compare check alone, for any two checkpoints. Those that are no models are matched by name.
 Report diff(const Path& first, const Path& second, const ModelRequest& request,
             const Resources& resources, Notes& notes);
+
+// How far each weight of `first` has moved from `second`, in the table "changes" of the one check.
+Report diff_changes(const Path& first, const Path& second, const ModelRequest& request,
+                    const Resources& resources, Notes& notes);
 
 }  // namespace tensorferry

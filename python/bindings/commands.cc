@@ -79,10 +79,12 @@ void define_arguments(nb::module_& module) {
       .option("compress", &ConvertArguments::compress)
       .option("force", &ConvertArguments::force)
       .option("dry_run", &ConvertArguments::dry_run);
-  Bound<DiffArguments, WeightsArguments>(module, "DiffArguments")
-      .option("reference", &DiffArguments::reference)
-      .option("report", &DiffArguments::report);
-  Bound<ValidateArguments, DiffArguments>(module, "ValidateArguments")
+  Bound<ReportArguments, WeightsArguments>(module, "ReportArguments")
+      .option("reference", &ReportArguments::reference)
+      .option("report", &ReportArguments::report);
+  Bound<DiffArguments, ReportArguments>(module, "DiffArguments")
+      .option("changes", &DiffArguments::changes);
+  Bound<ValidateArguments, ReportArguments>(module, "ValidateArguments")
       .option("checks", &ValidateArguments::checks)
       .option("trigger", &ValidateArguments::trigger)
       .option("devices", &ValidateArguments::devices)
@@ -91,6 +93,8 @@ void define_arguments(nb::module_& module) {
       .option("golden_logits", &ValidateArguments::golden_logits)
       .option("max_tokens", &ValidateArguments::max_tokens)
       .option("merge", &ValidateArguments::merge)
+      .option("text", &ValidateArguments::text)
+      .option("tokenizer", &ValidateArguments::tokenizer)
       .option("decode", &ValidateArguments::decode);
   Bound<LogitsArguments, WeightsArguments>(module, "LogitsArguments")
       .option("tokens", &LogitsArguments::tokens)
@@ -100,7 +104,13 @@ void define_arguments(nb::module_& module) {
       .option("prompt", &GenerateArguments::prompt)
       .option("tokenizer", &GenerateArguments::tokenizer)
       .option("max_tokens", &GenerateArguments::max_tokens)
-      .option("no_stop", &GenerateArguments::no_stop);
+      .option("no_stop", &GenerateArguments::no_stop)
+      .option("chat", &GenerateArguments::chat);
+  Bound<PerplexityArguments, WeightsArguments>(module, "PerplexityArguments")
+      .option("text", &PerplexityArguments::text)
+      .option("tokens", &PerplexityArguments::tokens)
+      .option("tokenizer", &PerplexityArguments::tokenizer)
+      .option("context", &PerplexityArguments::context);
 }
 
 // A token among the settings belongs to the thread that does the work, so it is withheld there.
@@ -167,6 +177,9 @@ void define_commands(nb::module_& module) {
   });
   define_command<GenerateArguments>(module, "generate", [](const auto& given, Notes& notes) {
     return format_generation_json(run_generation(given, notes));
+  });
+  define_command<PerplexityArguments>(module, "perplexity", [](const auto& given, Notes& notes) {
+    return format_perplexity_json(run_perplexity(given, notes));
   });
   define_command<LogitsArguments>(module, "save_logits", [](const auto& given, Notes& notes) {
     return save_logits(given, notes).file.string();

@@ -18,10 +18,10 @@ from tensorferry.errors import (
 __version__: str = _core.version
 
 __all__ = [
-    "Check", "Checkpoint", "Conversion", "DamageError", "Error", "Finding", "Generation",
-    "InputError", "Inspection", "MachineError", "Model", "Report", "SyncError", "Tensor",
-    "TensorferryWarning", "blueprint", "check_config", "convert", "diff", "generate", "inspect",
-    "logits", "models", "open", "show_config", "validate",
+    "Change", "Check", "Checkpoint", "Conversion", "DamageError", "Error", "Finding", "Generation",
+    "InputError", "Inspection", "MachineError", "Model", "Perplexity", "Report", "SyncError",
+    "Tensor", "TensorferryWarning", "blueprint", "check_config", "convert", "diff", "generate",
+    "inspect", "logits", "models", "open", "perplexity", "show_config", "validate",
 ]  # fmt: skip
 
 TYPE_CHECKING = False  # Importing `typing` would slow every start of the command.
@@ -42,16 +42,19 @@ if TYPE_CHECKING:
         inspect,
         logits,
         models,
+        perplexity,
         show_config,
         validate,
     )
     from tensorferry.results import (
+        Change,
         Check,
         Conversion,
         Finding,
         Generation,
         Inspection,
         Model,
+        Perplexity,
         Report,
     )
 else:

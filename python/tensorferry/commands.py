@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 from tensorferry import _core
 from tensorferry._arguments import Overrides, Path, Progress, as_path, fill
-from tensorferry.results import Conversion, Generation, Inspection, Model, Report
+from tensorferry.results import Conversion, Generation, Inspection, Model, Perplexity, Report
 
 if TYPE_CHECKING:
     import numpy as np
@@ -141,7 +141,7 @@ def convert(
     tokenizer: Path | None = None,
     shard_size: int | str | None = None,
     compress: bool = False,
-    tree: Literal["linen", "nnx-sft", "nnx-rl"] | None = None,
+    tree: Literal["linen", "nnx-sft", "nnx-rl", "tunix"] | None = None,
     maxtext_version: Literal["e591f30", "0.2.7"] | None = None,
     devices: int | None = None,
     train_state: bool = False,
@@ -170,7 +170,8 @@ def convert(
         tokenizer: A folder or Hub name to take tokenizer and generation files from.
         shard_size: The largest Hugging Face file. By default, "5GB".
         compress: Writes Orbax chunks as zstd.
-        tree: The kind of Orbax tree; Tunix reads the NNX ones.
+        tree: The kind of Orbax tree. The NNX ones are for MaxText's models that Tunix trains, and
+            "tunix" is for Tunix's own models (`tunix.models`).
         maxtext_version: Whose scanned layout to write, for the few models on which they differ.
         devices: Cuts Orbax chunks for the mesh that the `*_parallelism` overrides make of these.
         train_state: Also carries the optimizer's state, the step and the data iterator's state.
@@ -225,6 +226,8 @@ def validate(
     golden_logits: Path | None = None,
     decode: bool = False,
     max_tokens: int | None = None,
+    text: Path | None = None,
+    tokenizer: Path | None = None,
     report: Path | None = None,
     overrides: Overrides | None = None,
     config: Path | None = None,
@@ -251,6 +254,9 @@ def validate(
         max_kl_div: Also requires every token's KL divergence to be below this.
         golden_logits: MaxText's golden `.jsonl`, to compare the logits with.
         decode: Adds both sides' greedy continuations, of `max_tokens` tokens.
+        text: A plain text file. Adds the check "perplexity", with that of the checkpoint, the
+            reference and the base.
+        tokenizer: A `tokenizer.json` or its folder, for that text. By default, the checkpoint's.
         report: A `.json`, JUnit `.xml` or `.html` file to write as well.
     """
     arguments = fill(
@@ -267,6 +273,8 @@ def validate(
         golden_logits=golden_logits,
         decode=decode,
         max_tokens=max_tokens,
+        text=as_path(text),
+        tokenizer=tokenizer,
         report=report,
         model=model,
         overrides=overrides,
@@ -284,6 +292,7 @@ def diff(
     a: Path,
     b: Path,
     *,
+    changes: bool = False,
     model: str | None = None,
     report: Path | None = None,
     overrides: Overrides | None = None,
@@ -296,12 +305,19 @@ def diff(
     progress: Progress | None = None,
     **options: Any,
 ) -> Report:
-    """Compares every element of `a` with `b`, across formats and layouts, and names the faults."""
+    """Compares every element of `a` with `b`, across formats and layouts, and names the faults.
+
+    Args:
+        changes: Measures instead how far training moved each weight of `a` from `b`. The report's
+            `changes` then has a row for each weight of each layer, largest first.
+        report: A `.json`, JUnit `.xml` or `.html` file to write as well.
+    """
     arguments = fill(
         _core.commands.DiffArguments(),
         options,
         path=as_path(a),
         reference=as_path(b),
+        changes=changes,
         config=as_path(config),
         report=report,
         model=model,
@@ -359,6 +375,7 @@ def generate(
     tokens: Sequence[int] | None = None,
     *,
     prompt: str | None = None,
+    chat: bool = False,
     tokenizer: Path | None = None,
     max_tokens: int | None = None,
     no_stop: bool = False,
@@ -377,7 +394,8 @@ def generate(
 
     Args:
         tokens: The prompt's ids.
-        prompt: The prompt's text instead. No chat template is applied.
+        prompt: The prompt's text instead.
+        chat: Puts that text in the model's chat template, as the user's message.
         tokenizer: A `tokenizer.json` or its folder. By default, the checkpoint's.
         max_tokens: The most new tokens. By default, 16.
         no_stop: Goes on past the model's stop ids.
@@ -389,6 +407,7 @@ def generate(
         config=as_path(config),
         tokens=tokens,
         prompt=prompt,
+        chat=chat,
         tokenizer=tokenizer,
         max_tokens=max_tokens,
         no_stop=no_stop,
@@ -403,3 +422,48 @@ def generate(
     )
     result = json.loads(_core.commands.generate(arguments))
     return Generation(result["prompt"], result["tokens"], result.get("text"))
+
+
+def perplexity(
+    path: Path,
+    tokens: Sequence[int] | None = None,
+    *,
+    text: Path | None = None,
+    tokenizer: Path | None = None,
+    context: int | None = None,
+    model: str | None = None,
+    overrides: Overrides | None = None,
+    config: Path | None = None,
+    base: Path | None = None,
+    step: int | None = None,
+    run_config: Path | None = None,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    **options: Any,
+) -> Perplexity:
+    """Measures how well the model predicts each token after the first, in float32 on the CPU.
+
+    Args:
+        tokens: The ids.
+        text: A plain text file instead.
+        tokenizer: A `tokenizer.json` or its folder. By default, the checkpoint's.
+        context: The most tokens in a window. By default, the model's context length.
+    """
+    arguments = fill(
+        _core.commands.PerplexityArguments(),
+        options,
+        path=as_path(path),
+        config=as_path(config),
+        tokens=tokens,
+        text=as_path(text),
+        tokenizer=tokenizer,
+        context=context,
+        model=model,
+        overrides=overrides,
+        base=base,
+        step=step,
+        run_config=run_config,
+        memory=memory,
+        threads=threads,
+    )
+    return Perplexity(json.loads(_core.commands.perplexity(arguments)))

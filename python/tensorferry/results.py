@@ -41,17 +41,33 @@ class Check(_Record):
     summary: str
 
 
+class Change(_Record):
+    """How far one weight of one layer moved: the norm of its change, over the norm that it had.
+
+    That is 0 for a frozen weight, 1 for one that started as zeros, and None where values are not
+    finite.
+    """
+
+    tensor: str
+    layer: int | None
+    kind: str
+    relative_change: float | None
+
+
 class Report(_Record):
     """The outcome of `validate`, `diff` or `check_config`. True only if no check found an error."""
 
     status: Status
     checks: list[Check]
     findings: list[Finding]
+    changes: list[Change]  # Only of `diff(changes=True)`.
 
     def __init__(self, fields: dict[str, Any]) -> None:
         super().__init__(fields)
         self["checks"] = [Check(check) for check in fields["checks"]]
         self["findings"] = [Finding(finding) for finding in fields["findings"]]
+        if "changes" in fields:
+            self["changes"] = [Change(change) for change in fields["changes"]]
 
     def __bool__(self) -> bool:
         return self.status == "SUCCESS"
@@ -118,6 +134,22 @@ class Model(_Record):
     family: str
     parameters: int
     supports: list[str]
+
+
+class Perplexity(_Record):
+    """The exponential of `loss`, the mean over every token after the first.
+
+    The `tokens` were run in `windows` of up to `context` each.
+    """
+
+    perplexity: float
+    loss: float
+    tokens: int
+    context: int
+    windows: int
+
+    def __float__(self) -> float:
+        return self.perplexity
 
 
 @dataclass(frozen=True)

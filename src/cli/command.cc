@@ -39,6 +39,9 @@ Option dtype_option() {
           "Cast floats to float32, bfloat16 or float16 (default: keep)",
           {"float32", "bfloat16", "float16"}};
 }
+Option tokenizer_option() {
+  return {"--tokenizer", "DIR", "The folder with tokenizer.json (default: the checkpoint's)"};
+}
 
 std::vector<Option> with_run_options(std::vector<Option> options) {
   options.insert(

@@ -57,6 +57,7 @@ Option threads_option();
 Option model_option();
 Option json_option();
 Option dtype_option();
+Option tokenizer_option();
 // Adds --base, --step and --run-config, which every command that opens a checkpoint takes.
 std::vector<Option> with_run_options(std::vector<Option> options);
 
@@ -67,6 +68,7 @@ Command diff_command();
 Command blueprint_command();
 Command logits_command();
 Command generate_command();
+Command perplexity_command();
 Command models_command();
 Command to_huggingface_command();
 Command to_maxtext_command();

@@ -55,13 +55,11 @@ Command guard_command() {
 
 std::vector<Command> all_commands() {
   return {
-      inspect_command(),    convert_command(),
-      validate_command(),   diff_command(),
-      blueprint_command(),  logits_command(),
-      generate_command(),   models_command(),
-      config_command(),     rollout_command(),
-      guard_command(),      to_huggingface_command(),
-      to_maxtext_command(), completion_command(all_commands),
+      inspect_command(),        convert_command(),    validate_command(),
+      diff_command(),           blueprint_command(),  logits_command(),
+      generate_command(),       perplexity_command(), models_command(),
+      config_command(),         rollout_command(),    guard_command(),
+      to_huggingface_command(), to_maxtext_command(), completion_command(all_commands),
   };
 }
 

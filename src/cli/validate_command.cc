@@ -26,6 +26,8 @@ int print_validation(const Arguments& arguments, Notes& notes) {
   given.golden_logits = arguments.value("--golden-logits");
   given.max_tokens = arguments.value("--max-tokens");
   given.merge = arguments.value("--merge");
+  given.text = arguments.value("--text");
+  given.tokenizer = arguments.value("--tokenizer");
   given.decode = arguments.has("--decode");
   if (const Given part = arguments.value("--part")) {
     print_result(measure_part(given, *part, notes));
@@ -39,6 +41,7 @@ int print_diff(const Arguments& arguments, Notes& notes) {
   arguments.read_into(given, "A");
   given.reference = arguments.value("B");
   given.report = arguments.value("--report");
+  given.changes = arguments.has("--changes");
   return run_diff(given, notes, report_printer(arguments)).failed() ? 1 : 0;
 }
 
@@ -66,6 +69,8 @@ Command validate_command() {
                {"--golden-logits", "FILE", "Compare the logits with MaxText's golden .jsonl"},
                {"--decode", "", "Show both sides' greedy continuations"},
                {"--max-tokens", "N", "The length of those (default 16)"},
+               {"--text", "FILE", "Also report each side's perplexity on this text, and --base's"},
+               tokenizer_option(),
                {"--part", "I/N", "Do one machine's share, and print what it measured"},
                {"--merge", "FILE", "Make the report from what the parts printed"},
                json_option(),
@@ -79,14 +84,17 @@ Command validate_command() {
 Command diff_command() {
   return {"diff",
           "Compare every element of two checkpoints, across formats and layouts",
-          "tensorferry diff out/0/items Qwen3-4B",
-          with_run_options({{"A", "", "The checkpoint to examine"},
-                            {"B", "", "What it should equal"},
-                            model_option(),
-                            json_option(),
-                            report_option(),
-                            memory_option(),
-                            threads_option()}),
+          "tensorferry diff out/0/items Qwen3-4B\n"
+          "tensorferry diff run/checkpoints/200 run/checkpoints/100 --changes",
+          with_run_options(
+              {{"A", "", "The checkpoint to examine"},
+               {"B", "", "What it should equal, or with --changes what it started from"},
+               {"--changes", "", "Show how far training moved each weight, and exit with 0"},
+               model_option(),
+               json_option(),
+               report_option(),
+               memory_option(),
+               threads_option()}),
           true,
           print_diff};
 }

@@ -8,6 +8,8 @@
 #include "forward/generate.h"
 #include "identify/identify.h"
 #include "lora/merge.h"
+#include "model_files/chat_prompt.h"
+#include "model_files/text_file.h"
 #include "model_files/tokenizer.h"
 #include "storage/location.h"
 #include "storage/staged_output.h"
@@ -50,17 +52,11 @@ void say_coverage(const Coverage& coverage, Notes& notes) {
   if (coverage.experts > 0) notes.say(coverage.text() + ".");
 }
 
-// One that the user names, or else the checkpoint's.
-Path tokenizer_of(const GenerateArguments& arguments, const ModelRequest& request,
-                  const KnownModel& known) {
-  std::string named = arguments.tokenizer.value_or("");
-  if (named.empty()) named = stated_text({}, request.overrides, "tokenizer_path");
-  Path file = find_tokenizer({named.empty() ? known.files : model_path(named)});
-  if (file.empty()) {
-    fail("--prompt needs a tokenizer.json, and {} has none. Pass --tokenizer with its folder.",
-         named.empty() ? known.tree.checkpoint.path.string() : named);
-  }
-  return file;
+Path tokenizer_for(const char* option, const Given& named, const ModelRequest& request,
+                   const KnownModel& known) {
+  return choose_tokenizer(named && !named->empty() ? model_path(*named) : Path(),
+                          stated_text({}, request.overrides, "tokenizer_path"), {known.files},
+                          option, known.tree.checkpoint.path);
 }
 
 }  // namespace
@@ -105,13 +101,21 @@ LogitsInMemory compute_logits(const LogitsArguments& arguments, Notes& notes) {
 
 Generation run_generation(const GenerateArguments& arguments, Notes& notes) {
   const bool is_text = arguments.prompt.has_value();
+  if (arguments.chat && !is_text) fail("--chat needs --prompt, with the user's message as text.");
   if (is_text == arguments.tokens.has_value())
     fail("give either --tokens, such as 1,2,3, or --prompt.");
   Generation result{is_text ? Tokens{} : tokens_of(arguments.tokens)};
   const ModelRequest request = checkpoint_request(arguments, notes);
   const Identity known = open_runnable(arguments, request, notes);
-  const Path tokenizer = is_text ? tokenizer_of(arguments, request, known) : Path();
-  if (is_text) result.prompt = encode_texts(tokenizer, {*arguments.prompt})[0];
+  const Path tokenizer =
+      is_text ? tokenizer_for("--prompt", arguments.tokenizer, request, known) : Path();
+  if (arguments.chat) {
+    result.prompt = encode_chat(
+        tokenizer,
+        apply_chat_template({tokenizer.parent_path(), known.files}, *arguments.prompt, notes));
+  } else if (is_text) {
+    result.prompt = encode_texts(tokenizer, {*arguments.prompt})[0];
+  }
   if (result.prompt.empty()) fail("--prompt makes no tokens. Give some text.");
   const Tokens stops = arguments.no_stop ? Tokens{} : stop_ids_of(known).value_or(Tokens{});
   const int64_t max_tokens = parse_count(arguments.max_tokens, "--max-tokens").value_or(16);
@@ -124,6 +128,37 @@ std::string format_generation_json(const Generation& generation) {
   Json result = {{"schema", 1}, {"prompt", generation.prompt}, {"tokens", generation.tokens}};
   if (generation.text) result["text"] = *generation.text;
   return format_json(result);
+}
+
+Perplexity run_perplexity(const PerplexityArguments& arguments, Notes& notes) {
+  if (arguments.text.has_value() == arguments.tokens.has_value())
+    fail("give either --text with a file, or --tokens, such as 1,2,3.");
+  const std::optional<int64_t> context = parse_count(arguments.context, "--context");
+  if (context && *context < kLeastScoredTokens)
+    fail("--context must be {} or more, since a window's first token is not predicted.",
+         kLeastScoredTokens);
+  const Resources resources = resources_of(arguments);
+  Tokens tokens = arguments.text ? Tokens{} : tokens_of(arguments.tokens);
+  const std::string text = arguments.text ? read_text(user_path(*arguments.text)) : "";
+  const ModelRequest request = checkpoint_request(arguments, notes);
+  const Identity known = open_runnable(arguments, request, notes);
+  if (arguments.text)
+    tokens = encode_texts(tokenizer_for("--text", arguments.tokenizer, request, known), {text})[0];
+  require_enough_tokens(tokens, arguments.text.value_or("--tokens"));
+  return measure_perplexity(
+      known, tokens,
+      context ? *context
+              : choose_context(known, known.context_length, std::ssize(tokens), resources, notes),
+      resources);
+}
+
+std::string format_perplexity_json(const Perplexity& perplexity) {
+  return format_json({{"schema", 1},
+                      {"perplexity", perplexity.value()},
+                      {"loss", perplexity.loss},
+                      {"tokens", perplexity.tokens},
+                      {"context", perplexity.context},
+                      {"windows", perplexity.windows}});
 }
 
 }  // namespace tensorferry

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "commands/arguments.h"
 #include "formats/tensor.h"
+#include "forward/perplexity.h"
 #include "model_files/tokens.h"
 
 namespace tensorferry {
@@ -36,6 +37,7 @@ struct GenerateArguments : WeightsArguments {
   Given tokenizer;
   Given max_tokens;
   bool no_stop = false;
+  bool chat = false;
 };
 
 struct Generation {
@@ -46,5 +48,15 @@ struct Generation {
 
 Generation run_generation(const GenerateArguments& arguments, Notes& notes);
 std::string format_generation_json(const Generation& generation);
+
+struct PerplexityArguments : WeightsArguments {
+  Given text;  // A file.
+  Given tokens;
+  Given tokenizer;
+  Given context;
+};
+
+Perplexity run_perplexity(const PerplexityArguments& arguments, Notes& notes);
+std::string format_perplexity_json(const Perplexity& perplexity);
 
 }  // namespace tensorferry

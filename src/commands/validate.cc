@@ -39,6 +39,8 @@ void read_options(ValidateArguments arguments, ValidateOptions& options, Notes& 
   options.request = request;
   options.resources = resources_of(arguments);
   if (arguments.merge) options.measured = user_path(*arguments.merge);
+  if (arguments.text) options.text = user_path(*arguments.text);
+  if (arguments.tokenizer) options.tokenizer = model_path(*arguments.tokenizer);
   if (arguments.devices) options.devices = parse_count(arguments.devices, "--devices");
   if (arguments.checks)
     options.checks = split(replace_all(lowercase(*arguments.checks), " ", ""), ',');
@@ -84,7 +86,7 @@ Report run_validation(const ValidateArguments& arguments, Notes& notes, const Sh
   Report report{"validate"};
   const Path file =
       report_path(arguments.report, {arguments.path, arguments.reference, arguments.trigger,
-                                     arguments.merge, arguments.golden_logits});
+                                     arguments.merge, arguments.golden_logits, arguments.text});
   const auto upload = [&] {
     return arguments.trigger ? leave_trigger_report(trigger, report, notes) : "";
   };
@@ -118,7 +120,8 @@ Report run_diff(const DiffArguments& arguments, Notes& notes, const ShowReport& 
   try {
     for (const Path& path : {first, second}) explain_if_mistyped(path);
     const Resources resources = resources_of(arguments);
-    report = diff(first, second, checkpoint_request(arguments, notes), resources, notes);
+    const auto compare = arguments.changes ? diff_changes : diff;
+    report = compare(first, second, checkpoint_request(arguments, notes), resources, notes);
   } catch (const std::exception& error) {
     report_error(error, report, file, notes);
     throw;

@@ -7,12 +7,16 @@
 
 namespace tensorferry {
 
-struct DiffArguments : WeightsArguments {
+struct ReportArguments : WeightsArguments {
   Given reference;
   Given report;
 };
 
-struct ValidateArguments : DiffArguments {
+struct DiffArguments : ReportArguments {
+  bool changes = false;
+};
+
+struct ValidateArguments : ReportArguments {
   Given checks;  // Separated by commas.
   Given trigger;
   Given devices;
@@ -21,6 +25,8 @@ struct ValidateArguments : DiffArguments {
   Given golden_logits;
   Given max_tokens;
   Given merge;
+  Given text;
+  Given tokenizer;
   bool decode = false;
 };
 

@@ -100,7 +100,9 @@ void judge_elements(const Pair& pair, const std::byte* subject, const std::byte*
   }
 }
 
-Tally judge(const Pair& pair, const PairedRun& run) {
+}  // namespace
+
+Tally tally_run(const Pair& pair, const PairedRun& run) {
   const DType ours = pair.subject.tensor->dtype;
   const DType theirs = pair.reference.tensor->dtype;
   const int64_t size = size_of(ours);
@@ -125,8 +127,6 @@ Tally judge(const Pair& pair, const PairedRun& run) {
   return tally;
 }
 
-}  // namespace
-
 void Tally::merge(const Tally& other) {
   differing += other.differing;
   equal_once_rounded += other.equal_once_rounded;
@@ -142,7 +142,7 @@ std::vector<Tally> tally_pairs(const std::vector<Pair>& pairs, Tiling tiling,
   std::vector<Tally> tallies(pairs.size());
   std::mutex mutex;
   stream_pairs(pairs, tiling, resources, [&](const PairedRun& run) {
-    const Tally tally = judge(pairs[run.pair], run);
+    const Tally tally = tally_run(pairs[run.pair], run);
     if (tally.differing + tally.equal_once_rounded == 0) return;
     const std::lock_guard lock(mutex);
     tallies[run.pair].merge(tally);

@@ -21,6 +21,7 @@ struct Tally {
 
 // An element is equal if the other side's, taken through the fold and rounded, gives it. Either
 // side may be the original.
+Tally tally_run(const Pair& pair, const PairedRun& run);
 std::vector<Tally> tally_pairs(const std::vector<Pair>& pairs, Tiling tiling,
                                const Resources& resources);
 

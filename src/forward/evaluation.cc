@@ -7,6 +7,15 @@
 
 namespace tensorferry {
 
+void require_ids_below(const Tokens& tokens, int64_t vocabulary) {
+  for (const int64_t token : tokens) {
+    if (token < 0 || token >= vocabulary) {
+      fail("token id {} is out of range: this model has ids 0 to {}. Use its own tokenizer.", token,
+           vocabulary - 1);
+    }
+  }
+}
+
 Evaluation::Evaluation(const KnownModel& known, const Architecture& architecture, ParamStore& store,
                        bool caches)
     : conventions_(conventions_of(known.tree, known.model)),
@@ -15,13 +24,7 @@ Evaluation::Evaluation(const KnownModel& known, const Architecture& architecture
 
 void Evaluation::feed(const Tokens& tokens) {
   if (tokens.empty()) fail("the list of tokens is empty. Give ids such as 1,2,3.");
-  const int64_t vocabulary = transformer_.vocabulary();
-  for (const int64_t token : tokens) {
-    if (token < 0 || token >= vocabulary) {
-      fail("token id {} is out of range: this model has ids 0 to {}. Use its own tokenizer.", token,
-           vocabulary - 1);
-    }
-  }
+  require_ids_below(tokens, transformer_.vocabulary());
   backend_.feed(tokens);
 }
 
@@ -61,7 +64,9 @@ struct PassNeeds {
   int64_t shared_work = 0;  // For all the operands and results of one block.
 };
 
-PassNeeds needs_of_pass(const Architecture& a, int64_t tokens, int64_t streams) {
+// The logits of at most `logit_tokens` tokens are held at once.
+PassNeeds needs_of_pass(const Architecture& a, int64_t tokens, int64_t streams,
+                        int64_t logit_tokens = INT64_MAX) {
   constexpr int64_t kFloat = sizeof(float);
   int64_t widest_step = 0;
   int64_t inputs = a.embed;
@@ -94,22 +99,14 @@ PassNeeds needs_of_pass(const Architecture& a, int64_t tokens, int64_t streams) 
       a.attn_res_block_size > 0 ? a.embed * ceil_div(a.depth(), a.attn_res_block_size) : 0;
   const int64_t kept = streams * (4 * residual + earlier + per_layer + shared_kv + selected);
   const int64_t logits = std::min(a.vocab, ParamStore::kVocabularyRange);
-  return {kFloat * tokens * (std::max(widest_step, (streams + 1) * logits) + kept),
+  const int64_t all_logits = std::min(tokens, logit_tokens) * (streams + 1) * logits;
+  return {kFloat * (std::max(tokens * widest_step, all_logits) + tokens * kept),
           ParamStore::workspace_bytes(inputs, std::max(a.embed, a.vocab)) + 128 * kFloat * tokens,
           kFloat * tokens * (std::max(2 * widest_step, logits) + 2 * residual)};
 }
 
-}  // namespace
-
-int64_t room_for_shared_work(const Architecture& a, int64_t tokens, const Resources& resources) {
-  const PassNeeds needs = needs_of_pass(a, tokens, 2);
-  const int64_t spare = resources.memory + kAllowance - needs.activations - needs.per_thread;
-  return std::clamp<int64_t>(spare / 2, 0, needs.shared_work);
-}
-
-ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
-                     const Resources& resources, int64_t reread_bytes, int64_t extra_bytes) {
-  const PassNeeds needs = needs_of_pass(a, tokens, streams);
+ParamStore store_within(const PassNeeds& needs, int64_t tokens, const Resources& resources,
+                        int64_t reread_bytes, int64_t extra_bytes) {
   const int64_t activations = needs.activations + extra_bytes;
   const int64_t per_thread = needs.per_thread;
   const int64_t left = resources.memory + kAllowance - activations;
@@ -124,6 +121,29 @@ ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
   if (reread_bytes > 0 && 4 * beside_weights >= threads)
     threads = std::min(threads, beside_weights);
   return {static_cast<int>(threads), spare - threads * per_thread, reread_bytes > 0};
+}
+
+}  // namespace
+
+int64_t room_for_shared_work(const Architecture& a, int64_t tokens, const Resources& resources) {
+  const PassNeeds needs = needs_of_pass(a, tokens, 2);
+  const int64_t spare = resources.memory + kAllowance - needs.activations - needs.per_thread;
+  return std::clamp<int64_t>(spare / 2, 0, needs.shared_work);
+}
+
+ParamStore store_for(const Architecture& a, int64_t tokens, int64_t streams,
+                     const Resources& resources, int64_t reread_bytes, int64_t extra_bytes) {
+  return store_within(needs_of_pass(a, tokens, streams), tokens, resources, reread_bytes,
+                      extra_bytes);
+}
+
+ParamStore store_for_loss(const Architecture& a, int64_t tokens, const Resources& resources) {
+  return store_within(needs_of_pass(a, tokens, 1, kLossTokens), tokens, resources, 0, 0);
+}
+
+bool loss_fits(const Architecture& a, int64_t tokens, const Resources& resources) {
+  const PassNeeds needs = needs_of_pass(a, tokens, 1, kLossTokens);
+  return needs.activations + needs.per_thread <= resources.memory + kAllowance;
 }
 
 int64_t cache_bytes(const Architecture& a, int64_t tokens) {

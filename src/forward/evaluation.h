@@ -36,6 +36,8 @@ class Evaluation {
   Transformer transformer_;
 };
 
+void require_ids_below(const Tokens& tokens, int64_t vocabulary);
+
 // Why the forward pass cannot run this model; empty if it can.
 std::string why_not_runnable(const KnownModel& known);
 
@@ -44,6 +46,13 @@ std::string why_not_runnable(const KnownModel& known);
 // size of the weights if there will be more passes, and otherwise 0.
 ParamStore store_for(const Architecture& architecture, int64_t tokens, int64_t streams,
                      const Resources& resources, int64_t reread_bytes = 0, int64_t extra_bytes = 0);
+
+// The same for a pass that takes the logits of kLossTokens tokens at a time, and whether the budget
+// allows it.
+inline constexpr int64_t kLossTokens = 512;
+ParamStore store_for_loss(const Architecture& architecture, int64_t tokens,
+                          const Resources& resources);
+bool loss_fits(const Architecture& architecture, int64_t tokens, const Resources& resources);
 
 // What two sides that run in step may spend on `SharedWork`. It never makes a budget too small.
 int64_t room_for_shared_work(const Architecture& architecture, int64_t tokens,

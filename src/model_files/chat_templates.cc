@@ -1,5 +1,6 @@
 #include "model_files/chat_templates.h"
 
+#include "base/encoding.h"
 #include "base/json.h"
 
 namespace tensorferry {
@@ -23,8 +24,9 @@ void add_template(const std::string& name, const std::string& source, const std:
 ChatTemplates jinja_templates(const FileSet& files) {
   ChatTemplates all;
   for (const auto& [name, path] : files) {
-    if (name == kJinjaFile) add_template(kDefaultTemplate, read_file(path), name, all);
-    if (is_additional_template(name)) add_template(Path(name).stem(), read_file(path), name, all);
+    if (name != kJinjaFile && !is_additional_template(name)) continue;
+    add_template(name == kJinjaFile ? kDefaultTemplate : Path(name).stem(),
+                 to_utf8(read_file(path), path.native()), name, all);
   }
   return all;
 }
@@ -56,7 +58,8 @@ ChatTemplates chat_templates(const FileSet& files, TemplateLoader loader) {
   if (loader == TemplateLoader::kProcessor && !legacy.empty()) return legacy;
   ChatTemplates all = jinja_templates(files);
   if (all.empty()) all = inline_templates(files, kTokenizerConfigFile);
-  return all.empty() ? legacy : all;
+  if (all.empty()) all = std::move(legacy);
+  return all.empty() ? inline_templates(files, "processor_config.json") : all;
 }
 
 bool is_template_file(const std::string& name) {

@@ -1,7 +1,9 @@
 #include "model_files/tokenizer.h"
 
 #include "base/json.h"
+#include "model_files/special_tokens.h"
 #include "storage/local/local_copy.h"
+#include "storage/location.h"
 #include "subprocess/python.h"
 
 namespace tensorferry {
@@ -13,7 +15,14 @@ import json, tokenizers
 job = json.loads(sys.stdin.buffer.read())
 with open(bytes(job["file"]), "rb") as file:
     text = file.read()
-tokenizer = tokenizers.Tokenizer.from_str(text.decode(json.detect_encoding(text)))
+text = text.decode(json.detect_encoding(text))
+tokenizer = tokenizers.Tokenizer.from_str(text)
+listed = {token["content"] for token in json.loads(text).get("added_tokens", [])}
+for token in job["added_tokens"]:
+    if token["content"] not in listed:
+        listed.add(token["content"])
+        add = tokenizer.add_special_tokens if token["special"] else tokenizer.add_tokens
+        add([tokenizers.AddedToken(**token)])
 if hasattr(tokenizer, "compile"):
     tokenizer.truncation = tokenizer.padding = None
     tokenizer = tokenizer.compile()
@@ -23,7 +32,8 @@ else:
 )";
 
 constexpr const char* kEncode = R"(
-print(json.dumps([[int(id) for id in tokenizer.encode(text).ids] for text in job["texts"]]))
+encodings = (tokenizer.encode(text, add_special_tokens=job["adds"]) for text in job["texts"])
+print(json.dumps([[int(id) for id in encoding.ids] for encoding in encodings]))
 )";
 
 // Alone, the first new token would lose the space in front of it.
@@ -37,6 +47,7 @@ Json call(const Path& tokenizer, const char* action, Json job) {
   // As bytes, since a path need not be UTF-8.
   const std::string file = copy.path();
   job["file"] = std::vector<uint8_t>(file.begin(), file.end());
+  job["added_tokens"] = added_tokens(tokenizer.parent_path());
   const PythonOutcome outcome = run_python(std::string(kLoad) + action, format_json(job));
   if (outcome.succeeded) return parse_json(outcome.output, "the tokenizer's answer");
   const std::string& why = outcome.last_error_line;
@@ -60,8 +71,24 @@ Path find_tokenizer(const std::vector<Path>& places) {
   return {};
 }
 
+Path choose_tokenizer(const Path& named, const std::string& tokenizer_path,
+                      const std::vector<Path>& folders, std::string_view option,
+                      const Path& checkpoint) {
+  const Path place = named.empty() && !tokenizer_path.empty() ? model_path(tokenizer_path) : named;
+  Path file = find_tokenizer(place.empty() ? folders : std::vector{place});
+  if (file.empty()) {
+    fail("{} needs a tokenizer.json, and {} has none. Pass --tokenizer with its folder.", option,
+         (place.empty() ? checkpoint : place).string());
+  }
+  return file;
+}
+
 std::vector<Tokens> encode_texts(const Path& tokenizer, const Strings& texts) {
-  return call(tokenizer, kEncode, {{"texts", texts}}).get<std::vector<Tokens>>();
+  return call(tokenizer, kEncode, {{"texts", texts}, {"adds", true}}).get<std::vector<Tokens>>();
+}
+
+Tokens encode_chat(const Path& tokenizer, const std::string& text) {
+  return call(tokenizer, kEncode, {{"texts", Strings{text}}, {"adds", false}}).at(0).get<Tokens>();
 }
 
 std::string decode_continuation(const Path& tokenizer, const Tokens& prompt, const Tokens& tokens) {

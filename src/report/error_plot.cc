@@ -18,6 +18,7 @@ constexpr int kHighest = 1;
 struct Series {
   const char* name;
   const char* colour;
+  bool is_of_block = false;
   std::map<int64_t, double> errors;  // The largest in each layer.
 
   void note(int64_t layer, double error) {
@@ -28,9 +29,9 @@ struct Series {
 std::vector<Series> collect_series(const Report& report) {
   std::vector<Series> all = {{"end to end", "#8a94a0"},
                              {"weights", "#9a5bc4"},
-                             {"norms", "#2f9e6e"},
-                             {"attention", "#1f77c4"},
-                             {"MLP", "#e07b1a"}};
+                             {"norms", "#2f9e6e", true},
+                             {"attention", "#1f77c4", true},
+                             {"MLP", "#e07b1a", true}};
   for (const CheckResult& check : report.checks) {
     for (const Cell& cell : check.cells) {
       if (check.name == "compare") all[1].note(cell.layer, cell.value);
@@ -59,7 +60,12 @@ double y_of(double power) { return kTop + kHeight * (kHighest - power) / (kHighe
 std::string error_plot(const Report& report) {
   const std::vector<Series> all = collect_series(report);
   if (all.empty()) return "";
-  const int64_t layers = all[0].errors.rbegin()->first + 1;
+  int64_t layers = 0;
+  bool has_blocks = false;
+  for (const Series& series : all) {
+    layers = std::max(layers, series.errors.rbegin()->first + 1);
+    has_blocks |= series.is_of_block;
+  }
   const auto x_of = [&](int64_t layer) {
     return kLeft + kWidth * (static_cast<double>(layer) + 0.5) / static_cast<double>(layers);
   };
@@ -75,6 +81,8 @@ std::string error_plot(const Report& report) {
     svg += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)", x_of(layer),
                        kTop + kHeight + 18, layer);
   }
+  svg += fmt::format(R"(<text x="{}" y="{}" text-anchor="end">layer</text>)", kLeft - 6,
+                     kTop + kHeight + 18);
   for (const Series& series : all) {
     legend += fmt::format(R"(<span style="color:{}">&#9679;</span> {} &nbsp; )", series.colour,
                           series.name);
@@ -92,10 +100,12 @@ std::string error_plot(const Report& report) {
                     points, series.colour);
   }
   return fmt::format(
-      "<h2>Relative error by layer</h2><p class=\"legend\">{}Each block is given the reference's "
-      "input.</p>\n"
+      "<h2>Relative error by layer</h2><p class=\"legend\">{}</p><p class=\"legend\">Each point is "
+      "the "
+      "largest in its layer, and exact agreement lies on the lowest line.{}</p>\n"
       "<svg viewBox=\"0 0 {} {}\" role=\"img\" aria-label=\"Relative error by layer\">{}</svg>\n",
-      legend, kLeft + kWidth + 4, kTop + kHeight + 26, svg);
+      legend, has_blocks ? " Each block is given the reference's input." : "", kLeft + kWidth + 4,
+      kTop + kHeight + 26, svg);
 }
 
 }  // namespace tensorferry

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "report/charts.h"
-#include "report/render.h"
+#include "report/layer_grid.h"
 
 namespace tensorferry {
 namespace {
@@ -13,18 +13,11 @@ struct Mark {
   const Finding* finding = nullptr;
 };
 
-// Rows in the model's order, each with its marks by layer.
-class Marks {
- public:
-  Mark& at(const std::string& role, int64_t layer) {
-    if (!rows.contains(role)) roles.push_back(role);
-    layers = std::max(layers, layer + 1);
-    return rows[role][layer];
-  }
-
-  Strings roles;
-  std::map<std::string, std::map<int64_t, Mark>> rows;
-  int64_t layers = 0;
+struct Marks {
+  std::vector<Cell> places;
+  std::map<std::string, std::map<int64_t, Mark>> rows;  // By role and layer.
+  bool has_sizes = false;
+  bool has_findings = false;
 };
 
 Marks collect_marks(const Report& report) {
@@ -32,8 +25,11 @@ Marks collect_marks(const Report& report) {
   for (const CheckResult& check : report.checks) {
     for (const Cell& cell : check.cells) {
       if (cell.role.empty()) continue;
-      Mark& mark = marks.at(cell.role, cell.layer);
-      if (check.name == "values") mark.size = cell.value;
+      marks.places.push_back(cell);
+      Mark& mark = marks.rows[cell.role][cell.layer];
+      if (check.name != "values") continue;
+      mark.size = cell.value;
+      marks.has_sizes = true;
     }
   }
   for (const CheckResult& check : report.checks) {
@@ -44,54 +40,48 @@ Marks collect_marks(const Report& report) {
         const bool is_here = finding.layer == layer || finding.layer < 0;
         if (is_here && (mark.finding == nullptr || mark.finding->severity == Severity::kWarning))
           mark.finding = &finding;
+        marks.has_findings |= is_here;
       }
     }
   }
   return marks;
 }
 
-std::string cell_html(const std::string& role, int64_t layer, const Mark& mark, double median) {
-  std::string title = place_text(layer) + role;
+double median_size(const std::map<int64_t, Mark>& row) {
+  std::vector<double> sizes;
+  for (const auto& [layer, mark] : row) sizes.push_back(mark.size);
+  std::sort(sizes.begin(), sizes.end());
+  return sizes[sizes.size() / 2];
+}
+
+GridCell draw_mark(const Cell& place, const Mark& mark, double median) {
+  std::string title = place_text(place.layer) + place.role;
   if (mark.size >= 0) title += fmt::format(", root mean square {:.3g}", mark.size);
   if (mark.finding != nullptr) {
     const bool is_error = mark.finding->severity == Severity::kError;
-    return fmt::format(R"(<td class="{}" title="{}">{}</td>)", is_error ? "error" : "warning",
-                       escape_markup(title + "\n" + mark.finding->message),
-                       is_error ? "&times;" : "!");
+    return {is_error ? "error" : "warning", "", title + "\n" + mark.finding->message,
+            is_error ? "&times;" : "!"};
   }
   const double doublings =
       mark.size > 0 && median > 0 ? std::clamp(std::log2(mark.size / median), -2.0, 2.0) : 0;
-  return fmt::format(R"html(<td style="background:hsl(208,55%,{:.0f}%)" title="{}"></td>)html",
-                     72 - 12 * doublings, escape_markup(title));
+  return {"", fmt::format("hsl(208,55%,{:.0f}%)", 72 - 12 * doublings), title};
 }
 
 }  // namespace
 
 std::string heat_map(const Report& report) {
   const Marks marks = collect_marks(report);
-  if (marks.roles.empty()) return "";
-  std::string html =
-      R"(<h2>Weights by layer</h2><p class="legend">Darker is larger, from a quarter to four times the row's median
-root mean square. &times; is an error and ! a warning; point at a cell for details.</p>
-<div class="scroll"><table class="heat"><tr><th></th>)";
-  for (int64_t layer = 0; layer < marks.layers; ++layer) html += fmt::format("<th>{}</th>", layer);
-  for (const std::string& role : marks.roles) {
-    const std::map<int64_t, Mark>& row = marks.rows.at(role);
-    std::vector<double> sizes;
-    for (const auto& [layer, mark] : row) sizes.push_back(mark.size);
-    std::sort(sizes.begin(), sizes.end());
-    html += fmt::format("</tr>\n<tr><th>{}</th>", escape_markup(replace_all(role, "_", " ")));
-    if (row.size() == 1 && row.contains(-1)) {
-      html += cell_html(role, -1, row.at(-1), sizes[0])
-                  .insert(3, fmt::format(R"( colspan="{}")", std::max<int64_t>(marks.layers, 1)));
-      continue;
-    }
-    for (int64_t layer = 0; layer < marks.layers; ++layer) {
-      html += row.contains(layer) ? cell_html(role, layer, row.at(layer), sizes[sizes.size() / 2])
-                                  : "<td></td>";
-    }
-  }
-  return html + "</tr></table></div>\n";
+  if (marks.places.empty()) return "";
+  const std::string grid = layer_grid(marks.places, [&](const Cell& place) {
+    const std::map<int64_t, Mark>& row = marks.rows.at(place.role);
+    return draw_mark(place, row.at(place.layer), median_size(row));
+  });
+  return fmt::format(
+      "<h2>Weights by layer</h2><p class=\"legend\">{}{} Point at a cell for details.</p>\n{}",
+      marks.has_sizes
+          ? "Darker is larger, from a quarter to four times the row's median root mean square."
+          : "Nothing was found in a blue cell.",
+      marks.has_findings ? " &times; is an error and ! a warning." : "", grid);
 }
 
 }  // namespace tensorferry

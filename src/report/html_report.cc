@@ -2,21 +2,27 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "model_files/tokens.h"
+#include "report/changes.h"
 #include "report/charts.h"
 #include "report/render.h"
 
 namespace tensorferry {
 namespace {
 
+std::string with_step(const std::string& path, std::optional<int64_t> step) {
+  return step ? fmt::format("{} (step {})", path, *step) : path;
+}
+
 std::string header(const Report& report) {
   std::string html =
       fmt::format("<h1><span class=\"badge {0}\">{0}</span> tensorferry {1}</h1>\n<dl>",
                   report.status(), report.title);
   for (const auto& [label, text] :
-       {std::pair("Run", &report.run_name), std::pair("Checkpoint", &report.path),
-        std::pair("Reference", &report.reference), std::pair("Model", &report.model),
-        std::pair("Error", &report.error_message)}) {
-    if (!text->empty()) html += fmt::format("<dt>{}</dt><dd>{}</dd>", label, escape_markup(*text));
+       {std::pair("Run", report.run_name),
+        std::pair("Checkpoint", with_step(report.path, report.step)),
+        std::pair("Reference", with_step(report.reference, report.reference_step)),
+        std::pair("Model", report.model), std::pair("Error", report.error_message)}) {
+    if (!text.empty()) html += fmt::format("<dt>{}</dt><dd>{}</dd>", label, escape_markup(text));
   }
   html += "</dl>\n<table class=\"checks\">";
   for (const CheckResult& check : report.checks) {
@@ -60,12 +66,13 @@ std::string decodes(const Report& report) {
     if (!check.tables.contains("decodes")) continue;
     for (const Facts& row : check.tables.at("decodes")) {
       html += "<dl>";
-      for (const char* key : {"prompt", "continuation", "reference_continuation", "verdict"}) {
+      for (const char* key : {"prompt", "continuation", "reference_continuation", "prompt_text",
+                              "continuation_text", "reference_continuation_text", "verdict"}) {
         if (!row.contains(key)) continue;
         const Shape* ids = std::get_if<Shape>(&row.at(key));
-        html +=
-            fmt::format("<dt>{}</dt><dd>{}</dd>", replace_all(key, "_", " "),
-                        ids == nullptr ? std::get<std::string>(row.at(key)) : format_tokens(*ids));
+        html += fmt::format("<dt>{}</dt><dd>{}</dd>", replace_all(key, "_", " "),
+                            ids == nullptr ? escape_markup(std::get<std::string>(row.at(key)))
+                                           : format_tokens(*ids));
       }
       html += "</dl>\n";
     }
@@ -76,14 +83,16 @@ std::string decodes(const Report& report) {
 }  // namespace
 
 std::string render_html(const Report& report) {
+  const CheckResult* changes = changes_in(report);
+  const std::string charts =
+      changes != nullptr ? changes_html(*changes) : error_plot(report) + heat_map(report);
   return fmt::format(
       "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
       "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-      "<title>{}: {}</title>\n<style>\n{}</style></head>\n<body>\n{}{}{}{}{}"
-      "<footer><h2>{}</h2></footer></body></html>\n",
+      "<title>{}: {}</title>\n<style>\n{}</style></head>\n<body>\n{}{}{}{}"
+      "<footer>{}</footer></body></html>\n",
       report.status(), escape_markup(report.path), embedded_file("report.css"), header(report),
-      findings(report), error_plot(report), heat_map(report), decodes(report),
-      escape_markup(verdict_of(report)));
+      findings(report), charts, decodes(report), escape_markup(verdict_of(report)));
 }
 
 }  // namespace tensorferry

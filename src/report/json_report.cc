@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/json.h"
+#include "report/changes.h"
 #include "report/render.h"
 
 namespace tensorferry {
@@ -27,6 +28,9 @@ Json json_of(const CheckResult& check, const Finding& finding) {
   return object;
 }
 
+Json json_of(const std::optional<int64_t>& step) { return step ? Json(*step) : Json(); }
+
+// Its changes go to the top of the report instead.
 Json json_of(const CheckResult& check) {
   Json object = json_of(check.facts);
   object.update({{"name", check.name},
@@ -35,6 +39,7 @@ Json json_of(const CheckResult& check) {
                  {"seconds", check.seconds}});
   if (check.status() == "SKIPPED") object["reason"] = check.summary;
   for (const auto& [name, rows] : check.tables) {
+    if (name == kChanges) continue;
     for (const Facts& row : rows) object[name].push_back(json_of(row));
   }
   return object;
@@ -85,6 +90,8 @@ std::string render_json(const Report& report) {
                {"status", report.status()},
                {"path", or_null(report.path)},
                {"reference", or_null(report.reference)},
+               {"step", json_of(report.step)},
+               {"reference_step", json_of(report.reference_step)},
                {"model", or_null(report.model)},
                {"checks", Json::array()},
                {"findings", Json::array()}};
@@ -92,6 +99,9 @@ std::string render_json(const Report& report) {
     root["checks"].push_back(json_of(check));
     for (const Finding& finding : check.findings)
       root["findings"].push_back(json_of(check, finding));
+  }
+  if (const CheckResult* changes = changes_in(report)) {
+    for (const Facts& row : changes->tables.at(kChanges)) root[kChanges].push_back(json_of(row));
   }
   if (!report.error_message.empty()) root["error_message"] = report.error_message;
   if (!report.run_name.empty()) root.update(upstream_fields(report));

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "model_files/tokens.h"
+#include "report/changes.h"
 #include "report/render.h"
 
 namespace tensorferry {
@@ -56,7 +57,9 @@ std::string render_text(const Report& report) {
     rows.push_back({check.name, check.status(), check.summary});
     decodes += decodes_text(check);
   }
-  std::string text = format_table(rows) + decodes + "\n";
+  std::string text = format_table(rows) + decodes;
+  if (const CheckResult* changes = changes_in(report)) text += changes_text(*changes);
+  text += "\n";
   const std::vector<FindingGroup> groups = group_findings(report);
   for (size_t i = 0; i < std::min(groups.size(), kMaxGroups); ++i) {
     const Finding& first = *groups[i].findings[0];

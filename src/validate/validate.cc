@@ -7,8 +7,11 @@
 #include "base/json.h"
 #include "model/family.h"
 #include "plan/fingerprint.h"
+#include "report/changes.h"
+#include "validate/changes/changes.h"
 #include "validate/check_table.h"
 #include "validate/measurements.h"
+#include "validate/perplexity.h"
 #include "validate/sides.h"
 
 namespace tensorferry {
@@ -30,19 +33,22 @@ Strings chosen_checks(const ValidateOptions& options) {
   return names;
 }
 
-CheckResult timed(const std::string& name, const Sides& sides,
-                  const std::function<CheckResult()>& check) {
+CheckResult timed(const std::string& name, const std::function<CheckResult()>& check) {
   const auto start = std::chrono::steady_clock::now();
   CheckResult result = check();
   result.name = name;
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return result;
+}
+
+CheckResult with_borrowing(CheckResult result, const Check& check, const Sides& sides) {
   const bool borrows = sides.subject.basis == Basis::kBorrowed ||
                        (sides.reference && sides.reference->basis == Basis::kBorrowed);
-  if (borrows && !result.skipped && check_named(name).rests_on_settings) {
+  if (borrows && !result.skipped && check.rests_on_settings) {
     result.summary +=
         "; no --model was given, so MaxText's settings are assumed to match the checkpoint that it "
         "is compared with";
   }
-  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return result;
 }
 
@@ -54,7 +60,9 @@ CheckResult perform(const std::string& name, Sides& sides, const ValidateOptions
     Notes said_before;
     sides = open_sides(options, request, said_before);
   }
-  return timed(name, sides, [&] { return run_check(check_named(name), sides, options, measured); });
+  const Check& check = check_named(name);
+  return with_borrowing(timed(name, [&] { return run_check(check, sides, options, measured); }),
+                        check, sides);
 }
 
 // Of all that the results depend on.
@@ -121,59 +129,14 @@ std::optional<Sides> as_models(const Path& first, const Path& second, const Mode
   return std::nullopt;
 }
 
-}  // namespace
-
-const Strings& check_names() {
-  static const Strings names = [] {
-    Strings all;
-    for (const Check& check : checks()) all.push_back(check.name);
-    return all;
-  }();
-  return names;
+void note_steps(const Sides& sides, Report& report) {
+  report.step = sides.subject.tree().checkpoint.step;
+  if (sides.reference) report.reference_step = sides.reference->tree().checkpoint.step;
 }
 
-void validate(const ValidateOptions& options, Report& report, Notes& notes) {
-  report.title = "validate";
-  report.path = options.path;
-  report.reference = options.reference;
-  report.model = options.request.name();
-  const Strings chosen = chosen_checks(options);
-  Sides sides = open_sides(options, options.request, notes);
-  const Subject& subject = sides.subject;
-  if (const Path& golden = options.forward.golden_logits; !golden.empty()) {
-    if (!is_file(golden))
-      fail("the golden logits {} do not exist. Check the path.", golden.string());
-    if (subject.basis == Basis::kShapes)
-      fail("golden logits need to know the model. Pass --model.");
-  }
-  if (subject.basis != Basis::kNone) {
-    const bool is_named = subject.tree().side == Side::kMaxText && subject.basis == Basis::kStated;
-    report.model = is_named ? subject.expected_name : subject.architecture().family->title;
-  }
-  Measurements measured(options.measured.empty() ? "" : fingerprint(sides, options));
-  if (!options.measured.empty()) measured.read(options.measured);
-  for (const std::string& name : in_running_order(chosen)) {
-    std::optional<CheckResult> known = measured.result_of(name);
-    add_in_order(known ? *std::move(known) : perform(name, sides, options, measured), report);
-  }
-  warn_of_assumed_settings(sides, report);
-  refuse_empty_pass(report);
-}
-
-std::string measure(const ValidateOptions& options, Portion portion, Notes& notes) {
-  const Strings chosen = chosen_checks(options);
-  Sides sides = open_sides(options, options.request, notes);
-  Measurements measured(fingerprint(sides, options), portion);
-  int64_t turn = 0;
-  for (const std::string& name : in_running_order(chosen)) {
-    if (check_named(name).is_shared_among_parts || turn++ % portion.parts == portion.part)
-      measured.keep(perform(name, sides, options, measured));
-  }
-  return measured.text();
-}
-
-Report diff(const Path& first, const Path& second, const ModelRequest& request,
-            const Resources& resources, Notes& notes) {
+Report diff_with(const std::string& name, const Path& first, const Path& second,
+                 const ModelRequest& request, Notes& notes,
+                 const std::function<CheckResult(const Sides&)>& check) {
   std::optional<Sides> sides = as_models(first, second, request, notes);
   const bool by_name = !sides;
   if (by_name) {
@@ -198,13 +161,85 @@ Report diff(const Path& first, const Path& second, const ModelRequest& request,
     fail("{} holds only LoRA factors. Give their base with --base.", second.string());
   if (sides->adapters.merge()) sides = sides->merged();
   Report report{"diff", first, second};
-  report.checks.push_back(timed(kCompareCheck, *sides, [&] {
-    return check_compare(sides->subject, *sides->reference, resources);
-  }));
-  if (by_name) report.checks[0].summary += ", matched by name";
+  note_steps(*sides, report);
+  CheckResult& result = report.checks.emplace_back(with_borrowing(
+      timed(name, [&] { return check(*sides); }), check_named(kCompareCheck), *sides));
+  if (by_name) result.summary += ", matched by name";
   warn_of_assumed_settings(*sides, report);
   refuse_empty_pass(report);
   return report;
+}
+
+}  // namespace
+
+const Strings& check_names() {
+  static const Strings names = [] {
+    Strings all;
+    for (const Check& check : checks()) all.push_back(check.name);
+    return all;
+  }();
+  return names;
+}
+
+void validate(const ValidateOptions& options, Report& report, Notes& notes) {
+  report.title = "validate";
+  report.path = options.path;
+  report.reference = options.reference;
+  report.model = options.request.name();
+  const Strings chosen = chosen_checks(options);
+  Sides sides = open_sides(options, options.request, notes);
+  note_steps(sides, report);
+  const Subject& subject = sides.subject;
+  if (const Path& golden = options.forward.golden_logits; !golden.empty()) {
+    if (!is_file(golden))
+      fail("the golden logits {} do not exist. Check the path.", golden.string());
+    if (subject.basis == Basis::kShapes)
+      fail("golden logits need to know the model. Pass --model.");
+  }
+  if (subject.basis != Basis::kNone) {
+    const bool is_named = subject.tree().side == Side::kMaxText && subject.basis == Basis::kStated;
+    report.model = is_named ? subject.expected_name : subject.architecture().family->title;
+  }
+  Measurements measured(options.measured.empty() ? "" : fingerprint(sides, options));
+  if (!options.measured.empty()) measured.read(options.measured);
+  std::optional<PerplexityCheck> perplexity;
+  if (!options.text.empty()) perplexity.emplace(sides, options);
+  for (const std::string& name : in_running_order(chosen)) {
+    std::optional<CheckResult> known = measured.result_of(name);
+    add_in_order(known ? *std::move(known) : perform(name, sides, options, measured), report);
+  }
+  if (perplexity) {
+    report.checks.push_back(timed(
+        PerplexityCheck::kName, [&] { return perplexity->run(sides, options.resources, notes); }));
+  }
+  warn_of_assumed_settings(sides, report);
+  refuse_empty_pass(report);
+}
+
+std::string measure(const ValidateOptions& options, Portion portion, Notes& notes) {
+  const Strings chosen = chosen_checks(options);
+  Sides sides = open_sides(options, options.request, notes);
+  Measurements measured(fingerprint(sides, options), portion);
+  int64_t turn = 0;
+  for (const std::string& name : in_running_order(chosen)) {
+    if (check_named(name).is_shared_among_parts || turn++ % portion.parts == portion.part)
+      measured.keep(perform(name, sides, options, measured));
+  }
+  return measured.text();
+}
+
+Report diff(const Path& first, const Path& second, const ModelRequest& request,
+            const Resources& resources, Notes& notes) {
+  return diff_with(kCompareCheck, first, second, request, notes, [&](const Sides& sides) {
+    return check_compare(sides.subject, *sides.reference, resources);
+  });
+}
+
+Report diff_changes(const Path& first, const Path& second, const ModelRequest& request,
+                    const Resources& resources, Notes& notes) {
+  return diff_with(kChanges, first, second, request, notes, [&](const Sides& sides) {
+    return check_changes(sides.subject, *sides.reference, resources);
+  });
 }
 
 }  // namespace tensorferry

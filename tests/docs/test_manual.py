@@ -32,9 +32,6 @@ from manual_support import (
 )
 from support import PROGRAM, ROOT, assert_same, copy_of, full_size, run
 
-TOPICS = """converting exporting validating faults models config rollout group-sizes cloud
-    python performance compatibility architecture"""
-
 # What this test cannot run, and what does run it. A Python block goes by its first line.
 NOT_RUN = {
     "make demo": ".ci/run",
@@ -154,9 +151,9 @@ def test_shown_output_must_match():
     assert not is_shown("a c ...", "a b c")
 
 
-def test_there_is_one_page_a_topic_and_the_readme_lists_each():
-    assert sorted(PAGES[1:]) == sorted(f"docs/{topic}.md" for topic in TOPICS.split())
-    assert all(f"]({page}) |" in prose_of("README.md") for page in PAGES[1:])
+def test_the_readme_lists_each_page():
+    listed = re.findall(r"^\| \[.*?\]\((docs/[\w-]+\.md)\) \|", prose_of("README.md"), re.MULTILINE)
+    assert sorted(listed) == PAGES[1:]
 
 
 def anchors_of(file):

@@ -110,9 +110,26 @@ void add_largest_first(std::vector<Finding> findings, CheckResult& result) {
   for (const size_t i : order) result.findings.push_back(std::move(findings[i]));
 }
 
-// Tiles follow the Hugging Face side, whose rows are contiguous.
-Tiling tiling_for(const Subject& subject) {
-  return subject.tree().side == Side::kHf ? Tiling::kOutputOrder : Tiling::kSourceOrder;
+// Training moves several weights, each in many of its elements, and leaves most of them near where
+// they were. No known fault may explain any of it.
+bool looks_like_training(const std::vector<Pair>& pairs, const std::vector<Tally>& tallies,
+                         const std::map<size_t, Diagnosis>& diagnoses) {
+  constexpr double kFarthest = 0.5;
+  constexpr int64_t kSparsest = 100;  // In bfloat16, a small step moves only the small elements.
+  size_t near = 0;
+  size_t far = 0;
+  for (const auto& [i, diagnosis] : diagnoses) {
+    const Tally& tally = tallies[i];
+    if (tally.non_finite > 0) return false;
+    // Biases and LoRA factors start at zero.
+    if (tally.zero_in_reference == tally.differing) continue;
+    if (diagnosis.explanation.code != kUnexplained && !diagnosis.explanation.is_harmless)
+      return false;
+    if (diagnosis.explanation.is_harmless || tally.differing * kSparsest < pairs[i].count())
+      continue;
+    ++(diagnosis.relative_error < kFarthest ? near : far);
+  }
+  return near > 1 && near > far;
 }
 
 // The numbers of the pairs, in the order in which stacked tensors hold them.
@@ -144,6 +161,7 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
       (subject.tree().side == Side::kHf ? subject : reference).architecture();
   std::map<size_t, Diagnosis> diagnoses = diagnose(pairs, tallies, architecture, tiling, resources);
   diagnose_computed(pairs, tallies, tiling, resources, diagnoses);
+  const bool is_training = !result.failed() && looks_like_training(pairs, tallies, diagnoses);
   int64_t elements = 0;
   int64_t rounded = 0;
   std::vector<Finding> measured;
@@ -169,6 +187,12 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
                      "has zeros in its last rows, where the reference has real tokens",
                      "Convert again, padding only after the last token."};
     }
+    if (is_training && explanation.code == kUnexplained) {
+      explanation.fix =
+          "If the model was trained further, `tensorferry diff --changes` shows how far each "
+          "weight "
+          "moved. Otherwise convert again.";
+    }
     measured.push_back(describe(pair, tallies[i], found->second));
   }
   add_largest_first(std::move(measured), result);
@@ -186,6 +210,7 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
           ? fmt::format("{} elements in {} are equal", format_count(elements),
                         count_of(pairs.size(), "weight"))
           : fmt::format("{} of {} differ", diagnoses.size(), count_of(pairs.size(), "weight"));
+  if (is_training) result.summary += ", as after training (see `tensorferry diff --changes`)";
 }
 
 }  // namespace

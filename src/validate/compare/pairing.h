@@ -9,4 +9,9 @@ namespace tensorferry {
 // counterpart becomes a finding.
 std::vector<Pair> pair_up(const Subject& subject, const Subject& reference, CheckResult& result);
 
+// Tiles follow the Hugging Face side, whose rows are contiguous.
+inline Tiling tiling_for(const Subject& subject) {
+  return subject.tree().side == Side::kHf ? Tiling::kOutputOrder : Tiling::kSourceOrder;
+}
+
 }  // namespace tensorferry

@@ -21,18 +21,6 @@ Tokens drawn_tokens(int64_t vocabulary) {
   return tokens;
 }
 
-std::string why_not(const Subject& side) {
-  const std::string path = side.tree().checkpoint.path;
-  if (side.basis == Basis::kNone || side.basis == Basis::kShapes) {
-    return fmt::format("{} does not say which model it is; pass --model", path);
-  }
-  if (std::string reason = why_not_runnable(side.known); !reason.empty()) return reason;
-  if (mismatches_of(side.tree(), side.known.model).count() > 0) {
-    return fmt::format("the tensors of {} do not make a whole model", path);
-  }
-  return "";
-}
-
 bool have_same_stages(const Architecture& a, const Architecture& b) {
   const auto are_alike = [](const LayerSpec& x, const LayerSpec& y) {
     return x.norms == y.norms && (x.experts && x.mlp > 0) == (y.experts && y.mlp > 0);
@@ -86,6 +74,18 @@ void run_parts(const Subject& subject, const Subject* reference, const ForwardOp
 
 }  // namespace
 
+std::string why_not_run(const Subject& side) {
+  const std::string path = side.tree().checkpoint.path;
+  if (side.basis == Basis::kNone || side.basis == Basis::kShapes) {
+    return fmt::format("{} does not say which model it is; pass --model", path);
+  }
+  if (std::string reason = why_not_runnable(side.known); !reason.empty()) return reason;
+  if (mismatches_of(side.tree(), side.known.model).count() > 0) {
+    return fmt::format("the tensors of {} do not make a whole model", path);
+  }
+  return "";
+}
+
 void gate_on_max_kl(const LogitMetrics& metrics, double limit, const std::string& against,
                     CheckResult& result) {
   if (metrics.max_kl() < limit) return;
@@ -128,7 +128,7 @@ void decode_prompts(const Subject& subject, const Subject* reference,
 CheckResult check_forward(const Subject& subject, const Subject* reference,
                           const ForwardOptions& options, const Resources& resources) {
   for (const Subject* side : {&subject, reference}) {
-    if (const std::string reason = side == nullptr ? "" : why_not(*side); !reason.empty())
+    if (const std::string reason = side == nullptr ? "" : why_not_run(*side); !reason.empty())
       return CheckResult::skip(reason);
   }
   CheckResult result;

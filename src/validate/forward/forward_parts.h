@@ -29,6 +29,9 @@ class Limits {
   bool rounds_embedding_scale_ = false;
 };
 
+// Empty if it is a whole model that the forward pass implements.
+std::string why_not_run(const Subject& side);
+
 // Without tokens of the user's own, long windows and the like are lowered to act on these.
 void compare_in_step(const Subject& subject, const Subject& reference, const Tokens& tokens,
                      const ForwardOptions& options, const Resources& resources,
