@@ -1,26 +1,22 @@
-
-#include "base/json.h"
 #include "convert/source_model.h"
 #include "formats/safetensors/reader.h"
 #include "formats/safetensors/writer.h"
 #include "lora/peft.h"
+#include "model/family.h"
 #include "model/folds.h"
-#include "model/vision.h"
 
 namespace tensorferry {
 namespace {
 
 // PEFT finds a module by its path in the class that the base is loaded as.
-void name_for_base(const Identity& identity, std::vector<Weight>& kernels, Notes& notes) {
-  const Family& family = *identity.model.architecture.family;
-  const HfTraits& hf = family.hf;
-  if (hf.multimodal_class.empty()) return;
+bool is_loaded_nested(const Identity& identity, Notes& notes) {
+  const HfTraits& hf = identity.model.architecture.family->hf;
+  if (hf.multimodal_class.empty()) return false;
   const bool is_nested =
       hf.is_loaded_with_tower && (!identity.config || identity.config->has("text_config"));
   notes.say(fmt::format("the adapter fits a base that is loaded as {}.",
                         is_nested ? hf.multimodal_class : hf.causal_lm_class));
-  if (!is_nested) return;
-  for (Weight& kernel : kernels) kernel.hf.name = multimodal_name(family, kernel.hf.name);
+  return is_nested;
 }
 
 }  // namespace
@@ -46,21 +42,20 @@ Output peft_output(ModelSource source, const ConvertOptions& options, Notes& not
   const Identity identity = identify(std::move(source), Purpose::kExport, notes);
   const Model& model = identity.model;
   warn_of_assumptions(identity, notes);
-  std::vector<Weight> kernels = adapted_kernels(adapter, model);
-  name_for_base(identity, kernels, notes);
-  const std::string config = format_json(peft_config(adapter, model, kernels));
-  announce_folds(model, kernels, notes);
+  PeftAdapter peft =
+      plan_peft_adapter(adapter, model, is_loaded_nested(identity, notes), options.dtype);
+  if (identity.tree.side == Side::kMaxText) announce_folds(model, peft.kernels, notes);
   if (is_alone && options.target != Target::kPeft) {
     notes.say(fmt::format(
         "the output is a PEFT adapter, without its base. For a merged model, pass {} --to hf.",
         identity.lineage.base.empty() ? "the model that it adapts as --base, with" : "--base run"));
   }
-  output.plan = plan_peft_adapter(adapter, model, kernels, options.dtype);
+  output.plan = std::move(peft.plan);
   choose_tiles(output.plan, Tiling::kOutputOrder);
   output.destination.open = [](StagedOutput& staged, const std::vector<OutputTensor>& tensors) {
     return write_safetensors_file(staged, tensors, kAdapterFile);
   };
-  output.destination.write_companions = [config](const Path& folder) {
+  output.destination.write_companions = [config = peft.config](const Path& folder) {
     write_file(folder / kPeftConfigFile, config);
   };
   return output;

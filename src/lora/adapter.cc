@@ -1,7 +1,6 @@
 #include "lora/adapter.h"
 
 #include <algorithm>
-#include <set>
 
 #include "base/json.h"
 #include "config/loader/config_file.h"
@@ -18,17 +17,6 @@ std::string said(const ModelRequest& request, const std::string& key) {
   return stated_text(request.file, request.overrides, key);
 }
 
-// MaxText's default of 0 means that nothing was said.
-double said_number(const ModelRequest& request, const std::string& key) {
-  const std::string text = said(request, key);
-  if (text.empty()) return 0;
-  try {
-    return Settings().with({{kRank, text}}).number(kRank);
-  } catch (const InputError&) {
-    fail("{}={} must be a number.", key, text);
-  }
-}
-
 std::string kernel_of(const std::string& factor) {
   return factor.substr(0, factor.size() - std::string_view(kLoraA).size());
 }
@@ -39,6 +27,12 @@ int64_t rank_of(const Adapter& adapter) {
     if (!adapter.factors.contains(other)) {
       fail("{} has the LoRA factor {}, but not {}. Use a checkpoint that has both.",
            adapter.path.string(), tensor.name, other);
+    }
+    if (kernel_of(name).ends_with(".scale")) {
+      fail(
+          "{} in {} adapts a norm, which no weight can take in. Train with a lora.lora_module_path "
+          "that matches no norm.",
+          tensor.name, adapter.path.string());
     }
     if (!is_float(tensor.dtype) || tensor.shape.size() < 2 || tensor.bytes() == 0) {
       fail("the LoRA factor {} in {} is {} of {}, and must be a matrix of floats. Save it again.",
@@ -53,18 +47,18 @@ void read_settings(Adapter& adapter, const Checkpoint& checkpoint, const ModelRe
                    const Overrides& saved, Notes& notes) {
   const std::string path = adapter.path;
   const HfConfig recorded = recorded_lora_settings(checkpoint);
-  for (const double rank : {said_number(request, kRank), recorded.number("lora_rank", 0)}) {
+  for (const double rank : {stated_number(request, kRank), recorded.number("lora_rank", 0)}) {
     if (rank == 0 || rank == static_cast<double>(adapter.rank)) continue;
     fail("the LoRA factors in {} have rank {}, which contradicts {}={}. Correct that setting.",
          path, adapter.rank, kRank, rank);
   }
-  const double stated = said_number(request, kAlpha);
+  const double stated = stated_number(request, kAlpha);
   const double alpha = recorded.number("lora_alpha", 0);
   if (stated != 0 && alpha != 0 && stated != alpha) {
     fail("{} was trained with {}={}, not {}. Leave that setting out.", path, kAlpha, alpha, stated);
   }
   ModelRequest run{saved};
-  if (const double rank = said_number(run, kRank); rank != static_cast<double>(adapter.rank)) {
+  if (const double rank = stated_number(run, kRank); rank != static_cast<double>(adapter.rank)) {
     if (rank != 0) {
       notes.warn(
           fmt::format("the run's LoRA settings belong to another run, and are set aside: {} is {} "
@@ -73,7 +67,7 @@ void read_settings(Adapter& adapter, const Checkpoint& checkpoint, const ModelRe
     }
     run = {};
   }
-  const double logged = said_number(run, kAlpha);
+  const double logged = stated_number(run, kAlpha);
   if (stated != 0 && logged != 0 && stated != logged) {
     notes.warn(
         fmt::format("the run had {0}={1}, but the argument {0}={2} is used. Leave the argument out "
@@ -95,6 +89,17 @@ void read_settings(Adapter& adapter, const Checkpoint& checkpoint, const ModelRe
 
 }  // namespace
 
+// MaxText's default of 0 means that nothing was said.
+double stated_number(const ModelRequest& request, const std::string& key) {
+  const std::string text = said(request, key);
+  if (text.empty()) return 0;
+  try {
+    return Settings().with({{kRank, text}}).number(kRank);
+  } catch (const InputError&) {
+    fail("{}={} must be a number.", key, text);
+  }
+}
+
 double Adapter::known_alpha() const {
   if (!alpha) {
     fail(
@@ -113,8 +118,8 @@ void refuse_other_adapters(const ModelRequest& request) {
   for (const char* key : {"lora_input_adapters_path", "hf_lora_adapter_path"}) {
     if (said(request, key).empty()) continue;
     fail(
-        "{} is not supported. Merge that LoRA adapter into the weights first, as peft's "
-        "merge_and_unload does.",
+        "{} is not supported. Give a PEFT adapter to `tensorferry convert` as the source, with its "
+        "model as --base, or name it with lora.lora_restore_path to merge it.",
         key);
   }
 }
@@ -151,44 +156,14 @@ Adapter read_adapter(WeightTree& tree, const ModelRequest& request, const Overri
   Adapter adapter{tree.checkpoint.path};
   if (!has_lora_factors(tree)) return adapter;
   adapter.factors = take_factors(tree);
-  adapter.rank = rank_of(adapter);
-  read_settings(adapter, tree.checkpoint, request, saved, notes);
+  read_qwix_settings(adapter, tree.checkpoint, request, saved, notes);
   return adapter;
 }
 
-std::vector<Weight> adapted_kernels(const Adapter& adapter, const Model& model) {
-  std::vector<Weight> kernels;
-  std::set<std::string> placed;
-  for (Weight& weight : weights_of(model)) {
-    if (!takes_lora(weight) || !adapter.factors.contains(weight.maxtext.name + kLoraA)) continue;
-    const LoraFactors factors = lora_factors(model, weight, adapter.rank);
-    for (const WeightLocation* location : {&factors.a.maxtext, &factors.b.maxtext}) {
-      const Tensor& tensor = adapter.factors.at(location->name);
-      if (tensor.shape != location->shape) {
-        fail(
-            "the LoRA factor {} in {} is {}, but {} at rank {} needs {}. Check that it was trained "
-            "on this model, with these sizes.",
-            tensor.name, adapter.path.string(), format_shape(tensor.shape), model.name(),
-            adapter.rank, format_shape(location->shape));
-      }
-      placed.insert(location->name);
-    }
-    kernels.push_back(std::move(weight));
-  }
-  for (const auto& [name, tensor] : adapter.factors) {
-    if (placed.contains(name)) continue;
-    if (!kernel_of(name).ends_with(".kernel")) {
-      fail(
-          "{} in {} adapts experts or an embedding, and only LoRA on kernels is supported. Merge "
-          "it in MaxText.",
-          tensor.name, adapter.path.string());
-    }
-    fail(
-        "the LoRA factor {} in {} belongs to no kernel of {} with scan_layers={}. Check the model, "
-        "and rescan the base if the adapter was trained in the other layout.",
-        tensor.name, adapter.path.string(), model.name(), format_setting(model.form.scanned));
-  }
-  return kernels;
+void read_qwix_settings(Adapter& adapter, const Checkpoint& checkpoint, const ModelRequest& request,
+                        const Overrides& saved, Notes& notes) {
+  adapter.rank = rank_of(adapter);
+  read_settings(adapter, checkpoint, request, saved, notes);
 }
 
 }  // namespace tensorferry

@@ -3,71 +3,33 @@
 #include <set>
 
 #include "base/json.h"
+#include "lora/factor_plan.h"
 #include "model/blocks/lora_factors.h"
 #include "model/hf_model.h"
+#include "model/vision.h"
 
 namespace tensorferry {
 namespace {
 
 constexpr std::string_view kWeight = ".weight";
 
-[[noreturn]] void refuse_kernel(const Weight& kernel) {
-  fail(
-      "{} has no module of its own in Hugging Face, so PEFT cannot hold its LoRA factors. Merge "
-      "them instead, with --to hf and the base.",
-      kernel.maxtext.name);
-}
-
-// The move of one factor. Its block is the kernel's along `axes`, and the rank.
-Move factor_move(const Weight& kernel, const Weight& factor, const std::vector<size_t>& axes) {
-  const bool is_a = factor.maxtext.name.ends_with(kLoraA);
-  const size_t rank_axis = kernel.block.size();
-  Move move{0, Shape(rank_axis, 1), factor.maxtext.placement, {}, {}};
-  move.block.push_back(factor.block[is_a ? 1 : 0]);
-
-  std::vector<size_t> flat;
-  int64_t origin = 0;
-  bool is_spread = false;
-  for (const size_t axis : axes) {
-    const Dim& dim = kernel.dims[axis];
-    if (is_spread && dim.size != kernel.maxtext.shape[axis]) refuse_kernel(kernel);
-    is_spread |= dim.size > 1;
-    origin = origin * kernel.maxtext.shape[axis] + kernel.maxtext.placement.origin[axis];
-    for (const size_t part : kernel.maxtext.placement.axes[axis]) {
-      flat.push_back(part);
-      move.block[part] = kernel.block[part];
-    }
-  }
-  for (size_t k = 0; k < move.from.axes.size(); ++k) {
-    std::vector<size_t>& group = move.from.axes[k];
-    if (group.empty()) continue;
-    const bool is_rank = group[0] == (is_a ? 1 : 0);
-    group = is_rank ? std::vector{rank_axis} : flat;
-    if (!is_rank) move.from.origin[k] = origin;
-  }
-  move.to = {kernel.hf.placement.axes, {0, 0}};
-  move.to.axes[is_a ? 0 : 1] = {rank_axis};
-  // What MaxText folds into the kernel, it has folded into the product too.
-  if (!is_a) move.arithmetic = kernel.fold.to_hf;
-  return move;
-}
-
-std::string module_of(const Weight& weight) {
-  return weight.hf.name.substr(0, weight.hf.name.size() - kWeight.size());
+std::string module_of(const std::string& weight) {
+  return weight.substr(0, weight.size() - kWeight.size());
 }
 
 // PEFT adapts every module whose name ends in a target, so a short name serves only where all
 // such modules have factors.
-std::set<std::string> target_modules(const Model& model, const std::vector<Weight>& kernels) {
+std::set<std::string> target_modules(const Model& model, const std::set<std::string>& adapted,
+                                     bool is_nested) {
   const auto short_name = [](const std::string& module) {
     return module.substr(module.rfind('.') + 1);
   };
-  std::set<std::string> adapted;
-  for (const Weight& kernel : kernels) adapted.insert(module_of(kernel));
+  // The base has a tower, whether or not MaxText's model had.
+  if (is_nested) return adapted;
   std::set<std::string> in_part;
-  for (const Weight& weight : weights_of(model)) {
-    if (!weight.hf.name.ends_with(kWeight) || adapted.contains(module_of(weight))) continue;
-    in_part.insert(short_name(module_of(weight)));
+  for (const auto& [name, shape] : blueprint_of(weights_of(model), Side::kHf)) {
+    if (name.ends_with(kWeight) && !adapted.contains(module_of(name)))
+      in_part.insert(short_name(module_of(name)));
   }
   std::set<std::string> targets;
   for (const std::string& module : adapted) {
@@ -78,45 +40,49 @@ std::set<std::string> target_modules(const Model& model, const std::vector<Weigh
 
 }  // namespace
 
-Plan plan_peft_adapter(const Adapter& adapter, const Model& model,
-                       const std::vector<Weight>& kernels, std::optional<DType> dtype) {
-  Plan plan;
-  std::map<std::string, size_t> sources;
-  for (const auto& [name, tensor] : adapter.factors) {
-    sources[name] = plan.sources.size();
-    plan.sources.push_back(tensor);
-  }
-  for (const Weight& kernel : kernels) {
-    const WeightLocation& hf = kernel.hf;
-    if (!is_whole_hf_matrix(kernel)) refuse_kernel(kernel);
-    const KernelAxes axes(kernel);
-    const LoraFactors factors = lora_factors(model, kernel, adapter.rank);
-    const auto add = [&](const Weight& factor, const std::vector<size_t>& along, char letter,
-                         const Shape& shape) {
-      Move move = factor_move(kernel, factor, along);
-      move.source = sources.at(factor.maxtext.name);
-      const std::string name =
-          fmt::format("base_model.model.{}.lora_{}.weight", module_of(kernel), letter);
-      plan.outputs.push_back({{name, dtype.value_or(plan.sources[move.source].dtype), shape}, {}});
-      plan.moves.push_back({std::move(move)});
+PeftAdapter plan_peft_adapter(const Adapter& adapter, const Model& model, bool is_nested,
+                              std::optional<DType> dtype) {
+  const Family& family = *model.architecture.family;
+  Model published = model;
+  published.variant = family.hf.published;
+  const WeightIndex weights(published);
+  PeftAdapter peft;
+  FactorPlan plan(dtype);
+  std::set<std::string> modules;
+  for (const LoraUpdate& update : adapter.updates(model)) {
+    const Weight& kernel = peft.kernels.emplace_back(weights.find(update.weight).value());
+    const auto place = [&](const Factor& factor, const FactorAxes& axes) {
+      Factor placed;
+      if (is_whole_hf_matrix(kernel) && !kernel.takes_folded_norm)
+        placed = factor_layout(kernel.block, kernel.hf, axes, adapter.rank);
+      if (placed.block == factor.block) return placed;
+      fail(
+          "the kernel that {} adapts has no module of its own in Hugging Face, so PEFT cannot hold "
+          "its LoRA factors. {}",
+          factor.tensor.name, kMergeInstead);
     };
-    add(factors.a, axes.inputs, 'A', {adapter.rank, hf.shape[1]});
-    add(factors.b, axes.outputs, 'B', {hf.shape[0], adapter.rank});
+    const Factor a = place(update.a, {{kRankAxis}, {1}});
+    const Factor b = place(update.b, {{0}, {kRankAxis}});
+    const std::string module =
+        module_of(is_nested ? multimodal_name(family, kernel.hf.name) : kernel.hf.name);
+    modules.insert(module);
+    plan.add(update.a, fmt::format("{}{}.lora_A.weight", kPeftPrefix, module), a, {});
+    // What MaxText folds into the kernel, it has folded into the product too.
+    plan.add(update.b, fmt::format("{}{}.lora_B.weight", kPeftPrefix, module), b,
+             update.fold_for(kernel, Side::kHf));
   }
-  return plan;
-}
-
-Json peft_config(const Adapter& adapter, const Model& model, const std::vector<Weight>& kernels) {
-  return {{"peft_type", "LORA"},
-          {"task_type", "CAUSAL_LM"},
-          {"base_model_name_or_path", nullptr},
-          {"r", adapter.rank},
-          {"lora_alpha", whole_if_possible(adapter.known_alpha())},
-          {"lora_dropout", 0.0},
-          {"target_modules", target_modules(model, kernels)},
-          {"bias", "none"},
-          {"use_rslora", false},
-          {"inference_mode", true}};
+  peft.plan = plan.take();
+  peft.config = format_json({{"peft_type", "LORA"},
+                             {"task_type", "CAUSAL_LM"},
+                             {"base_model_name_or_path", nullptr},
+                             {"r", adapter.rank},
+                             {"lora_alpha", whole_if_possible(adapter.known_alpha())},
+                             {"lora_dropout", 0.0},
+                             {"target_modules", target_modules(published, modules, is_nested)},
+                             {"bias", "none"},
+                             {"use_rslora", false},
+                             {"inference_mode", true}});
+  return peft;
 }
 
 }  // namespace tensorferry

@@ -1,46 +1,80 @@
 #pragma once
 
-#include <memory>
+#include <map>
 
-#include "lora/adapter.h"
-#include "model/blocks/lora_factors.h"
+#include "formats/tensor.h"
+#include "model/weights.h"
 
+// What an adapter does to a model's weights, in terms that belong to no framework. A source of
+// factors only has to describe them so. Merging and both kinds of output follow from that.
 namespace tensorferry {
 
-// One pair of LoRA factors, which are read a layer at a time.
-class FactorPair;
-std::shared_ptr<FactorPair> open_factors(const Adapter& adapter, const LoraFactors& described);
+// Which weight of a model is meant, on any side and in any layout.
+struct WeightKey {
+  int64_t layer = -1;
+  Role role;
+  int64_t expert = -1;
 
-// What a pair of factors adds to one tensor of the base, which may be of either side.
-class LoraUpdate {
+  static WeightKey of(const Weight& weight) { return {weight.layer, weight.role, weight.expert}; }
+  auto operator<=>(const WeightKey&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+// A model's weights by their keys. An expert's is made when it is asked for.
+class WeightIndex {
  public:
-  // Their product is the update of a box: `left` is [rows, rank] and `right` is [rank, columns].
-  struct Operands {
-    std::vector<float> left;
-    std::vector<float> right;
-    int64_t rank = 0;
-  };
-
-  LoraUpdate(std::shared_ptr<FactorPair> factors, Weight kernel, Side side);
-
-  // The tensor's axes: those that stack layers, and those that make a layer's rows and columns.
-  const std::vector<size_t>& stacking() const { return stacking_; }
-  const std::vector<size_t>& rows() const { return rows_; }
-  const std::vector<size_t>& columns() const { return columns_; }
-
-  void require_present(Notes& notes) const;
-  // Of both factors of one layer.
-  int64_t factor_elements() const;
-  // `box` lies within one layer.
-  Operands operands(const Box& box) const;
+  explicit WeightIndex(const Model& model);
+  std::optional<Weight> find(const WeightKey& key) const;
 
  private:
-  std::shared_ptr<FactorPair> factors_;
-  Weight kernel_;
-  Side side_;
-  std::vector<size_t> stacking_;
-  std::vector<size_t> rows_;
-  std::vector<size_t> columns_;
+  std::map<WeightKey, Weight> weights_;
 };
+
+// One of the two factors of a weight. Its block is the weight's, with 1 on the axes that the other
+// factor has, and with the rank as a last axis.
+struct Factor {
+  Tensor tensor;
+  Shape block;
+  Placement placement;
+
+  int64_t rank() const { return block.back(); }
+};
+
+// The weight grows by scale * a * b, summed over the rank. `a` has its inputs, and `b` its outputs.
+struct LoraUpdate {
+  WeightKey weight;
+  Factor a;
+  Factor b;
+  double scale = 0;
+  Side trained_on = Side::kHf;  // The product has the weight's fold if this is MaxText.
+
+  // What turns the product into an update of `kernel` as `side` keeps it.
+  Arithmetic fold_for(const Weight& kernel, Side side) const;
+};
+
+// A weight that was trained whole, as those of PEFT's modules_to_save are.
+struct Replacement {
+  WeightKey weight;
+  Tensor tensor;
+  Placement placement;
+  Arithmetic to_hf;  // Where the tensor does not have Hugging Face's values.
+};
+
+// For each axis of a stored factor, the axes of the kernel's tensor that are flattened in it,
+// slowest first. PEFT's lora_A is {{kRankAxis}, {1}}, and Qwix's B for a kernel of [embed, heads,
+// head] is {{kRankAxis}, {1}, {2}}.
+using FactorAxes = std::vector<std::vector<size_t>>;
+inline constexpr size_t kRankAxis = SIZE_MAX;
+
+// The factor of a weight of `block` that lies at `kernel`. Its tensor has only a shape.
+Factor factor_layout(const Shape& block, const WeightLocation& kernel, const FactorAxes& axes,
+                     int64_t rank);
+
+// The same for a tensor of the adapter at `path`. Refuses one of another shape.
+Factor stored_factor(const Tensor& tensor, const Path& path, const Shape& block,
+                     const WeightLocation& kernel, const FactorAxes& axes, int64_t rank);
+
+// Where the elements of `part` lie along `axes`, in C order of those, for a block with `strides`.
+Shape offsets_along(const Box& part, const std::vector<size_t>& axes, const Shape& strides,
+                    int64_t first = 0);
 
 }  // namespace tensorferry

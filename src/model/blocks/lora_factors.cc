@@ -53,7 +53,9 @@ bool is_lora_factor(const std::string& name) {
 KernelAxes::KernelAxes(const Weight& kernel) {
   for (size_t axis = 0; axis < kernel.dims.size(); ++axis) {
     const Dim& dim = kernel.dims[axis];
-    if (dim.is_slot && dim.logical != kActivationsAxis) {
+    if (dim.is_slot && dim.logical == kExpertAxis) {
+      experts = axis;
+    } else if (dim.is_slot && dim.logical != kActivationsAxis) {
       stacking.push_back(axis);
     } else {
       (inputs.size() < kernel.input_dims ? inputs : outputs).push_back(axis);
@@ -63,6 +65,10 @@ KernelAxes::KernelAxes(const Weight& kernel) {
 
 bool takes_lora(const Weight& weight) {
   return weight.maxtext.name.ends_with(".kernel") && weight.input_dims > 0;
+}
+
+bool takes_lora_on_experts(const Weight& weight) {
+  return weight.input_dims > 0 && KernelAxes(weight).experts;
 }
 
 bool is_whole_hf_matrix(const Weight& kernel) {

@@ -15,13 +15,16 @@ bool is_lora_factor(const std::string& name);
 struct KernelAxes {
   explicit KernelAxes(const Weight& kernel);
 
-  std::vector<size_t> stacking;
+  std::vector<size_t> stacking;  // Of layers.
+  std::optional<size_t> experts;
   std::vector<size_t> inputs;
   std::vector<size_t> outputs;
 };
 
 // Whether factors beside this weight would be laid out as above.
 bool takes_lora(const Weight& weight);
+// Without sparse_matmul, routed experts get factors too. Only one of the two has their axis.
+bool takes_lora_on_experts(const Weight& weight);
 
 // Whether Hugging Face has the kernel as the whole weight of one module.
 bool is_whole_hf_matrix(const Weight& kernel);
