@@ -59,6 +59,7 @@ struct Output {
   std::string target_text;
   std::string maxtext_arguments;  // Empty unless MaxText is to load it.
   Destination destination;
+  std::string tunix_code;  // Python that loads it, if it is one of Tunix's own models.
 };
 
 // Constructing one plans it and checks everything that can be checked without writing.

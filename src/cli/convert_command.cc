@@ -93,7 +93,8 @@ std::vector<Option> with_conversion_options(std::vector<Option> own) {
        {"--tokenizer", "DIR", "Take tokenizer and generation files from this folder or Hub model"},
        {"--shard-size", "SIZE", "Largest Hugging Face file (default 5GB)"},
        {"--compress", "", "Write Orbax chunks as zstd"},
-       {"--tree", "KIND", "linen (default), or nnx-sft or nnx-rl for Tunix", tree_names()},
+       {"--tree", "KIND", "linen (default), nnx-sft, nnx-rl, or tunix for Tunix's own models",
+        tree_names()},
        {"--maxtext-version", "NAME",
         "e591f30 or 0.2.7, where their layouts differ (default: the one in use)",
         maxtext_version_names()},
@@ -156,6 +157,10 @@ int convert_and_print(const ConvertOptions& options, const ConvertArguments& giv
   print_result(format_kept(conversion));
   if (!output.maxtext_arguments.empty()) {
     print_result(fmt::format("MaxText loads it with:\n  {}\n", output.maxtext_arguments));
+  }
+  if (!output.tunix_code.empty()) {
+    print_result(fmt::format("Tunix loads it with the model's ModelConfig as `config`:\n  {}\n",
+                             replace_all(output.tunix_code, "\n", "\n  ")));
   }
   return 0;
 }

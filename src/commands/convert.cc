@@ -20,7 +20,7 @@ size_t choose(const std::string& text, std::string_view option, const Strings& c
 }  // namespace
 
 Strings target_names() { return {"hf", "maxtext", "safetensors", "peft"}; }
-Strings tree_names() { return {"linen", "nnx-sft", "nnx-rl"}; }
+Strings tree_names() { return {"linen", "nnx-sft", "nnx-rl", "tunix"}; }
 
 ConvertOptions convert_options(const ConvertArguments& arguments, Notes& notes) {
   ConvertOptions options;
@@ -90,6 +90,7 @@ std::string format_conversion_json(const Conversion& conversion, const ConvertOp
   Strings kept;
   for (const OutputTensor* output : kept_outputs(conversion)) kept.push_back(output->name);
   const std::string& loading = conversion.output().maxtext_arguments;
+  const std::string& code = conversion.output().tunix_code;
   const Estimate needs = has_run ? Estimate() : conversion.estimate();
   const bool is_part = options.share.role == WorkShare::Role::kPart;
   const Schedule& schedule = has_run ? conversion.schedule() : needs.schedule;
@@ -108,6 +109,7 @@ std::string format_conversion_json(const Conversion& conversion, const ConvertOp
        {"memory_for_all_threads", has_run ? Json() : Json(needs.memory_for_all_threads)},
        {"redecoded_bytes", schedule.redecoded_bytes},
        {"maxtext_arguments", loading.empty() ? Json() : Json(loading)},
+       {"tunix_code", code.empty() ? Json() : Json(code)},
        {"kept_precision", kept},
        {"tensors", tensors}});
 }

@@ -27,7 +27,7 @@ Identity open_runnable(const CheckpointArguments& arguments, const ModelRequest&
   Identity known = identify(std::move(source), Purpose::kRun, notes);
   if (!known.assumed.empty())
     notes.warn(fmt::format("{}. {}", known.assumption(), kRemedyForAssumption));
-  if (known.tree.side == Side::kHf && has_settings) {
+  if (known.tree.side == Side::kHf && !known.tree.is_tunix && has_settings) {
     notes.warn(
         "a Hugging Face model runs as its config.json says, so MaxText settings have no effect.");
   }

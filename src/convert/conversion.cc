@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "config/settings/value.h"
 #include "convert/output.h"
+#include "convert/tunix_output.h"
 #include "formats/orbax/directory.h"
 #include "plan/estimate.h"
 #include "storage/staged_output.h"
@@ -61,7 +62,7 @@ Output plan_output(const ConvertOptions& options, Notes& notes) {
   }
   const JoinBase join = options.target == Target::kPeft ? JoinBase::kNever : JoinBase::kIfGiven;
   ModelSource source = open_source(options.source, options.request, join, notes);
-  const bool is_import = source.tree.side == Side::kHf && !source.adapter;
+  const bool is_import = source.tree.side == Side::kHf && !source.tree.is_tunix && !source.adapter;
   if (is_import && (options.request.has_base() || options.request.run_config))
     notes.warn(
         "a Hugging Face model is what its config.json says, so --base and --run-config have no "
@@ -69,6 +70,9 @@ Output plan_output(const ConvertOptions& options, Notes& notes) {
   // The base is only read, also where no weights are taken from it.
   if (options.force && !source.lineage.base.empty())
     check_destination(options.destination, {source.lineage.base}, true);
+  if (options.tree == TreeKind::kTunix &&
+      options.target.value_or(Target::kMaxText) == Target::kMaxText)
+    return tunix_output(std::move(source), options, notes);
   if (options.target ? options.target == Target::kMaxText : is_import) {
     return maxtext_output(std::move(source), options, notes);
   }

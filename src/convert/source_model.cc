@@ -170,7 +170,7 @@ void describe_source(const KnownModel& known, const ConvertOptions& options, Out
   const WeightTree& tree = known.tree;
   const std::string& family = known.model.architecture.family->title;
   if (tree.side == Side::kHf) {
-    output.source_text = fmt::format("Hugging Face, {}", family);
+    output.source_text = fmt::format("{}, {}", tree.layout, family);
   } else {
     output.source_text =
         fmt::format("MaxText, {}, {}, {}", known.is_identified ? known.model.name() : family,

@@ -11,6 +11,7 @@ struct Discrepancy {
     kWrongSetting,
     kUnstatedSetting,    // MaxText must be given a setting that the user left out.
     kOverriddenSetting,  // An argument overrides the run's own value.
+    kTunixDiffers,       // Tunix's code does not compute what the model's settings say.
   };
 
   Kind kind = Kind::kWrongSetting;

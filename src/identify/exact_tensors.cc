@@ -16,7 +16,13 @@ std::string remedy(const KnownModel& known, const Mismatches& found) {
     if (contains(name, "lora_"))
       return "These LoRA factors cannot be applied here: merge them into the weights first.";
   }
-  if (tree.side == Side::kHf) {
+  if (tree.is_tunix && known.is_identified) {
+    if (found.count() > 1 || (tree.head() == nullptr) == known.model.architecture.tied)
+      return "Check that --base, or --model and its settings, are the model that was trained.";
+    return fmt::format("If its head was {}, pass logits_via_embedding={}.",
+                       tree.head() == nullptr ? "tied" : "not tied", tree.head() == nullptr);
+  }
+  if (tree.side == Side::kHf && !tree.is_tunix) {
     return found.missing == Strings{kHfHead}
                ? "If the head is tied, set tie_word_embeddings in config.json; else download the "
                  "model again."
@@ -50,7 +56,7 @@ void require_exact_tensors(const KnownModel& known) {
   }
   const Blueprint expected = expected_in(tree, weights_of(known.model));
   const Mismatches found = find_mismatches(expected, tree);
-  if (tree.side == Side::kHf && known.config) {
+  if (tree.side == Side::kHf && !tree.is_tunix && known.config) {
     if (const std::optional<OtherHead> head = other_head(tree, *known.config, found))
       fail("{} is {}. {}", tree.checkpoint.path.string(), head->text, head->fix);
   }
@@ -66,7 +72,9 @@ void require_exact_tensors(const KnownModel& known) {
     }
     if (!shapes.empty()) lines += "\n  wrong shape: " + list_some(shapes, 2);
     std::string model = "its config.json";
-    if (tree.side == Side::kMaxText) {
+    if (tree.is_tunix && known.config) {
+      model = known.config->origin();
+    } else if (tree.side == Side::kMaxText || tree.is_tunix) {
       model = known.is_identified ? known.model.name()
                                   : "any supported family; the closest is " +
                                         known.model.architecture.family->title;

@@ -201,6 +201,8 @@ Overrides adopted_sizes(const WeightTree& tree, const TracedSettings& traced, No
 
 std::string contradiction(const WeightTree& tree, const Settings& settings,
                           const Strings& ignored) {
+  // A Tunix tree is held to its architecture, which need not be one that MaxText can build.
+  if (tree.is_tunix) return "";
   if (has_only_lora_factors(tree)) return contradiction_of_factors(tree, settings);
   // A part of a model, or a damaged one, is no evidence against its settings.
   const bool lacks_final_norm =

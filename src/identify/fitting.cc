@@ -112,7 +112,8 @@ Settings closest_settings(const WeightTree& tree) {
   size_t fewest = SIZE_MAX;
   for (const Preset& preset : presets()) {
     const Settings plain = preset.settings().with(seen);
-    if (tree.find(family_of(plain).maxtext.outer.embedding) != tree.embedding()) continue;
+    if (!tree.is_tunix && tree.find(family_of(plain).maxtext.outer.embedding) != tree.embedding())
+      continue;
     // A family may have presets with and without experts.
     if (!tried.emplace(&family_of(plain), plain.integer("num_experts") > 1).second) continue;
     try {

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "config/loader/release.h"
 #include "identify/fit_settings.h"
+#include "identify/identify_tunix.h"
 #include "identify/observe.h"
 #include "identify/original.h"
 #include "model/blocks/embedding.h"
@@ -164,8 +165,9 @@ Identity identify_maxtext(ModelSource source, Purpose purpose, Notes& notes,
 std::string Identity::assumption() const {
   if (assumed.empty()) return "";
   Strings values;
+  const Settings& settings = tree.is_tunix ? expected.values() : model.settings;
   for (const std::string& key : assumed)
-    values.push_back(format_overrides({{key, model.settings.text(key)}}));
+    values.push_back(format_overrides({{key, settings.text(key)}}));
   const std::string path = tree.checkpoint.path;
   if (const RunSettings* run = lineage.last_run(); run != nullptr && !run->doubt.empty()) {
     return fmt::format("{} is assumed to have the settings in {}, although {}: {}", path,
@@ -185,6 +187,7 @@ std::string Identity::assumption() const {
 }
 
 Identity identify(ModelSource source, Purpose purpose, Notes& notes, const KnownModel* reference) {
+  if (source.tree.is_tunix) return identify_tunix(std::move(source), purpose, notes, reference);
   if (source.tree.side == Side::kMaxText)
     return identify_maxtext(std::move(source), purpose, notes, reference);
   if (purpose == Purpose::kCheck && !is_present(source.tree.checkpoint.folder() / kHfConfigFile))

@@ -27,6 +27,14 @@ std::string loaded_path(const RunSettings& run) {
   return contains(named, "://") ? named.substr(0, named.find('?')) : named;
 }
 
+// Tunix restores from the folder that it saves to, so an import may be step 0 of the run.
+Path import_before(const WeightTree& tree) {
+  const Path& path = tree.checkpoint.path;
+  if (!tree.is_tunix || tree.checkpoint.step.value_or(0) == 0) return {};
+  const Path first = path.parent_path().parent_path() / "0" / path.filename();
+  return read_record(first) ? first : Path();
+}
+
 // MaxText also goes by the name, so an unknown one cannot be replaced without the user's word.
 void settle_model_name(RunSettings& run, const ModelRequest& request, const Path& tree,
                        Notes& notes) {
@@ -158,8 +166,8 @@ Lineage lineage_of_run(const WeightTree& tree, const ModelRequest& request, Note
   if (request.run_config) {
     if (!request.run_config->empty())
       lineage.run = read_run_settings(*request.run_config, path, notes);
-  } else if (is_stored_in_orbax(tree) && !read_record(path)) {
-    // A tree with a record is our own output, wherever it was put.
+  } else if (is_stored_in_orbax(tree) && !tree.is_tunix && !read_record(path)) {
+    // A tree with a record is our own output, wherever it was put. Tunix logs no settings.
     lineage.run = find_run_settings(path, notes);
   }
   if (lineage.run && lineage.run->values.empty())
@@ -191,6 +199,10 @@ Path base_of(const Lineage& lineage, const WeightTree& tree, const ModelRequest&
     if (!is_present(request.base))
       fail("--base {} does not exist. Check the path.", request.base.string());
     return request.base;
+  }
+  if (const Path import = import_before(tree); !import.empty()) {
+    notes.say(fmt::format("reading {}, from which the run started.", import.string()));
+    return import;
   }
   const std::string named = lineage.run ? loaded_path(*lineage.run) : "";
   if (is_within_reach(named, tree.checkpoint.path)) {

@@ -110,7 +110,7 @@ ModelSource source_of(WeightTree tree, ModelRequest request, JoinBase join, Note
   const ModelRequest& said = source.request;
   if (const std::string path = adapter_path(said); !path.empty())
     source.adapter = open_beside(user_path(path), source.tree, notes);
-  if (source.tree.side == Side::kHf) return source;
+  if (source.tree.side == Side::kHf && !source.tree.is_tunix) return source;
 
   source.lineage = lineage_of_run(source.adapter ? *source.adapter : source.tree, said, notes);
   const bool is_adapter = has_only_lora_factors(source.tree);

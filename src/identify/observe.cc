@@ -163,6 +163,7 @@ void propose_kv_sharing(const WeightTree& tree, const Settings& settings, int64_
 }  // namespace
 
 Overrides observe_layout(const WeightTree& tree) {
+  if (tree.is_tunix) return {};
   const Tensor* embedding = tree.embedding();
   const int64_t embed =
       embedding == nullptr || embedding->shape.empty() ? 0 : embedding->shape.back();
@@ -218,6 +219,7 @@ Overrides layout_of_factors(const WeightTree& tree) {
 }
 
 Overrides observe_sizes(const WeightTree& tree, const Settings& settings) {
+  if (tree.is_tunix) return observe_tunix_sizes(tree, settings);
   Overrides sizes;
   int64_t depth = 0;
   int64_t places_in_cycle = 0;

@@ -16,6 +16,9 @@ Overrides layout_of_factors(const WeightTree& tree);
 // the majority wins, so that one misshapen tensor is blamed itself.
 Overrides observe_sizes(const WeightTree& tree, const Settings& settings);
 
+// The same for one of Tunix's own models, which `observe_sizes` hands over.
+Overrides observe_tunix_sizes(const WeightTree& tree, const Settings& settings);
+
 // The settings that add tensors around the model: MTP layers, LoRA factors, positions.
 Overrides observe_extras(const WeightTree& tree);
 

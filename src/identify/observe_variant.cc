@@ -38,7 +38,8 @@ Variant observe_variant(const WeightTree& tree) {
           .mtp_final_norms = has_mtp_final_norms(tree),
           .router_bias_is_state = has_router_state(tree),
           .nests_cycles = has_name_with(tree, ".local_layers."),
-          .omits_lora_base = has_only_lora_factors(tree)};
+          .omits_lora_base = has_only_lora_factors(tree),
+          .is_tunix = tree.is_tunix};
 }
 
 std::string version_doubt(const WeightTree& tree, const Model& model) {

@@ -37,10 +37,15 @@ std::optional<Record> read_record(const Path& tree) {
   });
 }
 
-void write_record(const Path& tree, const Record& record, const FileSet& files) {
+void write_record(const Path& tree, const Record& record, const FileSet& files,
+                  const std::string& config) {
   Strings names;
   for (const auto& [name, path] : files) names.push_back(name);
   copy_files(files, tree / kFilesFolder);
+  if (!config.empty()) {
+    names.emplace_back(kHfConfigFile);
+    write_file(tree / kFilesFolder / kHfConfigFile, config);
+  }
   Json json = {{"format_version", kFormatVersion},
                {"written_by", "tensorferry " TENSORFERRY_VERSION},
                {"settings", record.settings},

@@ -19,7 +19,9 @@ struct Record {
 };
 
 std::optional<Record> read_record(const Path& tree);
-// `files` are copied, in place of the record's own folder.
-void write_record(const Path& tree, const Record& record, const FileSet& files);
+// `files` are copied, in place of the record's own folder. `config`, if there is one, is the text
+// of a config.json that is not among them.
+void write_record(const Path& tree, const Record& record, const FileSet& files,
+                  const std::string& config = "");
 
 }  // namespace tensorferry

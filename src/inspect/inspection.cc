@@ -117,6 +117,21 @@ void describe_maxtext(const ModelSource& source, Inspection& inspection, Notes& 
   list_lora_settings(source, inspection, notes);
 }
 
+void describe_tunix(const ModelSource& source, Inspection& inspection, Notes& notes) {
+  inspection.base = source.lineage.base;
+  const Identity identity = identify(source, Purpose::kCheck, notes);
+  if (identity.basis == Basis::kNone) return;
+  if (!identity.is_identified) return guess_from_shapes(identity.tree, inspection);
+  inspection.family = identity.model.architecture.family->title;
+  inspection.model_text = inspection.family;
+  if (identity.config) {
+    inspection.model_text += ", as in " + identity.config->origin();
+  } else {
+    inspection.models = {identity.model.name()};
+    inspection.model_text = identity.model.name();
+  }
+}
+
 // The settings of whichever preset is closest would only mislead.
 bool is_unnamed(const Inspection& inspection) {
   return !inspection.settings.empty() && inspection.settings.front().origin == Origin::kPreset;
@@ -148,7 +163,11 @@ Inspection inspect(const Path& path, const ModelRequest& request, Notes& notes) 
   if (inspection.checkpoint.step) inspection.steps = finished_steps(inspection.checkpoint.path);
   try {
     WeightTree tree = weight_tree(inspection.checkpoint);
-    if (tree.side == Side::kHf && is_present(tree.checkpoint.folder() / kHfConfigFile)) {
+    if (tree.is_tunix) {
+      inspection.layout = tree.layout;
+      describe_tunix(source_of(std::move(tree), request, JoinBase::kNever, notes), inspection,
+                     notes);
+    } else if (tree.side == Side::kHf && is_present(tree.checkpoint.folder() / kHfConfigFile)) {
       inspection.layout = tree.layout;
       guess_from_config(tree, inspection);
     } else if (tree.side == Side::kMaxText &&

@@ -6,6 +6,7 @@
 #include "model/blocks/lora_factors.h"
 #include "model/blocks/mtp.h"
 #include "model/family.h"
+#include "model/tunix_spelling.h"
 #include "model/vision.h"
 
 namespace tensorferry {
@@ -96,6 +97,7 @@ std::vector<Weight> weights_of(const Model& model) {
   add_vision_tower(module);
   add_mtp_layers(list);
   std::vector<Weight> weights = list.take();
+  if (model.variant.is_tunix) spell_for_tunix(model, weights);
   if (stores_fp8(model)) add_fp8_scales(model, weights);
   if (!module.settings().flag("lora.enable_lora"_key)) return weights;
   add_lora_factors(model, weights);

@@ -32,6 +32,7 @@ struct Variant {
   bool router_bias_is_state = false;
   bool nests_cycles = false;
   bool omits_lora_base = false;  // A LoRA run saves only its factors.
+  bool is_tunix = false;         // Tunix's own names and axes stand in place of transformers'.
 };
 
 // How pipeline parallelism stacks the last layers of the decoder.

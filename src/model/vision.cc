@@ -9,8 +9,10 @@ namespace tensorferry {
 
 bool is_tower(const std::string& name) {
   constexpr std::string_view kModules[] = {
-      "vision_encoder",        "audio_encoder", "vision_tower", "embed_vision",
-      "multi_modal_projector", "visual",        "vision_model", "mm_projector"};
+      "vision_encoder",         "audio_encoder",         "vision_tower",
+      "embed_vision",           "multi_modal_projector", "visual",
+      "vision_model",           "mm_projector",          "mm_input_projection",
+      "mm_soft_embedding_norm", "audio_input_projection"};
   // Every search for a tensor asks this, so the name is passed over only once.
   for (size_t dot = 1; dot < name.size(); ++dot) {
     if (name[dot] != '.') continue;

@@ -17,7 +17,7 @@ namespace {
 // The user's settings are the MaxText side's. Whichever side knows its model goes first, and lends
 // it.
 Sides examine_both(ModelSource subject, ModelSource reference, Notes& notes) {
-  if (subject.tree.side == Side::kHf) {
+  if (subject.tree.side == Side::kHf && !subject.tree.is_tunix) {
     Subject first = examine(std::move(subject), nullptr, notes);
     Subject second = examine(std::move(reference), &first, notes);
     return {std::move(first), std::move(second)};
@@ -144,8 +144,10 @@ Sides open_sides(const ValidateOptions& options, const ModelRequest& request, No
   }
   if (sides.reference) require_same_architecture(sides.subject, *sides.reference);
   Subject& subject = sides.subject;
-  const bool names_reference = sides.reference && sides.reference->tree().side == Side::kMaxText;
-  if (subject.tree().side == Side::kHf && !request.name().empty() && !names_reference) {
+  const bool names_reference = sides.reference && (sides.reference->tree().side == Side::kMaxText ||
+                                                   sides.reference->tree().is_tunix);
+  if (subject.tree().side == Side::kHf && !subject.tree().is_tunix && !request.name().empty() &&
+      !names_reference) {
     if (subject.basis == Basis::kNone) {
       fail("{} is not {}: it has neither MaxText's names nor a config.json.", options.path.string(),
            request.name());

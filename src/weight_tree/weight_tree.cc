@@ -8,10 +8,12 @@
 #include "model/family.h"
 #include "model/hf_names.h"
 #include "model/precision.h"
+#include "model/tunix_spelling.h"
 #include "weight_tree/heads.h"
 #include "weight_tree/lora_metadata.h"
 #include "weight_tree/quantization.h"
 #include "weight_tree/tunix_model_error.h"
+#include "weight_tree/tunix_tree.h"
 #include "weight_tree/wrappers.h"
 
 namespace tensorferry {
@@ -104,21 +106,14 @@ bool has_maxtext_names(const Checkpoint& checkpoint) {
                      });
 }
 
-// Tunix has model code of its own, whose layers lie at the root where MaxText has a decoder.
-void refuse_tunix_model(const Checkpoint& checkpoint) {
+void refuse_tunix_factors(const Checkpoint& checkpoint) {
   for (const Tensor& tensor : checkpoint.tensors) {
-    const bool is_factor = contains(tensor.name, "_lora_a");
-    if (!is_factor && !contains(tensor.name, "input_embedding")) continue;
-    const std::string name = maxtext_name(tensor.name);
-    if (is_factor ? !name.starts_with("layers_") : name != "embedder.input_embedding") continue;
-    const bool has_base =
-        std::any_of(checkpoint.tensors.begin(), checkpoint.tensors.end(),
-                    [](const Tensor& other) { return !contains(other.name, "_lora_"); });
+    if (!contains(tensor.name, "_lora_a")) continue;
     throw TunixModelError(fmt::format(
-        "{} holds {} of Tunix's own models (tunix.models), as {} shows. Those are not supported "
-        "yet; MaxText models that Tunix trained are. `convert --to safetensors` copies the tensors "
-        "under their own names.",
-        checkpoint.path.string(), has_base ? "one" : "a LoRA adapter for one", tensor.name));
+        "{} holds a LoRA adapter for one of Tunix's own models (tunix.models), as {} shows. Those "
+        "are not supported yet. `convert --to safetensors` copies the tensors under their own "
+        "names.",
+        checkpoint.path.string(), tensor.name));
   }
 }
 
@@ -197,16 +192,19 @@ const Tensor* WeightTree::find(const std::string& name) const {
   return found == part.end() ? nullptr : &found->second;
 }
 
-const Tensor* WeightTree::embedding() const { return find_any(*this, embedding_names()); }
+const Tensor* WeightTree::embedding() const {
+  return is_tunix ? find(kTunixEmbedding) : find_any(*this, embedding_names());
+}
 
 const Tensor* WeightTree::head() const {
   static const Strings names = names_in_any_family(&OuterNames::head);
-  return find_any(*this, names);
+  return is_tunix ? find(kTunixHead) : find_any(*this, names);
 }
 
 std::string WeightTree::stored_name(const std::string& name) const {
   if (const Tensor* tensor = find(name)) return tensor->name;
-  if (side == Side::kHf) return hf_family != nullptr ? published_name(*hf_family, name) : name;
+  if (side == Side::kHf && !is_tunix)
+    return hf_family != nullptr ? published_name(*hf_family, name) : name;
   for (const auto& [other, tensor] : tensors) {
     const size_t at = tensor.name.find(other);
     if (at != std::string::npos) return std::string(tensor.name).replace(at, other.size(), name);
@@ -220,7 +218,7 @@ bool is_weight(const std::string& stored_name) {
   // A train state keeps the routers' own variables among its RNG state.
   if (parts[0] == "nnx_aux" && decides_experts(stored_name)) return true;
   return !is_one_of(parts[0], {"opt_state", "optimizer", "optimizer_state", "step", "nnx_aux",
-                               "inner_state", "outer_opt_state"}) &&
+                               "inner_state", "outer_opt_state", "all_hidden_states"}) &&
          !is_one_of("rngs", parts) && !is_one_of("rotary_emb", parts) && !is_fp8_statistic(parts);
 }
 
@@ -245,18 +243,20 @@ WeightTree weight_tree(Checkpoint checkpoint, std::optional<Side> side) {
   if (checkpoint.tensors.empty()) {
     fail("{} holds no weights. Give the path of the model's parameters.", checkpoint.path.string());
   }
-  refuse_tunix_model(checkpoint);
   WeightTree tree;
-  const bool is_maxtext =
-      side ? side == Side::kMaxText
-           : checkpoint.format == Format::kOrbax || has_maxtext_names(checkpoint);
+  tree.is_tunix = has_tunix_names(checkpoint);
+  if (tree.is_tunix) refuse_tunix_factors(checkpoint);
+  const bool is_maxtext = !tree.is_tunix && (side ? side == Side::kMaxText
+                                                  : checkpoint.format == Format::kOrbax ||
+                                                        has_maxtext_names(checkpoint));
   tree.side = is_maxtext ? Side::kMaxText : Side::kHf;
-  tree.layout = is_maxtext ? maxtext_layout(checkpoint) : "Hugging Face";
-  const Wrappers wrappers = is_maxtext ? Wrappers() : Wrappers(checkpoint.tensors);
+  tree.layout = is_maxtext ? maxtext_layout(checkpoint) : tree.is_tunix ? "Tunix" : "Hugging Face";
+  const Wrappers wrappers = is_maxtext || tree.is_tunix ? Wrappers() : Wrappers(checkpoint.tensors);
   tree.wrappers = wrappers.found();
   for (Tensor& tensor : std::exchange(checkpoint.tensors, {})) {
-    std::string name =
-        is_maxtext ? maxtext_name(tensor.name) : hf_name(wrappers.unwrapped(tensor.name));
+    std::string name = is_maxtext      ? maxtext_name(tensor.name)
+                       : tree.is_tunix ? tunix_name(tensor.name)
+                                       : hf_name(wrappers.unwrapped(tensor.name));
     auto& part = part_for(name, tree);
     const auto [entry, is_new] = part.try_emplace(std::move(name));
     if (!is_new) {

@@ -27,16 +27,19 @@ HfOnly hf_only_kind(const std::string& name);
 struct WeightTree {
   Checkpoint checkpoint;  // Its tensors have moved to `tensors`.
   Side side = Side::kHf;
-  std::string layout;  // "Linen", "NNX-SFT", "NNX-RL", "train state" or "Hugging Face".
+  std::string layout;  // "Linen", "NNX-SFT", "NNX-RL", "train state", "Tunix" or "Hugging Face".
   std::map<std::string, Tensor> tensors;
   std::map<std::string, Tensor> vision;   // A vision or audio tower, which is not among `tensors`.
   std::map<std::string, Tensor> hf_only;  // Nor are these.
   Strings unused;                         // What was dropped because the model never uses it.
   Strings wrappers;  // What was dropped from the stored names, such as "_orig_mod.".
   const Family* hf_family = nullptr;  // Once its files' names have become those of its modules.
+  // One of Tunix's own models. Its side is Hugging Face's, in a variant with Tunix's names and
+  // axes.
+  bool is_tunix = false;
 
   const Tensor* find(const std::string& name) const;
-  // Of a MaxText tree, under the name that any family gives it. Null if there is none.
+  // Of a MaxText or a Tunix tree, under the name that any family gives it. Null if there is none.
   const Tensor* embedding() const;
   const Tensor* head() const;
   // The stored names of those of one kind.
@@ -51,8 +54,8 @@ bool is_weight(const std::string& stored_name);
 
 // Opens the weights alone.
 WeightTree open_weights(const Path& path, Notes& notes);
-// Takes the weights of a checkpoint that is already open. Refuses Tunix's own models. The side
-// is found from the names, unless it is given.
+// Takes the weights of a checkpoint that is already open. The side is found from the names, unless
+// it is given.
 WeightTree weight_tree(Checkpoint checkpoint, std::optional<Side> side = std::nullopt);
 
 struct Mismatches {

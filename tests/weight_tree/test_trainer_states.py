@@ -83,7 +83,7 @@ def test_real_fp8_training_run(runs, out):
     assert {str(tensor.dtype) for tensor in load_hf(out).values()} == {"float32"}
 
 
-@pytest.mark.parametrize(("name", "what"), [("tunix", "holds one"), ("tunix-lora", "LoRA adapter")])
+@pytest.mark.parametrize(("name", "what"), [("tunix-lora", "LoRA adapter")])
 def test_tunix_model_is_refused_by_its_name(runs, golden, name, what, tmp_path, out):
     source = runs / name / "checkpoints"
     flat = tmp_path / "flat.safetensors"

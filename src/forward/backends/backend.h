@@ -61,6 +61,8 @@ struct Param {
   // As MaxText would hold and shard it.
   Shape sharded_shape;
   Strings logical;
+  // Each entry of the output axis is a matrix of its own, as in Gemma's [heads, inputs, head].
+  bool has_matrix_per_head = false;
 
   // Outputs [start, start + count) of a matrix with one output axis.
   Param output_range(int64_t start, int64_t count) const;

@@ -59,6 +59,10 @@ Shape ParamStore::tile_shape(const Param& param) const {
   for (const size_t axis : param.stacking_axes) tile[axis] = param.box.size[axis];
   if (param.inputs.empty()) return tile;
   int64_t& extent = tile[param.output_axis];
+  if (param.has_matrix_per_head) {
+    extent = 1;
+    return tile;
+  }
   const int64_t unit = element_count(tile) / extent;
   const int64_t outputs_per_unit = unit / element_count(param.inputs);
   const int64_t smallest = ceil_div(kMinOutputs, outputs_per_unit);

@@ -166,6 +166,7 @@ Shape unflatten(const Tensor& tensor, size_t axis, const Strings& names, int64_t
 }
 
 std::unique_ptr<Conventions> conventions_of(const WeightTree& tree, const Model& model) {
+  if (tree.is_tunix) return tunix_conventions(tree, model);
   if (tree.side == Side::kHf) return hf_conventions(tree, model);
   return model.architecture.family->maxtext.is_m3 ? m3_conventions(tree, model)
                                                   : maxtext_conventions(tree, model);

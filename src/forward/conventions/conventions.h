@@ -39,7 +39,7 @@ class Conventions {
 // They keep references to their arguments.
 std::unique_ptr<Conventions> maxtext_conventions(const WeightTree& tree, const Model& model);
 std::unique_ptr<Conventions> hf_conventions(const WeightTree& tree, const Model& model);
-
+std::unique_ptr<Conventions> tunix_conventions(const WeightTree& tree, const Model& model);
 std::unique_ptr<Conventions> m3_conventions(const WeightTree& tree, const Model& model);
 // Those of the framework and back end that the tree is for.
 std::unique_ptr<Conventions> conventions_of(const WeightTree& tree, const Model& model);

@@ -70,7 +70,9 @@ void add_attention(const Module& layer, const GroupedAttention& attention,
     module.norm({Role::kValueNorm, "value_norm", ""}, head);
 
   const Names out{Role::kOut, "out", "o_proj"};
-  const Dims inputs = attention.gated ? Dims{{"mlp", queries * head.size}}
+  // MaxText's axis is then flat, but Tunix's is not, so the block keeps the heads apart.
+  const int64_t flat = queries * head.size;
+  const Dims inputs = attention.gated ? Dims{Dim{"mlp", flat}.in_groups(queries, flat, 0)}
                                       : Dims{{"heads", queries, query_heads.setting}, head};
   module.dense(out, inputs, {options.outputs.value_or(module.embed())});
   if (attention.out_bias) module.bias(out, {module.embed()});

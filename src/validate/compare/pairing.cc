@@ -21,6 +21,11 @@ void describe_matrix(const Weight& weight, Pair& pair) {
           : weight.hf.shape[1];
 }
 
+// Of the embedding or the head.
+size_t token_axis(const Weight& weight) { return weight.role == Role::kEmbedding ? 0 : 1; }
+int64_t rows_of(const Weight& weight) { return weight.block[token_axis(weight)]; }
+int64_t width_of(const Weight& weight) { return weight.block[1 - token_axis(weight)]; }
+
 class Matcher {
  public:
   Matcher(const Subject& subject, const Subject& reference, CheckResult& result)
@@ -112,14 +117,15 @@ class Matcher {
   void match_weights(const Weight& ours, const Weight& theirs) {
     if (ours.is_copy && theirs.is_copy && same_side()) return;
     Pair pair = make_pair(ours, theirs);
-    if (ours.role.is_vocabulary() && ours.hf.shape[1] == theirs.hf.shape[1]) {
-      pair.block[ours.role == Role::kEmbedding ? 0 : 1] =
-          std::min(ours.hf.shape[0], theirs.hf.shape[0]);
+    if (ours.role.is_vocabulary() && width_of(ours) == width_of(theirs)) {
+      pair.block[token_axis(ours)] = std::min(rows_of(ours), rows_of(theirs));
       check_rows(ours, theirs);
     } else if (ours.block != theirs.block) {
       // Hugging Face's matrices are flat, so they can be equal though their heads are cut
       // otherwise.
-      if (!same_side() || ours_.tree.side != Side::kHf || ours.hf.shape != theirs.hf.shape) return;
+      if (!same_side() || ours_.tree.side != Side::kHf || ours.hf.shape != theirs.hf.shape ||
+          ours_.tree.is_tunix != theirs_.tree.is_tunix)
+        return;
       pair.block = theirs.block;
       pair.subject.placement = pair.reference.placement;
       pair.head_dim = 0;
@@ -129,8 +135,8 @@ class Matcher {
 
   // A MaxText tree may have more rows than there are tokens. A Hugging Face model may not.
   void check_rows(const Weight& ours, const Weight& theirs) {
-    const int64_t rows = ours.hf.shape[0];
-    const int64_t tokens = theirs.hf.shape[0];
+    const int64_t rows = rows_of(ours);
+    const int64_t tokens = rows_of(theirs);
     const Subject& longer = rows > tokens ? subject_ : reference_;
     const Subject& shorter = rows > tokens ? reference_ : subject_;
     const bool may_be_padding =
@@ -174,7 +180,7 @@ class Matcher {
       Pair pair = make_pair(*own_head, *their_table);
       pair.forth = pair.back = {};
       for (std::vector<size_t>& group : pair.subject.placement.axes) group[0] = 1 - group[0];
-      against_embedding(pair, own_head->hf.shape[0]);
+      against_embedding(pair, rows_of(*own_head));
     }
     if (const Weight* lost = theirs_.find(head); lost != nullptr && subject_.architecture().tied) {
       theirs_.used.insert(theirs_.tensor_of(*lost));

@@ -1,10 +1,10 @@
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
 #include "formats/read_box.h"
 #include "identify/choose_settings.h"
 #include "kernels/statistics.h"
-#include "model/blocks/embedding.h"
 #include "model/family.h"
 #include "validate/checks.h"
 #include "validate/config/model_files.h"
@@ -45,7 +45,9 @@ void compare_architectures(const Subject& subject, const Subject& reference, Che
         fmt::format("the {} ({}) is {}, but {} in the reference ({})", difference.label(), key,
                     difference.first, difference.second,
                     maxtext.family->key_of(difference.property, reference.tree().side)),
-        fmt::format("Correct {} in {}.", key, is_hf ? "config.json" : "MaxText's arguments"));
+        subject.tree().is_tunix
+            ? "Check that --base is the model that it was trained from."
+            : fmt::format("Correct {} in {}.", key, is_hf ? "config.json" : "MaxText's arguments"));
     finding.facts = {{"property", std::string(names_of(difference.property).in_reports())},
                      {"actual", difference.first},
                      {"expected", difference.second}};
@@ -65,8 +67,10 @@ void compare_architectures(const Subject& subject, const Subject& reference, Che
 
 // The root mean square of the final norm's weights. Nothing if they cannot be read.
 std::optional<double> final_norm_size(const Subject& side) {
-  const Tensor* norm =
-      side.tree().find(side.tree().side == Side::kHf ? kHfFinalNorm : kMaxTextFinalNorm);
+  const std::vector<Weight> weights = weights_of(side.known.model);
+  const auto weight = std::ranges::find(weights, Role(Role::kFinalNorm), &Weight::role);
+  if (weight == weights.end()) return std::nullopt;
+  const Tensor* norm = side.tree().find(weight->location(side.tree().side).name);
   if (norm == nullptr || !is_float(norm->dtype) || norm->shape != Shape{side.architecture().embed})
     return std::nullopt;
   std::vector<std::byte> data(norm->bytes());

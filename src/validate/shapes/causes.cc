@@ -12,7 +12,8 @@ Finding finding_of(const Discrepancy& discrepancy) {
       {Kind::kWrongModel, {Severity::kError, "wrong-model"}},
       {Kind::kWrongSetting, {Severity::kError, "wrong-setting"}},
       {Kind::kUnstatedSetting, {Severity::kWarning, "unstated-setting"}},
-      {Kind::kOverriddenSetting, {Severity::kWarning, "overridden-setting"}}};
+      {Kind::kOverriddenSetting, {Severity::kWarning, "overridden-setting"}},
+      {Kind::kTunixDiffers, {Severity::kWarning, "tunix-differs"}}};
   const auto& [severity, code] = kinds.at(discrepancy.kind);
   Finding finding{severity, code, discrepancy.message, discrepancy.fix, discrepancy.tensor};
   if (discrepancy.kind == Kind::kWrongSetting) {

@@ -58,6 +58,8 @@ Architecture with_size(Json& config, const std::string& key, int64_t value,
 
 Architecture fit_config(const KnownModel& known, std::vector<Finding>& causes) {
   const WeightTree& tree = known.tree;
+  // Its base has been held to it already.
+  if (tree.is_tunix) return known.model.architecture;
   Model model = known.model;
   Json config = text_config(*known.config).json();
   if (const int64_t head_dim = model.architecture.local_layer().heads().head_dim; head_dim > 0)

@@ -27,6 +27,8 @@ class ShapesCheck {
     }
   }
 
+  bool is_hf_folder() const { return tree_.side == Side::kHf && !tree_.is_tunix; }
+
   void check_tensors() {
     if (const auto problem = quantization_problem(tree_); problem && !is_fp8_) {
       result_.error("quantisation", problem->tensor + " " + problem->text, problem->fix).tensor =
@@ -34,8 +36,8 @@ class ShapesCheck {
     }
     const Blueprint expected = expected_in(tree_, weights_);
     Mismatches found = mismatches_of(tree_, subject_.known.model);
-    if (tree_.side == Side::kHf) explain_other_head(found);
-    const std::string fix = tree_.side == Side::kHf
+    if (is_hf_folder()) explain_other_head(found);
+    const std::string fix = is_hf_folder()
                                 ? "Download or convert the model again."
                                 : "Convert again, or check the model's name and settings.";
     for (const std::string& name : found.missing) {
@@ -120,7 +122,7 @@ class ShapesCheck {
                     fmt::format("Set weight_dtype={}, or convert with --dtype {}.", name_of(usual),
                                 name_of(*stated)));
     }
-    if (tree_.side == Side::kHf) check_config_dtype(usual);
+    if (is_hf_folder()) check_config_dtype(usual);
     if (!is_plain_float(usual)) {
       result_.error("wrong-dtype",
                     fmt::format("the weights are {}, so they are quantised", name_of(usual)),
@@ -188,7 +190,7 @@ class ShapesCheck {
                   "Convert again with vocab_size={} or more, or use this model's own tokenizer.",
                   tokens))
           .severity = as_preset ? Severity::kWarning : Severity::kError;
-    } else if (is_exact && tree_.side == Side::kHf && rows > tokens) {
+    } else if (is_exact && is_hf_folder() && rows > tokens) {
       result_.error(
           "vocab-padding",
           fmt::format("the embedding has {} rows, but {} has only {} tokens", rows, source, tokens),
