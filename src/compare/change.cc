@@ -14,16 +14,33 @@ namespace {
 
 constexpr int64_t kChangeBlock = 2048;
 
+using ChangeBlock = std::array<float, kChangeBlock>;
+
+// Beside a fold, `compare` takes whatever rounds to a narrower reference for equal, and a small
+// step does. A weight that no step has moved is an exact fold, or still has the narrower precision.
+bool hides_small_step(const Pair& pair, const ChangeBlock& after, int64_t count,
+                      const SquareSums& sums) {
+  constexpr double kFoldNoise = 0x1p-22;
+  const DType theirs = pair.reference.tensor->dtype;
+  if (size_of(pair.subject.tensor->dtype) <= size_of(theirs) || !is_plain_float(theirs) ||
+      sums.error <= kFoldNoise * kFoldNoise * sums.size)
+    return false;
+  ChangeBlock narrowed = after;
+  round_through(theirs, narrowed.data(), count);
+  return !std::equal(after.begin(), after.begin() + count, narrowed.begin());
+}
+
 // Nothing is rounded, so that steps far smaller than the reference's precision still count.
 void add_squares(const Pair& pair, const PairedRun& run, Change& change) {
-  std::array<float, kChangeBlock> after;
-  std::array<float, kChangeBlock> before;
+  ChangeBlock after;
+  ChangeBlock before;
   widen(run.subject, pair.subject.tensor->dtype, after.data(), run.count);
   cast(run.reference, pair.reference.tensor->dtype, reinterpret_cast<std::byte*>(before.data()),
        DType::kFloat32, run.count, pair.forth);
   const SquareSums sums = sum_squares(after.data(), before.data(), run.count);
   change.squared_change += sums.error;
   change.squared_reference += sums.size;
+  if (change.is_frozen && hides_small_step(pair, after, run.count, sums)) change.is_frozen = false;
   for (int64_t i = 0; !std::isfinite(sums.error) && i < run.count; ++i)
     change.non_finite += std::isfinite(after[i]) && std::isfinite(before[i]) ? 0 : 1;
 }

@@ -153,7 +153,8 @@ std::string changes_text(const CheckResult& changes) {
 
 std::string changes_html(const CheckResult& changes) {
   std::string html = change_map(changes);
-  if (!frozen_in(changes).empty()) html += "<h2>What stayed frozen</h2>\n";
+  html += "<h2>What stayed frozen</h2>\n";
+  if (frozen_in(changes).empty()) html += "<p>Nothing.</p>\n";
   for (const std::string& line : frozen_in(changes))
     html += fmt::format("<p>Frozen {}</p>\n", escape_markup(line));
   const std::vector<Strings> table = table_of_changes(changes);

@@ -9,6 +9,16 @@
 namespace tensorferry {
 namespace {
 
+// Our messages put commands in backticks.
+std::string prose_html(const std::string& text) {
+  const Strings parts = split(escape_markup(text), '`');
+  if (parts.size() % 2 == 0) return escape_markup(text);
+  std::string html;
+  for (size_t i = 0; i < parts.size(); ++i)
+    html += i % 2 == 0 ? parts[i] : "<code>" + parts[i] + "</code>";
+  return html;
+}
+
 std::string with_step(const std::string& path, std::optional<int64_t> step) {
   return step ? fmt::format("{} (step {})", path, *step) : path;
 }
@@ -29,7 +39,7 @@ std::string header(const Report& report) {
     html += fmt::format(
         "<tr><th>{0}</th><td><span class=\"badge {1}\">{1}</span></td><td>{2}</td><td "
         "class=\"time\">{3}</td></tr>\n",
-        check.name, check.status(), escape_markup(check.summary), format_seconds(check.seconds));
+        check.name, check.status(), prose_html(check.summary), format_seconds(check.seconds));
   }
   return html + "</table>\n";
 }
@@ -48,7 +58,7 @@ std::string findings(const Report& report) {
         "<div class=\"finding {}\"><p class=\"kind\">{} &middot; {}</p><p>{}</p><p><b>Fix:</b> "
         "{}</p>",
         first.severity == Severity::kError ? "error" : "warning", group.check, first.code,
-        finding_html(first), escape_markup(first.fix));
+        finding_html(first), prose_html(first.fix));
     if (group.findings.size() > 1) {
       html += fmt::format("<details><summary>{}</summary><ul>", group.others());
       for (size_t i = 1; i < group.findings.size(); ++i)

@@ -85,9 +85,11 @@ std::vector<FindingGroup> group_findings(const Report& report) {
       std::map<std::string, std::vector<GroupRange>> kinds;
       for (const Finding& finding : check.findings) {
         if (finding.severity != severity) continue;
-        // Each wrong setting is a cause of its own.
+        // Each wrong setting is a cause of its own, and so is each kind of weight that stands out.
         const bool is_cause = is_one_of(finding.code, {"wrong-setting", "config-mismatch"});
-        std::vector<GroupRange>& ranges = kinds[is_cause ? finding.message : finding.code];
+        std::string kind = is_cause ? finding.message : finding.code;
+        if (finding.code == "stands-out") kind += finding.role;
+        std::vector<GroupRange>& ranges = kinds[kind];
         const double size = finding.size().value_or(0);
         size_t at = 0;
         while (at < ranges.size() && !ranges[at].admit(size)) ++at;

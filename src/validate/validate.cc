@@ -114,13 +114,14 @@ void refuse_empty_pass(Report& report) {
   report.error_message = "every check was skipped, so nothing was validated";
 }
 
+// Factors alone are matched by name, unless they are to be split `by_layer`.
 std::optional<Sides> as_models(const Path& first, const Path& second, const ModelRequest& request,
-                               Notes& notes) {
+                               bool by_layer, Notes& notes) {
   try {
     Sides sides = examine_paths(first, second, request, notes);
     const bool are_models =
         sides.subject.basis != Basis::kNone && sides.reference->basis != Basis::kNone;
-    if (are_models && !has_only_lora_factors(sides.subject.tree())) return sides;
+    if (are_models && (by_layer || !has_only_lora_factors(sides.subject.tree()))) return sides;
   } catch (const InputError& error) {
     if (!request.overrides.empty() || request.has_base() || request.run_config) throw;
     // A path that cannot be opened at all fails again below.
@@ -129,15 +130,33 @@ std::optional<Sides> as_models(const Path& first, const Path& second, const Mode
   return std::nullopt;
 }
 
-void note_steps(const Sides& sides, Report& report) {
-  report.step = sides.subject.tree().checkpoint.step;
-  if (sides.reference) report.reference_step = sides.reference->tree().checkpoint.step;
+// The tree of an adapter is its base's, which lies elsewhere and has a step of its own.
+std::optional<int64_t> step_at(const Path& path, const Subject& side) {
+  const Checkpoint& opened = side.tree().checkpoint;
+  if (path.empty() || opened.path == path || opened.path.native().starts_with((path / "").native()))
+    return opened.step;
+  Notes said_before;
+  return open_checkpoint(path, said_before, is_weight).step;
+}
+
+void note_steps(const Sides& sides, std::optional<int64_t> asked, Report& report) {
+  const auto [ours, theirs] = paths_at_step(report.path, report.reference, asked);
+  report.step = step_at(ours, sides.subject);
+  if (sides.reference) report.reference_step = step_at(theirs, *sides.reference);
 }
 
 Report diff_with(const std::string& name, const Path& first, const Path& second,
                  const ModelRequest& request, Notes& notes,
                  const std::function<CheckResult(const Sides&)>& check) {
-  std::optional<Sides> sides = as_models(first, second, request, notes);
+  std::optional<Sides> sides = as_models(first, second, request, name == kChanges, notes);
+  if (sides && has_only_lora_factors(sides->subject.tree()) &&
+      !has_only_lora_factors(sides->reference->tree())) {
+    ModelRequest with_base = request;
+    with_base.base = second;
+    notes.take();
+    notes.say(fmt::format("taking {} for the adapter's base.", second.string()));
+    sides = examine_paths(first, second, with_base, notes);
+  }
   const bool by_name = !sides;
   if (by_name) {
     notes.take();
@@ -161,7 +180,7 @@ Report diff_with(const std::string& name, const Path& first, const Path& second,
     fail("{} holds only LoRA factors. Give their base with --base.", second.string());
   if (sides->adapters.merge()) sides = sides->merged();
   Report report{"diff", first, second};
-  note_steps(*sides, report);
+  note_steps(*sides, request.step, report);
   CheckResult& result = report.checks.emplace_back(with_borrowing(
       timed(name, [&] { return check(*sides); }), check_named(kCompareCheck), *sides));
   if (by_name) result.summary += ", matched by name";
@@ -188,7 +207,7 @@ void validate(const ValidateOptions& options, Report& report, Notes& notes) {
   report.model = options.request.name();
   const Strings chosen = chosen_checks(options);
   Sides sides = open_sides(options, options.request, notes);
-  note_steps(sides, report);
+  note_steps(sides, options.request.step, report);
   const Subject& subject = sides.subject;
   if (const Path& golden = options.forward.golden_logits; !golden.empty()) {
     if (!is_file(golden))

@@ -30,11 +30,15 @@ std::vector<Pair> pair_every_weight(const Subject& subject, const Subject& refer
                 [](const Finding& finding) { return finding.code == "precision-loss"; });
   for (const Finding& finding : pairing.findings) {
     if (finding.severity != Severity::kError) continue;
+    // Its own message blames a conversion.
+    const std::string cause = finding.code == "vocab-padding"
+                                  ? fmt::format("{} has another number of tokens", finding.tensor)
+                                  : finding.message;
     fail(
         "{} and its reference {} do not have the same weights: {}.{} Give two steps of one run, or "
         "a model and the one that it was trained from.",
-        subject.tree().checkpoint.path.string(), reference.tree().checkpoint.path.string(),
-        finding.message, differing_properties(subject, reference));
+        subject.tree().checkpoint.path.string(), reference.tree().checkpoint.path.string(), cause,
+        differing_properties(subject, reference));
   }
   result.findings = std::move(pairing.findings);
   // An untied head is a weight of its own, but a stored copy of the embedding is not.

@@ -106,8 +106,9 @@ void warn_of_unusual_changes(const std::vector<WeightChange>& weights, CheckResu
   for (const Outlier& outlier : outliers) {
     const double size = outlier.weight->change.relative();
     const std::string what =
-        fmt::format("changed by {}, which is {:.1f} times {} than the median of its kind, {}",
-                    format_change(size), outlier.distance(), outlier.ratio() > 1 ? "more" : "less",
+        fmt::format("changed by {}, which is {} the median of its kind, {}", format_change(size),
+                    fmt::format(fmt::runtime(outlier.ratio() > 1 ? "{:.1f} times" : "1/{:.0f} of"),
+                                outlier.distance()),
                     format_change(outlier.median));
     warn_about(*outlier.weight, "stands-out", what,
                "Unless that was meant, check this weight's learning rate and gradient norm.",

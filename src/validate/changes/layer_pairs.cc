@@ -2,28 +2,18 @@
 
 #include <algorithm>
 
-#include "model/blocks/lora_factors.h"
 #include "model/scan_layout.h"
 
 namespace tensorferry {
 namespace {
 
-using WeightsByTensor = std::map<std::string, std::vector<Weight>>;
+using WeightsByTensor = std::map<const Tensor*, std::vector<Weight>>;
 
-// The factors take their rank from the tree, since the settings may not have it.
 WeightsByTensor weights_by_tensor(const Subject& subject) {
   WeightsByTensor all;
   if (subject.basis == Basis::kNone || subject.tree().side != Side::kMaxText) return all;
-  for (const Weight& weight : weights_of(subject.known.model)) {
-    if (!is_lora_factor(weight.maxtext.name)) all[weight.maxtext.name].push_back(weight);
-    const Tensor* a = subject.tree().find(weight.maxtext.name + kLoraA);
-    if (a == nullptr || a->shape.empty() || !takes_lora(weight)) continue;
-    const LoraFactors factors = lora_factors(subject.known.model, weight, a->shape.back());
-    for (auto [factor, ending] : {std::pair(factors.a, kLoraA), std::pair(factors.b, kLoraB)}) {
-      factor.role = {Role::kOther, weight.role.name() + ending};
-      all[factor.maxtext.name].push_back(factor);
-    }
-  }
+  for (const Weight& weight : weights_of(subject.known.model))
+    all[subject.tree().find(weight.maxtext.name)].push_back(weight);
   return all;
 }
 
@@ -47,9 +37,10 @@ std::pair<int64_t, std::string> layer_and_rest(const std::string& name) {
   return {-1, name};
 }
 
-// A number under `layers` or `scanned_blocks` is a place in a cycle, and a tower's is its own.
+// In a scanned cycle the number is a place in it, and a tower counts its own layers.
 bool may_name_its_layer(const std::string& name) {
-  return !is_tower(name) && !ScanLayout::parse(name).is_stacked();
+  const size_t root = std::min(name.find(ScanLayout().root), name.size());
+  return !is_tower(name) && ScanLayout::parse(name.substr(root)).member.empty();
 }
 
 }  // namespace
@@ -61,7 +52,7 @@ std::vector<Pair> split_by_layer(std::vector<Pair> pairs, const Subject& subject
   std::vector<Pair> all;
   for (Pair& pair : pairs) {
     const std::string& name = pair.subject.tensor->name;
-    const auto found = described.find(name);
+    const auto found = described.find(pair.subject.tensor);
     if (has_role(pair)) {
       all.push_back(std::move(pair));
     } else if (found != described.end() && cover(found->second, pair)) {

@@ -68,6 +68,8 @@ Finding describe(const Pair& pair, const Tally& tally, const Diagnosis& diagnosi
     size += fmt::format(", by up to {:.3g}; relative error {:.3g}", tally.largest_error,
                         diagnosis.relative_error);
   }
+  if (tally.non_finite > 0 && tally.non_finite < tally.differing)
+    size += fmt::format("; NaN or infinite on one side in {}", format_grouped(tally.non_finite));
   Finding finding{explanation.is_harmless ? Severity::kWarning : Severity::kError,
                   explanation.code,
                   fmt::format("{}{}. {}", place_text(pair.layer, pair.expert), what, size),
