@@ -48,6 +48,8 @@ struct ConvertOptions {
 
   // Also carries the optimizer's state, the step and the data iterator's state.
   bool train_state = false;
+  bool keeps_tree =
+      false;  // A train state stays the kind of tree that it is, whatever `tree` says.
   // The weights are the mean of this many of the run's steps, the last of which is the request's.
   std::optional<int64_t> average;
 };
@@ -60,6 +62,7 @@ struct Output {
   std::string maxtext_arguments;  // Empty unless MaxText is to load it.
   Destination destination;
   std::string tunix_code;  // Python that loads it, if it is one of Tunix's own models.
+  int64_t step = 0;        // The folder of an Orbax output.
 };
 
 // Constructing one plans it and checks everything that can be checked without writing.

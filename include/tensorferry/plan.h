@@ -23,6 +23,8 @@ struct Plan {
   std::vector<Tensor> sources;
   std::vector<OutputTensor> outputs;
   std::vector<std::vector<Move>> moves;  // For each output.
+  // For an average, the sources of each earlier step. A float is the mean of its own and theirs.
+  std::vector<std::vector<Tensor>> earlier_sources;
 
   int64_t output_bytes() const;
 };

@@ -120,6 +120,8 @@ ConvertArguments convert_arguments(const Arguments& arguments) {
   given.tree = arguments.value("--tree");
   given.maxtext_version = arguments.value("--maxtext-version");
   given.devices = arguments.value("--devices");
+  given.average = arguments.value("--average");
+  given.train_state = arguments.has("--train-state");
   given.part = arguments.value("--part");
   given.commit = arguments.has("--commit");
   given.compress = arguments.has("--compress");
@@ -175,7 +177,10 @@ Command convert_command() {
                {"DST", "", "The folder to create; a file for --to safetensors"},
                {"--to", "FORMAT",
                 "hf, maxtext, safetensors or peft (default: the format that SRC is not in)",
-                target_names()}}),
+                target_names()},
+               {"--train-state", "",
+                "Also carry the optimizer's state, the step and the data iterator"},
+               {"--average", "N", "Take the mean of the run's last N steps"}}),
           true,
           convert};
 }

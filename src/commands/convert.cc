@@ -46,6 +46,7 @@ ConvertOptions with_output_options(ConvertOptions options, const ConvertArgument
   options.compress = arguments.compress;
   options.devices = parse_count(arguments.devices, "--devices");
   options.train_state = arguments.train_state;
+  options.keeps_tree = !arguments.tree;
   options.average = parse_count(arguments.average, "--average");
   if (arguments.dtype) options.dtype = parse_weight_dtype(*arguments.dtype, "--dtype");
   if (arguments.tokenizer) options.tokenizer = model_path(*arguments.tokenizer);

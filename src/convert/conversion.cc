@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "config/settings/value.h"
+#include "convert/average.h"
+#include "convert/orbax_step.h"
 #include "convert/output.h"
 #include "convert/tunix_output.h"
 #include "formats/orbax/directory.h"
@@ -45,8 +47,31 @@ std::string describe_form(const ConvertOptions& options) {
   return text;
 }
 
-Output plan_output(const ConvertOptions& options, Notes& notes) {
+// The base is only read, also where no weights are taken from it.
+void protect_base(const ModelSource& source, const ConvertOptions& options) {
+  if (options.force && !source.lineage.base.empty())
+    check_destination(options.destination, {source.lineage.base}, true);
+}
+
+Output train_state_output(const ConvertOptions& options, Notes& notes) {
+  if (options.target.value_or(Target::kMaxText) != Target::kMaxText)
+    fail("--train-state is for Orbax output. Leave it out, or pass --to maxtext.");
+  ModelSource source = open_source(options.source, options.request, JoinBase::kNever, notes);
+  if (source.adapter || has_lora_factors(source.tree)) {
+    fail("the train state of a LoRA run, such as {}, cannot be carried. Leave --train-state out.",
+         options.source.string());
+  }
+  protect_base(source, options);
+  // They are not left out after all.
+  source.tree.checkpoint.filtered_out.clear();
+  const bool is_tunix =
+      options.keeps_tree ? source.tree.is_tunix : options.tree == TreeKind::kTunix;
+  return (is_tunix ? tunix_output : maxtext_output)(std::move(source), options, notes);
+}
+
+Output output_of_one_step(const ConvertOptions& options, Notes& notes) {
   refuse_other_adapters(options.request);
+  if (options.train_state) return train_state_output(options, notes);
   const auto require_orbax_options_unused = [&] {
     if (options.compress || options.tree != TreeKind::kLinen) {
       fail("--compress and --tree are for MaxText output. Leave them out, or pass --to maxtext.");
@@ -67,9 +92,7 @@ Output plan_output(const ConvertOptions& options, Notes& notes) {
     notes.warn(
         "a Hugging Face model is what its config.json says, so --base and --run-config have no "
         "effect.");
-  // The base is only read, also where no weights are taken from it.
-  if (options.force && !source.lineage.base.empty())
-    check_destination(options.destination, {source.lineage.base}, true);
+  protect_base(source, options);
   if (options.tree == TreeKind::kTunix &&
       options.target.value_or(Target::kMaxText) == Target::kMaxText)
     return tunix_output(std::move(source), options, notes);
@@ -78,19 +101,32 @@ Output plan_output(const ConvertOptions& options, Notes& notes) {
   }
   require_orbax_options_unused();
   if (options.target == Target::kPeft || has_only_lora_factors(source.tree)) {
+    if (options.average > 1) {
+      fail(
+          "the mean of LoRA factors is not the mean of their updates. To average the merged "
+          "models, "
+          "pass --base and --to hf.");
+    }
     return peft_output(std::move(source), options, notes);
   }
   return hf_output(std::move(source), options, notes);
 }
 
+Output plan_output(const ConvertOptions& options, Notes& notes) {
+  return options.average ? averaged_output(options, *options.average, output_of_one_step, notes)
+                         : output_of_one_step(options, notes);
+}
+
 // --force replaces an earlier output. It must not take a training run with it.
-void refuse_unrelated_folder(const Path& folder, const ConvertOptions& options) {
+void refuse_unrelated_folder(const Output& output, const ConvertOptions& options) {
+  const Path& folder = output.destination.path;
   check_destination(folder, {options.source}, true);
   for (const std::string& name : list_folder(folder)) {
     if (options.target == Target::kSafetensors) {
       fail("{} is a folder, and --to safetensors writes one file. Name a file.", folder.string());
     }
-    if (!is_one_of(name, {"0", "items", "model_params"}) && holds_orbax_tree(folder / name, 4)) {
+    if (!is_one_of(name, {"0", std::to_string(output.step), kLinenItem, kWeightsItem}) &&
+        holds_orbax_tree(folder / name, 4)) {
       fail("{} holds other checkpoints ({}), so it is not replaced. Name a new folder.",
            folder.string(), name);
     }
@@ -134,7 +170,7 @@ Conversion::Conversion(ConvertOptions options, Notes& notes) {
   state_ = std::make_unique<State>(std::move(options), notes);
   const Path& path = output().destination.path;
   check_destination(path, output().destination.sources, true);
-  if (is_folder(path)) refuse_unrelated_folder(path, state_->options);
+  if (is_folder(path)) refuse_unrelated_folder(output(), state_->options);
   check_destination(path, {}, state_->replaces());
   const int64_t plan_bytes = resident_bytes() - resident_at_start +
                              std::ssize(state_->transfer.workload().tasks) * kBytesToTrackATile;

@@ -4,9 +4,10 @@
 #include "convert/chunk_shapes.h"
 #include "convert/head_order.h"
 #include "convert/loading_mesh.h"
+#include "convert/orbax_step.h"
 #include "convert/run_files.h"
 #include "convert/source_model.h"
-#include "formats/orbax/writer.h"
+#include "convert/train_state/train_state.h"
 #include "identify/choose_settings.h"
 #include "identify/original.h"
 #include "identify/record.h"
@@ -19,8 +20,6 @@
 
 namespace tensorferry {
 namespace {
-
-constexpr const char* kStep = "0";
 
 // Scanned on axis 1 where MaxText can, unless the request says otherwise. Fused projections stay as
 // they are.
@@ -94,7 +93,7 @@ void name_as_stored(TreeKind kind, const Model& model, Plan& plan) {
 }
 
 std::string load_arguments(const Model& model, bool is_identified, const Overrides& mesh,
-                           const Path& tree) {
+                           const Overrides& paths) {
   Strings words;
   if (is_identified) {
     Overrides changed = differences_from_preset(model.settings);
@@ -121,7 +120,7 @@ std::string load_arguments(const Model& model, bool is_identified, const Overrid
   }
   if (has_tower) words.emplace_back("use_multimodal=true");
   if (!mesh.empty()) words.push_back(format_overrides(mesh));
-  words.push_back(format_overrides({{"load_parameters_path", tree}}));
+  words.push_back(format_overrides(paths));
   return join(words, " ");
 }
 
@@ -143,25 +142,30 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
   require_scannable(target);
   const std::optional<Mesh> mesh = named_mesh(target, options, notes);
   Overrides recorded = keep_head_order(known, target, mesh, notes);
-  OrbaxOptions orbax{options.tree == TreeKind::kLinen ? "items" : "model_params", options.compress,
+  OrbaxOptions orbax{{{options.tree == TreeKind::kLinen ? kLinenItem : kWeightsItem}},
+                     options.compress,
                      target.form.scanned};
-  const Path step = options.into_existing_folder ? Path() : Path(kStep);
 
   Output output;
   describe_source(known, options, output);
   output.target_text = fmt::format("MaxText, {}", target.form.scanned ? "scanned" : "unscanned");
   if (mesh) output.target_text += ", cut for " + describe_mesh(*mesh);
-  output.destination.path =
-      options.into_existing_folder ? options.destination / kStep : options.destination;
-  output.maxtext_arguments = load_arguments(target, known.is_identified,
-                                            mesh ? mesh_arguments(options.request) : Overrides{},
-                                            options.destination / kStep / orbax.item);
   output.plan = plan_model(known.tree, known.model, target, Side::kMaxText, options.dtype);
   orbax.chunks = mesh ? cut_for_mesh(output.plan, target, *mesh, notes)
                       : cut_for_usual_meshes(output.plan, target);
   // Pieces of other chunks must not be taken over.
   for (const Shape& chunk : orbax.chunks) output.destination.options += format_shape(chunk);
-  name_as_stored(options.tree, target, output.plan);
+  if (options.train_state) {
+    carry_train_state(known, target, options, output, orbax, notes);
+  } else {
+    name_as_stored(options.tree, target, output.plan);
+  }
+  const Path tree = write_as_step(options, orbax, output);
+  const Path loaded = options.destination / std::to_string(output.step) / tree.filename();
+  output.maxtext_arguments = load_arguments(
+      target, known.is_identified, mesh ? mesh_arguments(options.request) : Overrides{},
+      options.train_state ? resume_arguments(output, orbax, notes)
+                          : Overrides{{"load_parameters_path", loaded}});
 
   FileSet files = files_to_carry(known, options);
   warn_of_larger_tokenizer(files, target.form.vocab_rows, notes);
@@ -174,12 +178,7 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
   if (known.is_identified) recorded.merge(differences_from_preset(target.settings));
   const Record record{
       known.is_identified ? recorded : Overrides{}, {}, known.assumed, is_trained(known.lineage)};
-  output.destination.open = [step, orbax](StagedOutput& staged,
-                                          const std::vector<OutputTensor>& tensors) {
-    return write_orbax_step(staged, step, tensors, orbax);
-  };
-  output.destination.write_companions = [tree = step / orbax.item, record,
-                                         files](const Path& root) {
+  output.destination.write_companions = [tree, record, files](const Path& root) {
     if (!record.settings.empty()) write_record(root / tree, record, files);
   };
   return output;

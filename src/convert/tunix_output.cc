@@ -5,8 +5,9 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "convert/exported_model.h"
+#include "convert/orbax_step.h"
 #include "convert/source_model.h"
-#include "formats/orbax/writer.h"
+#include "convert/train_state/train_state.h"
 #include "identify/choose_settings.h"
 #include "identify/identify_tunix.h"
 #include "model/family.h"
@@ -16,9 +17,6 @@
 
 namespace tensorferry {
 namespace {
-
-constexpr const char* kTunixStep = "0";
-constexpr const char* kTunixItem = "model_params";
 
 // Tunix builds a model without its tower unless it is asked to, and then restores no tree with one.
 void leave_out_tower_unless_asked(ModelSource& source, Notes& notes) {
@@ -59,8 +57,7 @@ std::string loading_code(const TunixModel& tunix, const Path& root) {
           .dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
-}  // namespace
-
+// Outputs are named by their paths in the model.
 Plan plan_tunix_model(const WeightTree& tree, const Model& model, std::optional<DType> dtype) {
   Model target = model;
   target.variant = {.is_tunix = true};
@@ -73,9 +70,10 @@ Plan plan_tunix_model(const WeightTree& tree, const Model& model, std::optional<
     plan.outputs.push_back(*original);
     plan.outputs.back().name = name;
   }
-  for (OutputTensor& tensor : plan.outputs) tensor.name += ".value";
   return plan;
 }
+
+}  // namespace
 
 Output tunix_output(ModelSource source, const ConvertOptions& given, Notes& notes) {
   if (given.devices) fail("--devices cuts for MaxText's meshes. Leave it out with --tree tunix.");
@@ -91,11 +89,9 @@ Output tunix_output(ModelSource source, const ConvertOptions& given, Notes& note
   describe_source(known, options, output);
   output.target_text = "Tunix, " + tunix_model(*a.family).class_name;
   output.tunix_code = loading_code(tunix_model(*a.family), options.destination);
-  output.destination.path =
-      options.into_existing_folder ? options.destination / kTunixStep : options.destination;
   output.plan = plan_tunix_model(known.tree, known.model, options.dtype);
   choose_tiles(output.plan, Tiling::kSourceOrder);
-  OrbaxOptions orbax{kTunixItem, options.compress, false};
+  OrbaxOptions orbax{{{kWeightsItem}}, options.compress, false};
   for (const OutputTensor& tensor : output.plan.outputs) orbax.chunks.push_back(tensor.tile);
 
   // The record has the config.json of an export, so it describes these weights by itself.
@@ -104,13 +100,13 @@ Output tunix_output(ModelSource source, const ConvertOptions& given, Notes& note
       is_hf ? known.config->json() : exported_config(known, options, output.plan, notes);
   const Record record{
       differences_from_preset(nearest_maxtext_model(a, {}).settings), {}, known.assumed};
-  const Path step = options.into_existing_folder ? Path() : Path(kTunixStep);
-  output.destination.open = [step, orbax](StagedOutput& staged,
-                                          const std::vector<OutputTensor>& tensors) {
-    return write_orbax_step(staged, step, tensors, orbax);
-  };
-  output.destination.write_companions = [tree = step / kTunixItem, record,
-                                         text = format_json(config),
+  if (options.train_state) {
+    carry_train_state(known, known.model, options, output, orbax, notes);
+  } else {
+    for (OutputTensor& tensor : output.plan.outputs) tensor.name += ".value";
+  }
+  const Path tree = write_as_step(options, orbax, output);
+  output.destination.write_companions = [tree, record, text = format_json(config),
                                          files = files_to_carry(known, options)](const Path& root) {
     write_record(root / tree, record, files, text);
   };

@@ -1,5 +1,7 @@
 // Assembles a family's layers into MaxText's decoder, with what its settings add around them.
 
+#include "model/decoder.h"
+
 #include "base/error.h"
 #include "model/blocks/embedding.h"
 #include "model/blocks/fp8_scales.h"
@@ -78,6 +80,10 @@ void add_vision_tower(const Module& root) {
 
 }  // namespace
 
+Scope scope_of_layer(const Model& model, int64_t layer) {
+  return model.pipeline ? pipeline_scope(model, layer) : plain_scope(model, layer);
+}
+
 std::vector<Weight> weights_of(const Model& model) {
   const Architecture& a = model.architecture;
   const Family& family = *a.family;
@@ -86,7 +92,7 @@ std::vector<Weight> weights_of(const Model& model) {
   add_embedding_and_head(module);
   if (family.describe_extras != nullptr) family.describe_extras(module);
   for (int64_t layer = 0; layer < a.depth(); ++layer) {
-    list.enter(model.pipeline ? pipeline_scope(model, layer) : plain_scope(model, layer));
+    list.enter(scope_of_layer(model, layer));
     family.describe_layer(module, a.layers[layer], layer);
   }
   list.enter({});

@@ -19,6 +19,7 @@ namespace tensorferry {
 struct Workspace {
   Buffer input;     // What a feed returns.
   Buffer overlaid;  // The same, for a tensor with an overlay.
+  Buffer sums;      // Of an average, in float32.
   Buffer output;    // For whoever consumes it.
   Buffer spare;     // For anyone, within one call.
 };

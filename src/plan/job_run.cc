@@ -30,8 +30,8 @@ JobRun::JobRun(const Workload& workload, const Schedule& schedule, const Job& jo
                const Outlet& outlet, Buffer& memory)
     : workload_(workload), schedule_(schedule), job_(job) {
   if (job.sources.empty()) return;
-  if (const size_t source = job.sources[0]; schedule.routes[source] == Route::kStream) {
-    feeds_[source] = stream_feed(workload.demands[source]);
+  if (schedule.routes[job.sources[0]] == Route::kStream) {
+    for (const size_t source : job.sources) feeds_[source] = stream_feed(workload.demands[source]);
     return;
   }
   find_needs();

@@ -30,15 +30,19 @@ int64_t sum_of_largest(const std::vector<Job>& jobs, int64_t Job::*field, size_t
 int64_t workspace_bytes(const Workload& workload, bool prefetches) {
   int64_t largest = 0;
   int64_t overlaid = 0;
+  int64_t elements = 0;
   for (const Task& task : workload.tasks) largest = std::max(largest, task.bytes);
   for (const Demand& demand : workload.demands) {
     const int64_t bytes = demand.largest_request();
     largest = std::max(largest, bytes);
-    if (!demand.table.overlay) continue;
-    overlaid =
-        std::max(overlaid, demand.table.overlay->working_bytes(bytes / demand.table.element_size));
+    const int64_t count = bytes / demand.table.element_size;
+    elements = std::max(elements, count);
+    if (demand.table.overlay)
+      overlaid = std::max(overlaid, demand.table.overlay->working_bytes(count));
   }
-  return (prefetches ? 4 : 3) * largest + overlaid + kCodecBytes;
+  const int64_t steps = workload.averaged_steps;
+  const int64_t sums = steps > 1 ? elements * size_of(DType::kFloat32) : 0;
+  return (3 + (prefetches ? steps : 0)) * largest + overlaid + sums + steps * kCodecBytes;
 }
 
 bool reads_directly(const Demand& demand, int64_t job_memory) {
@@ -83,17 +87,30 @@ std::vector<TaskGroup> group_tasks(const Workload& workload, const std::vector<b
   return groups;
 }
 
+// The steps of an average are decoded side by side, if each task reads from all of them.
+bool suits_stream(const Workload& workload, const TaskGroup& group) {
+  const auto is_in_order = [&](size_t source) {
+    const Demand& demand = workload.demands[source];
+    return demand.suits_stream() &&
+           (group.sources.size() == 1 || demand.requests.size() == group.tasks.size());
+  };
+  return (group.sources.size() == 1 || std::ssize(group.sources) == workload.averaged_steps) &&
+         std::ranges::all_of(group.sources, is_in_order);
+}
+
 // One run for each chunk, whose decoder passes from task to task.
 void add_stream_job(const Scheduling& scheduling, const TaskGroup& group) {
-  const size_t source = group.sources[0];
-  const Demand& demand = scheduling.workload.demands[source];
-  scheduling.schedule.routes[source] = Route::kStream;
+  for (const size_t source : group.sources) scheduling.schedule.routes[source] = Route::kStream;
   Job job{group.sources};
   int64_t run_bytes = 0;
   for (const size_t number : group.tasks) {
     const Task& task = scheduling.workload.tasks[number];
-    const auto first = std::ranges::find(task.reads, source, &Read::source);
-    if (job.runs.empty() || demand.starts_stream(first->request)) {
+    const auto starts_afresh = [&](size_t source) {
+      const auto first = std::ranges::find(task.reads, source, &Read::source);
+      return first != task.reads.end() &&
+             scheduling.workload.demands[source].starts_stream(first->request);
+    };
+    if (job.runs.empty() || std::ranges::all_of(group.sources, starts_afresh)) {
       job.runs.emplace_back();
       run_bytes = 0;
     }
@@ -107,8 +124,7 @@ void add_stream_job(const Scheduling& scheduling, const TaskGroup& group) {
 // Takes the first route that suits, since each costs more than the one before.
 void add_jobs(const Scheduling& scheduling, TaskGroup group) {
   if (group.sources.empty()) return scheduling.schedule.jobs.push_back(job_of({}, group.tasks));
-  if (group.sources.size() == 1 && scheduling.workload.demands[group.sources[0]].suits_stream())
-    return add_stream_job(scheduling, group);
+  if (suits_stream(scheduling.workload, group)) return add_stream_job(scheduling, group);
   if (!scheduling.latitude.keeps_order && add_window_jobs(scheduling, group)) return;
   add_round_jobs(scheduling, std::move(group));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/sums.h"
 #include "plan/plan_limits.h"
 
 namespace tensorferry {
@@ -43,6 +44,8 @@ Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Region>& beside)
     : plan_(std::move(plan)), overflowed_(plan_.outputs.size()) {
   workload_.add_sources(plan_.sources, notes);
   require_plannable_size(plan_, workload_);
+  for (const std::vector<Tensor>& step : plan_.earlier_sources) workload_.add_sources(step, notes);
+  workload_.averaged_steps = std::ssize(plan_.earlier_sources) + 1;
   // Lists that grow would hold up to three times the memory on the way.
   const int64_t tasks = count_tiles(plan_);
   workload_.tasks.reserve(tasks);
@@ -64,7 +67,10 @@ Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Region>& beside)
         const std::vector<Box> parts = move->to.parts_in(move->block, box);
         if (parts.empty()) continue;
         task_moves_.push_back(move);
-        workload_.add_read(move->source, source_box(*move, parts));
+        const Box read = source_box(*move, parts);
+        for (size_t step = 1; step < steps_of(*move); ++step)
+          workload_.add_read(step * plan_.sources.size() + move->source, read);
+        workload_.add_read(move->source, read);
       }
       first_moves_.push_back(task_moves_.size());
       if (beside.empty()) continue;
@@ -91,11 +97,25 @@ std::vector<Transfer::Share> Transfer::shares_of(size_t task, const Box& tile) c
   return shares;
 }
 
-View Transfer::cast_view(const View& view, const Move& move, size_t output, Buffer& spare) {
-  const DType from = plan_.sources[move.source].dtype;
+size_t Transfer::steps_of(const Move& move) const {
+  return is_float(plan_.sources[move.source].dtype) ? plan_.earlier_sources.size() + 1 : 1;
+}
+
+View Transfer::read_block(TaskContext& context, size_t& read, const Move& move, size_t output) {
+  View view = context.read(read++);
+  DType from = plan_.sources[move.source].dtype;
+  if (const size_t steps = steps_of(move); steps > 1) {
+    std::byte* sums = context.workspace.sums.reserve(view.box.count() * size_of(DType::kFloat32));
+    cast_into(view, plan_.earlier_sources[0][move.source].dtype, sums, DType::kFloat32);
+    for (size_t step = 1; step + 1 < steps; ++step)
+      add_to_sums(context.read(read++), plan_.earlier_sources[step][move.source].dtype, sums);
+    add_to_sums(context.read(read++), from, sums, static_cast<float>(steps));
+    view = View::packed(sums, view.box);
+    from = DType::kFloat32;
+  }
   const DType to = plan_.outputs[output].dtype;
   if (from == to && move.arithmetic.is_none()) return view;
-  std::byte* data = spare.reserve(view.box.count() * size_of(to));
+  std::byte* data = context.workspace.spare.reserve(view.box.count() * size_of(to));
   if (cast_into(view, from, data, to, move.arithmetic) > 0) overflowed_[output] = true;
   return View::packed(data, view.box);
 }
@@ -114,12 +134,13 @@ const std::byte* Transfer::compute(TaskContext& context, std::byte* place) {
   }
   if (covered < target.box.count()) std::memset(data, 0, bytes);
 
-  for (size_t i = 0; i < shares.size(); ++i) {
-    const Move& move = *shares[i].move;
-    const View view = cast_view(context.read(i), move, target.output, context.workspace.spare);
+  size_t read = 0;
+  for (const Share& share : shares) {
+    const Move& move = *share.move;
+    const View view = read_block(context, read, move, target.output);
     const Shape from_strides = move.from.block_strides(move.block, view.strides);
     const Shape to_strides = move.to.block_strides(move.block, target_strides);
-    for (const Box& part : shares[i].parts) {
+    for (const Box& part : share.parts) {
       const Shape from = move.from.bounds(move.block, part).start;
       const Shape to = move.to.bounds(move.block, part).start;
       strided_copy(part.size, view.data + offset_in(view.box, view.strides, from) * element_size,

@@ -38,7 +38,10 @@ class Transfer {
   };
 
   std::vector<Share> shares_of(size_t task, const Box& tile) const;
-  View cast_view(const View& view, const Move& move, size_t output, Buffer& spare);
+  // How many steps the move's block is read from.
+  size_t steps_of(const Move& move) const;
+  // The next block that the task reads, in the output's type.
+  View read_block(TaskContext& context, size_t& read, const Move& move, size_t output);
 
   Plan plan_;
   Workload workload_;

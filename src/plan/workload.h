@@ -22,6 +22,7 @@ struct Task {
 struct Workload {
   std::vector<Demand> demands;  // For each source.
   std::vector<Task> tasks;
+  int64_t averaged_steps = 1;  // Each box is read from this many sources, and summed.
 
   // Checks that the tensors are whole. They are numbered as sources in this order.
   void add_sources(const std::vector<Tensor>& tensors, Notes& notes);

@@ -62,7 +62,10 @@ bool is_kept_setting(const std::string& key) {
   return Settings::is_read(key) ||
          is_one_of(key, {kLoraSection, "lora.lora_alpha", "lora.lora_weight_qtype",
                          "load_parameters_path", "load_full_state_path", "chat_template",
-                         "chat_template_path", kKeySince027});
+                         "chat_template_path", kKeySince027}) ||
+         // These decide how a train state is carried.
+         is_one_of(key, {"opt_type", "gradient_clipping_threshold", "dropout_rate",
+                         "use_random_routing", "quantization"});
 }
 
 Overrides settings_from_texts(const std::map<std::string, std::string>& texts) {

@@ -9,6 +9,7 @@
 #include "formats/orbax/directory.h"
 #include "formats/orbax/ocdbt_encoding.h"
 #include "formats/orbax/ocdbt_reader.h"
+#include "formats/orbax/tree_structure.h"
 #include "formats/orbax/zarr_array.h"
 
 namespace tensorferry {
@@ -34,7 +35,7 @@ std::vector<Leaf> leaves_of(const Json& metadata, Strings& texts) {
     const std::string type = value.at("value_type");
     if (type == "string") {
       texts.push_back(name);
-    } else if (!is_one_of(type, {"None", "Dict", "List", "Tuple", "NamedTuple"})) {
+    } else if (!is_empty_leaf(type)) {
       const bool known = is_one_of(type, {"jax.Array", "np.ndarray", "scalar"});
       leaves.push_back({name, name, member(value, "skip_deserialize") != true, known ? "" : type});
     }

@@ -1,5 +1,6 @@
 #include "formats/orbax/writer.h"
 
+#include <algorithm>
 #include <map>
 
 #include "formats/orbax/metadata_writer.h"
@@ -22,21 +23,41 @@ class OrbaxWriter : public TensorWriter {
     const OutputTensor& tensor = tensors_[tile.output];
     const ZarrEncoder encoder(tensor.tile, options_.chunks[tile.output], size_of(tensor.dtype),
                               options_.compress);
-    staged_.append(tile.number, step_ / options_.item / "d/data",
+    const auto next =
+        std::ranges::upper_bound(options_.items, tile.output, {}, &OrbaxItem::first_tensor);
+    staged_.append(tile.number, step_ / std::prev(next)->name / "d/data",
                    encoder.encode(View::packed(data, tile.box), spare));
   }
 
   void finish() override {
-    std::map<std::string, size_t> in_key_order;
-    std::vector<std::vector<OcdbtWriter::Range>> ranges(tensors_.size());
+    const std::vector<OrbaxItem>& items = options_.items;
     size_t piece = 0;
-    for (size_t i = 0; i < tensors_.size(); ++i) {
+    for (size_t i = 0; i < items.size(); ++i)
+      finish_item(items[i], i + 1 < items.size() ? items[i + 1].first_tensor : tensors_.size(),
+                  piece);
+    const Path step = staged_.path() / step_;
+    for (const auto& [name, path] : options_.kept_files) write_file(step / name, read_file(path));
+    write_step_metadata(step, options_);
+  }
+
+ private:
+  void finish_item(const OrbaxItem& item, size_t end, size_t& next_piece) {
+    const Path tree = step_ / item.name;
+    Strings data_files;
+    std::map<std::string, size_t> file_numbers;
+    std::map<std::string, size_t> in_key_order;
+    std::vector<std::vector<OcdbtWriter::Range>> ranges(end);
+    for (size_t i = item.first_tensor; i < end; ++i) {
       in_key_order[tensors_[i].name + "/"] = i;
       ranges[i].resize(Grid(tensors_[i].shape, tensors_[i].tile).size());
-      for (OcdbtWriter::Range& range : ranges[i]) range = locate(staged_.piece(piece++).value());
+      for (OcdbtWriter::Range& range : ranges[i]) {
+        const Piece& piece = staged_.piece(next_piece++).value();
+        const auto [file, is_new] = file_numbers.try_emplace(piece.file, data_files.size());
+        if (is_new) data_files.push_back(Path(piece.file).lexically_relative(tree));
+        range = {file->second, piece.offset, piece.size()};
+      }
     }
-    const Path step = staged_.path() / step_;
-    OcdbtWriter index(step / options_.item, data_files_);
+    OcdbtWriter index(staged_.path() / tree, data_files);
     for (const auto& [prefix, i] : in_key_order) {
       const Grid tiles(tensors_[i].shape, tensors_[i].tile);
       std::map<std::string, OcdbtWriter::Range> values;
@@ -49,22 +70,15 @@ class OrbaxWriter : public TensorWriter {
           format_zarr_metadata(tensors_[i], tiles.cell(), options_.chunks[i], options_.compress));
     }
     index.finish();
-    write_orbax_metadata(step, tensors_, options_);
-  }
-
- private:
-  OcdbtWriter::Range locate(const Piece& piece) {
-    const auto [file, is_new] = file_numbers_.try_emplace(piece.file, data_files_.size());
-    if (is_new) data_files_.push_back(Path(piece.file).lexically_relative(step_ / options_.item));
-    return {file->second, piece.offset, piece.size()};
+    write_tree_metadata(staged_.path() / tree,
+                        std::span(tensors_).first(end).subspan(item.first_tensor), item.structure,
+                        options_);
   }
 
   StagedOutput& staged_;
   Path step_;
   const std::vector<OutputTensor>& tensors_;
   OrbaxOptions options_;
-  Strings data_files_;
-  std::map<std::string, size_t> file_numbers_;
 };
 
 }  // namespace

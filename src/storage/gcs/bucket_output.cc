@@ -100,12 +100,14 @@ class BucketOutput : public StagedOutput {
     std::map<std::string, std::map<int64_t, BucketObject>> placed;
     int64_t appended = 0;
     int64_t end = 0;
+    std::string stem;
     for (std::optional<Piece>& entry : pieces_) {
       Piece& piece = entry.value();
       BucketObject object{url_of(piece), piece.size(), "", piece.crc};
       object.mark = piece.format();
       // A data file takes one compose, so nothing is made on the way to it.
       if (piece.offset == Piece::kUnplaced) {
+        if (std::exchange(stem, piece.file) != piece.file) appended = 0;
         if (appended % kMaxComposedObjects == 0) end = 0;
         piece.file = data_file_name(piece.file, appended++ / kMaxComposedObjects);
         piece.offset = std::exchange(end, end + piece.size());

@@ -159,7 +159,7 @@ class LocalOutput : public StagedOutput {
     store(*lane.file, std::move(receipt), spans);
     lane.end += pieces_[piece]->size();
     const std::lock_guard lock(mutex_);
-    if (lane.end < kDataFileBytes) idle_lanes_.push_back(std::move(lane));
+    if (lane.end < kDataFileBytes) idle_lanes_[stem].push_back(std::move(lane));
   }
 
   void leave() override {
@@ -313,13 +313,14 @@ class LocalOutput : public StagedOutput {
   // Names are claimed by creating them, which holds between hosts too.
   Lane take_lane(const std::string& stem) {
     const std::lock_guard lock(mutex_);
-    while (idle_lanes_.empty()) {
+    std::vector<Lane>& idle = idle_lanes_[stem];
+    while (idle.empty()) {
       const std::string name = data_file_name(stem, next_lane_++);
       if (std::optional<File> file = File::create_if_absent(file_path(name)))
         return {&files_->adopt(*std::move(file)), name};
     }
-    Lane lane = std::move(idle_lanes_.back());
-    idle_lanes_.pop_back();
+    Lane lane = std::move(idle.back());
+    idle.pop_back();
     return lane;
   }
 
@@ -392,7 +393,7 @@ class LocalOutput : public StagedOutput {
   std::map<std::string, const File*> declared_;  // Null where too many are open already.
   std::set<std::string> unflushed_;              // Files that are not open, but have pieces.
   std::mutex mutex_;
-  std::vector<Lane> idle_lanes_;
+  std::map<std::string, std::vector<Lane>> idle_lanes_;  // By stem.
   int64_t next_lane_ = 0;
 };
 
