@@ -71,6 +71,22 @@ def chats(run, model):
     return reading(write_data(run, rows), model)
 
 
+def one_chat(run, model):
+    """The same chat throughout, which both trainers read alike wherever they resume."""
+    chat = [{"role": "user", "content": "1+2"}, {"role": "assistant", "content": "It is 3."}]
+    words = reading(write_data(run, [{"messages": chat}] * 64), model)
+    as_sft = ["use_sft=true", "sft_train_on_completion_only=true", "packing=false"]
+    return [*words, *as_sft, "dataset_type=hf", "train_data_columns=[messages]"]
+
+
+def grain_text(run, model):
+    """Text for the pre-trainer, whose iterator has a state."""
+    rows = [{"text": f"{n} and {n * n} make {n + n * n}. " * 3} for n in range(64)]
+    words = ["dataset_type=grain", "grain_file_type=parquet", "grain_worker_count=0"]
+    words += [f"grain_train_files={write_data(run, rows)}", "tokenizer_type=huggingface"]
+    return [*words, f"tokenizer_path={model}"]
+
+
 def preferences(run, model):
     """The same for DPO."""
     rows = [{"prompt": ask, "chosen": answer, "rejected": "No idea."} for ask, answer in SUMS]
