@@ -11,6 +11,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from bench import maxtext
+from bench.contents import CONTENTS
 from bench.qwen3 import BFLOAT16, Shape, tensors
 from bench.stores import OrbaxReader
 from bench.timer import execute
@@ -43,11 +44,15 @@ def our_checkpoint(workspace: Workspace, shape: Shape) -> Path:
     )
 
 
-def orbax_checkpoint(workspace: Workspace, shape: Shape, layout: str = "scanned") -> Path:
+def orbax_checkpoint(
+    workspace: Workspace, shape: Shape, layout: str = "scanned", content: str = "weights"
+) -> Path:
     """As Orbax writes it, in zstd chunks of up to 2 GiB: from one device, or 256 for `fsdp`."""
     save = [sys.executable, "-m", "bench.peers.orbax_save", str(hf_model(workspace, shape))]
     return workspace.cached(
-        f"{shape.name}/{layout}", 2 * shape.size, lambda folder: execute([*save, folder, layout])
+        f"{shape.name}/{layout}-{content}".removesuffix("-weights"),
+        2 * shape.size * sum(map(len, CONTENTS[content])),
+        lambda folder: execute([*save, folder, layout, content]),
     )
 
 
@@ -55,8 +60,9 @@ def zstd_frames(workspace: Workspace, shape: Shape, checkpoint: Path) -> Path:
     """The checkpoint's own frames, one to a file, for the `zstd` program to read."""
 
     def make(folder: Path) -> None:
-        reader = OrbaxReader(checkpoint)
-        for number, key in enumerate(chunk_keys(reader)):
+        steps = [OrbaxReader(checkpoint, int(step.name)) for step in checkpoint.glob("[0-9]")]
+        chunks = [(reader, key) for reader in steps for key in chunk_keys(reader)]
+        for number, (reader, key) in enumerate(chunks):
             value = memoryview(reader.store.read(key).result().value)
             # A value ends in its shard index: one offset, one length and a checksum.
             offset, length, _ = struct.unpack("<QQI", value[-20:])
@@ -69,7 +75,8 @@ def zstd_frames(workspace: Workspace, shape: Shape, checkpoint: Path) -> Path:
 
 
 def chunk_keys(reader: OrbaxReader) -> list[str]:
-    return [key for key in reader.weight_keys() if not key.endswith("/zarr.json")]
+    keys = reader.keys_below("params.", "opt_state.")
+    return [key for key in keys if not key.endswith("/zarr.json")]
 
 
 def shards(shape: Shape) -> Iterator[dict[str, tuple[int, ...]]]:

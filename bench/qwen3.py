@@ -215,3 +215,8 @@ def tensors(s: Shape, scanned: bool = True) -> list[Tensor]:
     stacks = [tensor for tensor in result if ".layers." in tensor.name]
     layers = [tensor.of_layer(layer, s.layers) for tensor in stacks for layer in range(s.layers)]
     return [tensor for tensor in result if tensor not in stacks] + layers
+
+
+def scaled(bits: Bits, doublings: int) -> Bits:
+    """Times a power of two, which is exact for all but the rarest weights."""
+    return bits + np.uint16(doublings * 0x80 % 2**16) if doublings else bits

@@ -24,22 +24,25 @@ class HfReader:
 
 
 class OrbaxReader:
-    """The bfloat16 arrays of the checkpoint at step 0 of a run, stored as zarr3 in OCDBT."""
+    """The bfloat16 arrays of the checkpoint at one step of a run, stored as zarr3 in OCDBT."""
 
-    def __init__(self, root: Path) -> None:
-        self.store = open_store(root)
+    def __init__(self, root: Path, step: int = 0) -> None:
+        self.store = open_store(root, step)
+
+    def keys_below(self, *roots: str) -> list[str]:
+        keys = (key.decode() for key in self.store.list().result())
+        return [key for key in keys if key.startswith(roots)]
 
     def weight_keys(self) -> list[str]:
-        keys = (key.decode() for key in self.store.list().result())
-        return [key for key in keys if key.startswith("params.")]
+        return self.keys_below("params.")
 
     def read(self, name: str) -> Bits:
         array = ts.open({"driver": "zarr3"}, kvstore=self.store / f"{name}/").result()
         return as_bits(array.read().result(), name)
 
 
-def open_store(root: Path) -> ts.KvStore:
-    base = {"driver": "file", "path": f"{root.resolve()}/0/items/"}
+def open_store(root: Path, step: int = 0) -> ts.KvStore:
+    base = {"driver": "file", "path": f"{root.resolve()}/{step}/items/"}
     return ts.KvStore.open({"driver": "ocdbt", "base": base}).result()
 
 

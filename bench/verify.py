@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.qwen3 import Shape, tensors
+from bench.contents import TRAIN_STATE, WEIGHTS
+from bench.qwen3 import Shape, scaled, tensors
 from bench.stores import HfReader, OrbaxReader
 from bench.workspace import BenchError
 
@@ -23,6 +24,16 @@ def imported(original: Path, output: Path, scanned: bool = True) -> None:
     for tensor in expected:
         if not np.array_equal(result.read(tensor.name), tensor.to_maxtext(source.read)):
             raise BenchError(f"{tensor.name} differs from {original}")
+
+
+def carried(original: Path, output: Path, scanned: bool = True) -> None:
+    source, result = HfReader(original), OrbaxReader(output)
+    for tensor in tensors(Shape.read(original), scanned):
+        bits = tensor.to_maxtext(source.read)
+        for root, doublings in TRAIN_STATE.items():
+            name = tensor.name.replace(WEIGHTS, root, 1)
+            if not np.array_equal(result.read(name), scaled(bits, doublings)):
+                raise BenchError(f"{name} does not follow from {original}")
 
 
 def exported(original: Path, output: Path) -> None:

@@ -1,6 +1,7 @@
-"""`orbax_save MODEL RUN LAYOUT`: real Orbax saves a Qwen3.
+"""`orbax_save MODEL RUN LAYOUT [CONTENT]`: real Orbax saves a Qwen3.
 
 `scanned` and `unscanned` are saved from one device. `fsdp` is scanned, and saved from 256.
+`CONTENT` is a key of `CONTENTS`.
 """
 
 import math
@@ -14,7 +15,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from bench.qwen3 import BFLOAT16, Bits, Experts, Shape, Tensor, tensors
+from bench.contents import CONTENTS, WEIGHTS, Step
+from bench.qwen3 import BFLOAT16, Bits, Experts, Shape, Tensor, scaled, tensors
 from bench.stores import HfReader
 
 FSDP_DEVICES = 256
@@ -49,26 +51,33 @@ def sharded(bits: Bits, axis: int | None, path: Path) -> jax.Array:
     return jax.make_array_from_single_device_arrays(bits.shape, sharding, shards)
 
 
-def main(model: Path, run: Path, layout: str) -> None:
-    reader, shape = HfReader(model), Shape.read(model)
-    devices = math.gcd(shape.embed, FSDP_DEVICES) if layout == "fsdp" else 1
-    jax.config.update("jax_num_cpu_devices", devices)
-    tree: dict[str, Any] = {}
-    with tempfile.TemporaryDirectory(dir=run) as scratch:
-        for tensor in tensors(shape, layout != "unscanned"):
-            *parents, leaf = tensor.name.split(".")
+def tree_of(model: Path, layout: str, step: Step, scratch: Path) -> dict[str, Any]:
+    reader = HfReader(model)
+    tree: dict[str, Any] = {"step": np.array(1, np.int32)} if len(step) > 1 else {}
+    for tensor in tensors(Shape.read(model), layout != "unscanned"):
+        bits = tensor.to_maxtext(reader.read)
+        for root, doublings in step.items():
+            name = tensor.name.replace(WEIGHTS, root, 1)
+            *parents, leaf = name.split(".")
             node = tree
             for parent in parents:
                 node = node.setdefault(parent, {})
-            path = Path(scratch, tensor.name)
-            node[leaf] = sharded(tensor.to_maxtext(reader.read), embed_axis(tensor), path)
+            node[leaf] = sharded(scaled(bits, doublings), embed_axis(tensor), scratch / name)
+    return tree
 
-        # Orbax refuses a tensor above this limit, and a stack of experts has 3.6 GB.
-        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True, save_concurrent_gb=4)
-        options = ocp.CheckpointManagerOptions(enable_async_checkpointing=False)
-        with ocp.CheckpointManager(run, item_handlers={"items": handler}, options=options) as saver:
-            saver.save(0, args=ocp.args.Composite(items=ocp.args.PyTreeSave(tree)))
+
+def main(model: Path, run: Path, layout: str, content: str = "weights") -> None:
+    devices = math.gcd(Shape.read(model).embed, FSDP_DEVICES) if layout == "fsdp" else 1
+    jax.config.update("jax_num_cpu_devices", devices)
+    # Orbax refuses a tensor above this limit, and a stack of experts has 3.6 GB.
+    handler = ocp.PyTreeCheckpointHandler(use_ocdbt=True, use_zarr3=True, save_concurrent_gb=4)
+    options = ocp.CheckpointManagerOptions(enable_async_checkpointing=False)
+    with ocp.CheckpointManager(run, item_handlers={"items": handler}, options=options) as saver:
+        for number, step in enumerate(CONTENTS[content]):
+            with tempfile.TemporaryDirectory(dir=run) as scratch:
+                tree = tree_of(model, layout, step, Path(scratch))
+                saver.save(number, args=ocp.args.Composite(items=ocp.args.PyTreeSave(tree)))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), sys.argv[3])
+    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve(), *sys.argv[3:])

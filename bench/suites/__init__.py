@@ -18,6 +18,7 @@ from bench.suites import (
     small,
     sync,
     threads,
+    training,
     validate,
 )
 from bench.workspace import Workspace
@@ -33,6 +34,7 @@ SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
     "moe": moe.races,
     "config": config.races,
     "runs": runs.races,
+    "training": training.races,
     "scale": scale.races,
     "families": families.races,
     "rollout": rollout.races,
