@@ -97,9 +97,12 @@ CheckResult PerplexityCheck::run(const Sides& unmerged, const Resources& resourc
   for (const auto& [name, other] :
        {std::pair("reference", &sides.reference), std::pair("base", &base_)}) {
     if (!*other) continue;
-    if (const std::string reason = why_not_run(**other); !reason.empty()) {
+    std::string reason = why_not_run(**other);
+    if (reason.empty() && std::ranges::max(tokens_) >= (*other)->architecture().vocab)
+      reason = "the text has tokens that it lacks";
+    if (!reason.empty()) {
       result.warning("not-checked", fmt::format("the {} has no perplexity: {}", name, reason),
-                     "`tensorferry validate` on that model alone says more.");
+                     "`tensorferry perplexity` on that model alone says more.");
     } else {
       models.push_back({name, &**other});
     }

@@ -191,6 +191,14 @@ def test_validate_reports_both_sides_and_the_base(runs, model, text, out):
     assert "the reference's" in check["summary"] and "the base's" in check["summary"]
 
 
+def test_a_base_that_lacks_added_tokens_is_left_out_aloud(model, text, out):
+    name = "model.embed_tokens.weight"
+    base = edited_hf(model, out, {name: load_hf(model)[name][:40]}, vocab_size=40)
+    report = validate(model, "--base", base, "--text", text)
+    assert "base_perplexity" not in report.check("perplexity")
+    assert "tokens that it lacks" in report["findings"][0]["message"]
+
+
 def test_a_worse_model_fails_against_its_reference_and_is_warned_of_against_its_base(
     model, text, out
 ):

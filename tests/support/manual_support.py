@@ -70,7 +70,9 @@ def is_shown(shown, printed):
 def write_tokenizer(folder):
     vocabulary = {f"w{number}": number for number in range(load_config(folder)["vocab_size"])}
     model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "w0"}
-    (folder / "tokenizer.json").write_text(json.dumps({"model": model}))
+    tokenizer = {"model": model, "pre_tokenizer": {"type": "Whitespace"}}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "chat_template.jinja").write_text("w1 {{ messages[0].content }} w2")
 
 
 def write_workspace(folder, golden, runs):
