@@ -64,7 +64,7 @@ double loss_of_window(const KnownModel& known, std::span<const int64_t> window,
 }  // namespace
 
 std::string Perplexity::extent() const {
-  const std::string all = fmt::format("on {} tokens", format_grouped(tokens));
+  std::string all = fmt::format("on {} tokens", format_grouped(tokens));
   if (windows == 1) return all;
   return fmt::format("{}, in {} windows of up to {}", all, format_grouped(windows),
                      format_grouped(context));

@@ -51,7 +51,7 @@ def trained(source, folder, size_of=lambda name: 0.01):
     tensors = load_hf(source)
     for name, tensor in tensors.items():
         step = size_of(name) * np.sqrt(np.mean(tensor**2)) * random.choice([-1, 1], tensor.shape)
-        tensors[name] = (tensor + step).astype(tensor.dtype)
+        tensors[name] = np.asarray(tensor + step, tensor.dtype)
     return save_hf(folder, tensors, load_config(source))
 
 
