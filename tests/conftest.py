@@ -43,6 +43,11 @@ def runs(tmp_path_factory):
     return unpack(tmp_path_factory, "runs")
 
 
+@pytest.fixture(scope="session")
+def tunix(tmp_path_factory):
+    return unpack(tmp_path_factory, "tunix")
+
+
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"

@@ -32,7 +32,8 @@ Output peft_output(ModelSource source, const ConvertOptions& options, Notes& not
         tree.checkpoint.path.string());
   }
   Output output;
-  output.source_text = fmt::format("MaxText, LoRA factors of rank {}", adapter.rank);
+  output.source_text =
+      fmt::format("{}, LoRA factors of rank {}", tree.is_tunix ? "Tunix" : "MaxText", adapter.rank);
   output.target_text = "PEFT adapter";
   output.destination.path = options.destination;
   output.destination.sources = tree.checkpoint.sources();

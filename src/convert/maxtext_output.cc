@@ -1,7 +1,9 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "convert/chunk_shapes.h"
+#include "convert/exported_model.h"
 #include "convert/head_order.h"
 #include "convert/loading_mesh.h"
 #include "convert/orbax_step.h"
@@ -169,7 +171,10 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
 
   FileSet files = files_to_carry(known, options);
   warn_of_larger_tokenizer(files, target.form.vocab_rows, notes);
-  if (known.config) files[kHfConfigFile] = known.files / kHfConfigFile;
+  const std::string config = known.differs_from_config
+                                 ? format_json(exported_config(known, options, output.plan, notes))
+                                 : "";
+  if (known.config && config.empty()) files[kHfConfigFile] = known.files / kHfConfigFile;
   if (!known.is_identified && !files.empty()) {
     fail(
         "--tokenizer is recorded with the model's name, which the shapes do not give. Pass "
@@ -178,8 +183,8 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
   if (known.is_identified) recorded.merge(differences_from_preset(target.settings));
   const Record record{
       known.is_identified ? recorded : Overrides{}, {}, known.assumed, is_trained(known.lineage)};
-  output.destination.write_companions = [tree, record, files](const Path& root) {
-    if (!record.settings.empty()) write_record(root / tree, record, files);
+  output.destination.write_companions = [tree, record, files, config](const Path& root) {
+    if (!record.settings.empty()) write_record(root / tree, record, files, config);
   };
   return output;
 }

@@ -46,15 +46,17 @@ void require_tunix_can_build(const Architecture& a) {
   if (lacking != nullptr) fail("Tunix's {} has no {}.", tunix.class_name, lacking);
 }
 
-std::string loading_code(const TunixModel& tunix, const Path& root) {
+std::string loading_code(const Architecture& a, const Path& root) {
+  const TunixModel& tunix = tunix_model(*a.family);
   return fmt::format(
       "from tunix.models.{0}.model import {1}\n"
       "from tunix.sft.checkpoint_manager import CheckpointManager\n"
-      "model = {1}(config, rngs=nnx.Rngs(0))\n"
+      "model = {1}(config, rngs=nnx.Rngs(0){3})\n"
       "CheckpointManager({2}).maybe_restore(model)",
       tunix.module, tunix.class_name,
       Json(is_remote(root) ? root.string() : std::filesystem::absolute(root).string())
-          .dump(-1, ' ', false, Json::error_handler_t::replace));
+          .dump(-1, ' ', false, Json::error_handler_t::replace),
+      a.vision && tunix.module == "gemma4" ? ", text_only=False" : "");
 }
 
 // Outputs are named by their paths in the model.
@@ -88,14 +90,15 @@ Output tunix_output(ModelSource source, const ConvertOptions& given, Notes& note
   Output output;
   describe_source(known, options, output);
   output.target_text = "Tunix, " + tunix_model(*a.family).class_name;
-  output.tunix_code = loading_code(tunix_model(*a.family), options.destination);
+  output.tunix_code = loading_code(a, options.destination);
   output.plan = plan_tunix_model(known.tree, known.model, options.dtype);
   choose_tiles(output.plan, Tiling::kSourceOrder);
   OrbaxOptions orbax{{{kWeightsItem}}, options.compress, false};
   for (const OutputTensor& tensor : output.plan.outputs) orbax.chunks.push_back(tensor.tile);
 
   // The record has the config.json of an export, so it describes these weights by itself.
-  const bool is_hf = known.tree.side == Side::kHf && !known.tree.is_tunix;
+  const bool is_hf =
+      known.tree.side == Side::kHf && !known.tree.is_tunix && !known.differs_from_config;
   const Json config =
       is_hf ? known.config->json() : exported_config(known, options, output.plan, notes);
   const Record record{

@@ -160,6 +160,15 @@ Identity identify_maxtext(ModelSource source, Purpose purpose, Notes& notes,
   return identity;
 }
 
+Identity identify_by_side(ModelSource source, Purpose purpose, Notes& notes,
+                          const KnownModel* reference) {
+  if (source.tree.side == Side::kMaxText)
+    return identify_maxtext(std::move(source), purpose, notes, reference);
+  if (purpose == Purpose::kCheck && !is_present(source.tree.checkpoint.folder() / kHfConfigFile))
+    return {{std::move(source.tree)}, Basis::kNone};
+  return {identify_hf(std::move(source.tree)), Basis::kStated, std::move(source.lineage)};
+}
+
 }  // namespace
 
 std::string Identity::assumption() const {
@@ -188,11 +197,13 @@ std::string Identity::assumption() const {
 
 Identity identify(ModelSource source, Purpose purpose, Notes& notes, const KnownModel* reference) {
   if (source.tree.is_tunix) return identify_tunix(std::move(source), purpose, notes, reference);
-  if (source.tree.side == Side::kMaxText)
-    return identify_maxtext(std::move(source), purpose, notes, reference);
-  if (purpose == Purpose::kCheck && !is_present(source.tree.checkpoint.folder() / kHfConfigFile))
-    return {{std::move(source.tree)}, Basis::kNone};
-  return {identify_hf(std::move(source.tree)), Basis::kStated, std::move(source.lineage)};
+  if (!has_tunix_adapter(source))
+    return identify_by_side(std::move(source), purpose, notes, reference);
+  const ModelRequest request = source.request;
+  Identity base = identify_by_side(std::move(source), purpose, notes, reference);
+  if (base.basis != Basis::kNone)
+    settle_tunix_behaviour(base, request, purpose, /*is_import=*/false, notes);
+  return base;
 }
 
 }  // namespace tensorferry

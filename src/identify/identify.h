@@ -16,6 +16,7 @@ struct Identity : KnownModel {
   std::vector<Discrepancy> discrepancies;
   Strings assumed;  // The settings that change what it computes, and that nothing vouches for.
   std::optional<int64_t> context_length;  // Where it was set, and config.json is not to say.
+  bool differs_from_config = false;       // Tunix trained it, and computed otherwise.
 
   // Why settings were assumed, and their values. Empty if none were.
   std::string assumption() const;

@@ -1,5 +1,7 @@
 #include "identify/identify_tunix.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "identify/fit_settings.h"
 #include "identify/observe.h"
@@ -48,7 +50,8 @@ void take_settings(Identity& identity, Purpose purpose, const KnownModel* refere
   traced.lay({{"use_multimodal", "false"}, {"lora.enable_lora", "false"}, {"mtp_num_layers", "0"}},
              Origin::kShapes);
   if (purpose != Purpose::kCheck) {
-    traced.lay(adopted_sizes(identity.tree, traced, notes), Origin::kShapes);
+    if (!has_only_lora_factors(identity.tree))
+      traced.lay(adopted_sizes(identity.tree, traced, notes), Origin::kShapes);
   } else if (identity.basis == Basis::kStated && !identity.lineage.has_settings()) {
     const Overrides sizes = observe_sizes(identity.tree, traced.values());
     for (const auto& [key, value] : sizes) {
@@ -99,8 +102,9 @@ void complete_from_tunix_tensors(Identity& identity) {
   for (const auto& [name, donor] : unused_tunix_tensors(a)) {
     if (const auto unused = tree.tensors.extract(name)) tree.unused.push_back(unused.mapped().name);
   }
-  if (tree.vision.empty() || a.family->vision == nullptr || !tunix_model(*a.family).is_gemma)
-    return;
+  const auto is_of_tower = [](const auto& entry) { return is_tower(entry.first); };
+  const bool has_tower = !tree.vision.empty() || std::ranges::any_of(tree.tensors, is_of_tower);
+  if (!has_tower || a.family->vision == nullptr || !tunix_model(*a.family).is_gemma) return;
   if (identity.config && identity.config->has("vision_config")) {
     a.vision = read_hf_vision(*a.family, *identity.config);
   } else if (!identity.config && !a.per_layer_input) {
@@ -131,41 +135,11 @@ std::string misfit_of(const Identity& identity) {
        identity.lineage.base.string(), identity.tree.checkpoint.path.string(), why);
 }
 
-// What a run computed is what its weights have learnt. An import has not been run yet, so it is
-// still the model that was imported, except to whoever asks what Tunix will make of it.
-void settle_behaviour(Identity& identity, const ModelRequest& request, Purpose purpose,
-                      Notes& notes) {
-  Architecture& a = identity.model.architecture;
-  const bool is_import = has_own_record(identity.lineage);
-  const bool takes_tunixs = !is_import || purpose == Purpose::kRun;
-  Architecture computed = as_tunix_computes(a);
-  if (request.overrides.contains(kRopeBaseKey)) {
-    for (int64_t layer = 0; layer < a.depth(); ++layer)
-      computed.layers[layer].rope = a.layers[layer].rope;
-  }
-  const std::vector<Difference> changed = differences(a, computed);
-  if (changed.empty()) return;
-  std::string fix = takes_tunixs
-                        ? "It is taken as Tunix computes it."
-                        : "It is taken as it was imported, and Tunix's results will differ.";
-  if (takes_tunixs && (has_property(changed, Property::kRopeBase) ||
-                       has_property(changed, Property::kRopeScaling))) {
-    fix += fmt::format(" For the original RoPE, pass {}={:.0f}.", kRopeBaseKey,
-                       a.global_layer().rope.base);
-  }
-  const std::string text = tunix_disagreement(a);
-  if (purpose == Purpose::kCheck) {
-    identity.discrepancies.push_back({Discrepancy::Kind::kTunixDiffers, text, fix});
-  } else if (takes_tunixs) {
-    notes.warn(fmt::format("{}. {}", text, fix));
-  }
-  if (!takes_tunixs) return;
-  a = std::move(computed);
-  // So that an export of a MaxText tree that is made from this does not restore the original's.
-  if (identity.lineage.original) identity.lineage.original->record.is_trained = true;
-}
-
 }  // namespace
+
+bool has_tunix_adapter(const ModelSource& source) {
+  return source.adapter && source.adapter->is_tunix;
+}
 
 std::string tunix_disagreement(const Architecture& a) {
   Strings parts;
@@ -178,13 +152,46 @@ std::string tunix_disagreement(const Architecture& a) {
                      tunix_model(*a.family).class_name, join(parts, ", and "));
 }
 
+void settle_tunix_behaviour(Identity& identity, const ModelRequest& request, Purpose purpose,
+                            bool is_import, Notes& notes) {
+  Architecture& a = identity.model.architecture;
+  // A rescan keeps a MaxText base's own settings.
+  const bool is_rescan = purpose == Purpose::kRescan && identity.tree.side == Side::kMaxText;
+  const bool takes_tunixs = (!is_import || purpose == Purpose::kRun) && !is_rescan;
+  Architecture computed = as_tunix_computes(a);
+  if (request.overrides.contains(kRopeBaseKey)) {
+    for (int64_t layer = 0; layer < a.depth(); ++layer)
+      computed.layers[layer].rope = a.layers[layer].rope;
+  }
+  const std::vector<Difference> changed = differences(a, computed);
+  if (changed.empty()) return;
+  std::string fix = takes_tunixs ? "It is taken as Tunix computes it."
+                                 : "It keeps its own settings, so Tunix's results differ from it.";
+  if (takes_tunixs && (has_property(changed, Property::kRopeBase) ||
+                       has_property(changed, Property::kRopeScaling))) {
+    fix += fmt::format(" For the original RoPE, pass {}={:.0f}.", kRopeBaseKey,
+                       a.global_layer().rope.base);
+  }
+  const std::string text = tunix_disagreement(a);
+  if (purpose == Purpose::kCheck) {
+    identity.discrepancies.push_back({Discrepancy::Kind::kTunixDiffers, text, fix});
+  } else if (takes_tunixs || is_rescan) {
+    notes.warn(fmt::format("{}. {}", text, fix));
+  }
+  if (!takes_tunixs) return;
+  a = std::move(computed);
+  identity.differs_from_config = identity.config.has_value();
+}
+
 Identity identify_tunix(ModelSource source, Purpose purpose, Notes& notes,
                         const KnownModel* reference) {
   // The two layouts differ in constants that depend on the model, so sizes are never enough.
   if (purpose == Purpose::kRescan) purpose = Purpose::kExport;
   const bool has_config = is_described_by_config(source);
   const bool is_said = source.lineage.has_settings() || !source.request.name().empty();
-  if (purpose == Purpose::kCheck && !is_said && source.tree.embedding() == nullptr)
+  const bool is_adapter = has_only_lora_factors(source.tree);
+  if (purpose == Purpose::kCheck &&
+      (is_adapter || (!is_said && source.tree.embedding() == nullptr)))
     return {{std::move(source.tree)}, Basis::kNone};
   ExpectedSettings expected;
   if (!has_config) expected = expected_settings(source, purpose, notes, reference);
@@ -207,14 +214,16 @@ Identity identify_tunix(ModelSource source, Purpose purpose, Notes& notes,
   }
   take_vocabulary(identity, purpose, notes);
   complete_from_tunix_tensors(identity);
-  if (const std::string misfit = misfit_of(identity); !misfit.empty()) {
+  if (const std::string misfit = is_adapter ? "" : misfit_of(identity); !misfit.empty()) {
     if (has_base) refuse_base(identity, misfit);
     if (identity.basis == Basis::kShapes) return {{std::move(identity.tree)}, Basis::kNone};
   }
   if (purpose != Purpose::kCheck && !a.unsupported.empty())
     fail("Tunix's {} has no {}. Check --base and the key=value settings.", a.family->title,
          join(a.unsupported, " or "));
-  if (identity.is_identified) settle_behaviour(identity, source.request, purpose, notes);
+  const bool is_import = has_own_record(identity.lineage) && !has_tunix_adapter(source);
+  if (identity.is_identified)
+    settle_tunix_behaviour(identity, source.request, purpose, is_import, notes);
   return identity;
 }
 

@@ -30,7 +30,7 @@ std::string loaded_path(const RunSettings& run) {
 // Tunix restores from the folder that it saves to, so an import may be step 0 of the run.
 Path import_before(const WeightTree& tree) {
   const Path& path = tree.checkpoint.path;
-  if (!tree.is_tunix || tree.checkpoint.step.value_or(0) == 0) return {};
+  if (!tree.is_tunix || tree.checkpoint.step.value_or(0) == 0 || read_record(path)) return {};
   const Path first = path.parent_path().parent_path() / "0" / path.filename();
   return read_record(first) ? first : Path();
 }
@@ -114,7 +114,8 @@ void require_fitting_base(const Lineage& lineage, const WeightTree& tree) {
 void add_base(Lineage& lineage, const WeightTree& tree, const Path& base,
               const ModelRequest& request, Notes& notes) {
   lineage.base = base;
-  inherit(lineage, base, request, notes);
+  const Path import = base == tree.checkpoint.path ? import_before(tree) : Path();
+  inherit(lineage, import.empty() ? base : import, request, notes);
   // An adapter's base is the tree itself.
   if (base == tree.checkpoint.path) return;
   require_fitting_base(lineage, tree);

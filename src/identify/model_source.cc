@@ -11,7 +11,7 @@ namespace tensorferry {
 namespace {
 
 WeightTree open_beside(const Path& path, const WeightTree& base, Notes& notes) {
-  if (base.side == Side::kHf) {
+  if (base.side == Side::kHf && !base.is_tunix) {
     fail(
         "lora.lora_restore_path needs a MaxText base, and {0} is a Hugging Face model. Give the "
         "adapter as the source, with --base {0}.",
@@ -147,7 +147,7 @@ void leave_out_unwanted_parts(WeightTree& tree, const ModelRequest& request, Not
 Adapter take_adapter(ModelSource& source, Notes& notes) {
   WeightTree& tree = source.tree;
   const Overrides saved = source.lineage.run ? source.lineage.run->values : Overrides{};
-  if (!source.adapter && tree.side == Side::kHf) {
+  if (!source.adapter && tree.side == Side::kHf && !tree.is_tunix) {
     if (is_file(tree.checkpoint.folder() / kPeftConfigFile)) {
       notes.warn(
           fmt::format("the PEFT adapter in {} is not applied. To keep it, merge it first with "
@@ -158,6 +158,14 @@ Adapter take_adapter(ModelSource& source, Notes& notes) {
   }
   if (!source.adapter) return read_adapter(tree, source.request, saved, notes);
   take_factors(tree);
+  // Tunix has only one layout, so its factors fit a base of any.
+  if (source.adapter->is_tunix) return read_adapter(*source.adapter, source.request, saved, notes);
+  if (tree.is_tunix) {
+    fail(
+        "{} is a MaxText adapter, and {} is one of Tunix's own models. Convert that with --to "
+        "maxtext, and give the result as the base.",
+        source.adapter->checkpoint.path.string(), tree.checkpoint.path.string());
+  }
   if (tree.side == Side::kMaxText) require_base_written_for_run(source, notes);
   const std::optional<Model> model =
       tree.side == Side::kHf ? std::optional(model_for_hf_base(source, notes)) : std::nullopt;

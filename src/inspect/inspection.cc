@@ -117,8 +117,14 @@ void describe_maxtext(const ModelSource& source, Inspection& inspection, Notes& 
   list_lora_settings(source, inspection, notes);
 }
 
-void describe_tunix(const ModelSource& source, Inspection& inspection, Notes& notes) {
+void describe_tunix(ModelSource source, Inspection& inspection, Notes& notes) {
   inspection.base = source.lineage.base;
+  list_lora_settings(source, inspection, notes);
+  if (has_only_lora_factors(source.tree)) {
+    inspection.model_text = "a LoRA adapter";
+    return;
+  }
+  take_factors(source.tree);
   const Identity identity = identify(source, Purpose::kCheck, notes);
   if (identity.basis == Basis::kNone) return;
   if (!identity.is_identified) return guess_from_shapes(identity.tree, inspection);

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "config/loader/config_file.h"
+#include "lora/tunix_factors.h"
 #include "model/blocks/lora_factors.h"
 #include "weight_tree/lora_metadata.h"
 
@@ -132,7 +133,7 @@ ModelRequest without_lora(ModelRequest request) {
 }
 
 bool has_lora_factors(const WeightTree& tree) {
-  return tree.side == Side::kMaxText &&
+  return (tree.side == Side::kMaxText || tree.is_tunix) &&
          std::any_of(tree.tensors.begin(), tree.tensors.end(),
                      [](const auto& entry) { return is_lora_factor(entry.first); });
 }
@@ -156,6 +157,7 @@ Adapter read_adapter(WeightTree& tree, const ModelRequest& request, const Overri
   Adapter adapter{tree.checkpoint.path};
   if (!has_lora_factors(tree)) return adapter;
   adapter.factors = take_factors(tree);
+  if (tree.is_tunix) adapter.describe = tunix_updates;
   read_qwix_settings(adapter, tree.checkpoint, request, saved, notes);
   return adapter;
 }

@@ -17,7 +17,19 @@ SourceNumbers::SourceNumbers(const WeightTree& tree) {
   for (const Tensor& tensor : tensors_) numbers_.emplace(tensor.name, numbers_.size());
 }
 
+PlannedTensor LayoutContext::imported(const Weight& weight) const {
+  PlannedTensor planned{weight.maxtext.shape, {}};
+  for (const WeightKey& key : source.fused_with.at(weight.maxtext.name)) {
+    for (const Weight& part : split_experts({source.stored.at(key)})) {
+      planned.moves.push_back({numbers.of(*source.tree.find(part.hf.name)), part.block,
+                               part.hf.placement, part.maxtext.placement, part.fold.to_maxtext});
+    }
+  }
+  return planned;
+}
+
 PlannedTensor LayoutContext::layer_of(const Weight& weight, const Weight& unscanned) const {
+  if (source.tree.side != Side::kMaxText) return imported(weight);
   const Tensor& tensor = *source.tensor_of(weight);
   Move move{numbers.of(tensor)};
   for (size_t axis = 0; axis < weight.dims.size(); ++axis) {
@@ -43,6 +55,7 @@ std::map<std::string, PlannedTensor> planned_hf_tensors(const LayoutContext& con
   if (const Family& family = *context.source.model.architecture.family; !family.converts()) {
     fail("tensorferry knows only MaxText's tensors for {}. Use the direct target.", family.title);
   }
+  const bool is_folded = context.source.tree.side == Side::kMaxText;
   std::map<std::string, PlannedTensor> planned_tensors;
   for (const Weight& weight : weights) {
     const Tensor* tensor = context.source.tensor_of(weight);
@@ -55,8 +68,9 @@ std::map<std::string, PlannedTensor> planned_hf_tensors(const LayoutContext& con
     }
     PlannedTensor& planned = planned_tensors[weight.hf.name];
     planned.shape = weight.hf.shape;
-    planned.moves.push_back({context.numbers.of(*tensor), weight.block, weight.maxtext.placement,
-                             weight.hf.placement, weight.fold.to_hf});
+    planned.moves.push_back({context.numbers.of(*tensor), weight.block,
+                             context.source.location_of(weight).placement, weight.hf.placement,
+                             is_folded ? weight.fold.to_hf : Arithmetic{}});
   }
   // Where several tensors make one, a missing part would silently be zeros.
   for (const Weight& weight : weights) {

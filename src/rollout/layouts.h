@@ -25,6 +25,8 @@ struct LayoutContext {
 
   // One layer of the tensor that holds `weight`, with MaxText's axes and the tensor's own sizes.
   PlannedTensor layer_of(const Weight& weight, const Weight& unscanned) const;
+  // The same from a tree that is not MaxText's.
+  PlannedTensor imported(const Weight& weight) const;
 };
 
 std::vector<ShardStack> direct_layout(const LayoutContext& context);

@@ -112,8 +112,11 @@ RolloutPlan plan_rollout(Checkpoint checkpoint, const RolloutOptions& options, N
   RolloutPlan rollout;
   rollout.plan.sources = context.numbers.tensors();
   rollout.stacks = layout_of(context);
-  rollout.source_text = fmt::format("{}, {}", source.model.name(),
-                                    source.model.form.scanned ? "scanned" : "unscanned");
+  rollout.source_text =
+      source.tree.side == Side::kHf
+          ? fmt::format("{}, {}", source.tree.layout, source.model.architecture.family->title)
+          : fmt::format("{}, {}", source.model.name(),
+                        source.model.form.scanned ? "scanned" : "unscanned");
   require_dividing(rollout.stacks);
   resolve_aliases(source.aliases, rollout);
 

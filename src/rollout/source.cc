@@ -11,6 +11,7 @@
 #include "model/folds.h"
 #include "plan/folded_norms.h"
 #include "rollout/stacking.h"
+#include "rollout/tunix_source.h"
 #include "weight_tree/hash_tables.h"
 
 namespace tensorferry {
@@ -27,7 +28,7 @@ WeightTree maxtext_tree(Checkpoint checkpoint) {
     if (contains(tensor.name, "decoder.")) side = Side::kMaxText;
   }
   WeightTree tree = weight_tree(std::move(checkpoint), side);
-  if (tree.side == Side::kHf) {
+  if (tree.side == Side::kHf && !tree.is_tunix) {
     fail(
         "{} has no MaxText weights, which a rollout starts from. Import a Hugging Face model with "
         "`tensorferry convert` first.",
@@ -48,7 +49,7 @@ ModelRequest about_source(ModelRequest request) {
 
 void refuse_lora_on_live_arrays(const WeightTree& tree, const RolloutOptions& options) {
   if (adapter_path(options.request).empty() &&
-      (options.sampler == Sampler::kDirect || !has_lora_factors(tree)))
+      ((options.sampler == Sampler::kDirect && !tree.is_tunix) || !has_lora_factors(tree)))
     return;
   fail(
       "the source has LoRA factors, and live arrays are only moved. Merge them first, or roll the "
@@ -226,6 +227,12 @@ void compute_hf_values(RolloutSource& source, bool is_stored) {
 
 }  // namespace
 
+WeightLocation RolloutSource::location_of(const Weight& weight) const {
+  if (tree.side == Side::kMaxText) return weight.maxtext;
+  return stored.at({weight.layer, weight.role})
+      .location(Side::kHf, std::max<int64_t>(weight.expert, 0));
+}
+
 bool is_rollout_weight(const std::string& stored_name) {
   const Strings parts = split(stored_name, '.');
   return !parts.empty() && is_weight(stored_name) &&
@@ -254,8 +261,12 @@ RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& optio
   const bool is_direct = options.sampler == Sampler::kDirect;
   WeightTree tree = maxtext_tree(std::move(checkpoint));
   if (!is_stored) refuse_lora_on_live_arrays(tree, options);
-  ModelSource opened = source_of(std::move(tree), about_source(options.request),
-                                 is_direct ? JoinBase::kIfGiven : JoinBase::kIfFound, notes);
+  const bool is_tunix = tree.is_tunix;
+  ModelSource opened =
+      source_of(std::move(tree), about_source(options.request),
+                is_direct && !is_tunix ? JoinBase::kIfGiven : JoinBase::kIfFound, notes);
+  if (is_tunix && opened.tree.side == Side::kHf)
+    return source_from_tunix(std::move(opened), options.sampler, notes);
   const Adapter adapter = adapter_to_merge(opened, options.sampler, notes);
   leave_out_unwanted_parts(opened.tree, opened.request, notes);
   RolloutSource source;

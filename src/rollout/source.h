@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lora/update.h"
 #include "rollout/aliases.h"
 #include "rollout/options.h"
 
@@ -14,9 +15,17 @@ struct RolloutSource {
   WeightTree tree;  // Some of its tensors may be aliases.
   Model model;
   Aliases aliases;
+  // Where the tree is not MaxText's: each weight with its place there, and the weights that make up
+  // each of MaxText's tensors.
+  std::map<WeightKey, Weight> stored;
+  std::map<std::string, std::vector<WeightKey>> fused_with;
 
+  // Where the tree has it, or would.
+  WeightLocation location_of(const Weight& weight) const;
   // Null if the source lacks it.
-  const Tensor* tensor_of(const Weight& weight) const { return tree.find(weight.maxtext.name); }
+  const Tensor* tensor_of(const Weight& weight) const {
+    return tree.find(location_of(weight).name);
+  }
 };
 
 // False for optimizer state, caches, RNG state and intermediates.

@@ -9,7 +9,6 @@
 #include "model/family.h"
 #include "model/folds.h"
 #include "validate/shapes/causes.h"
-#include "weight_tree/tunix_model_error.h"
 
 namespace tensorferry {
 namespace {
@@ -132,16 +131,7 @@ Sides open_sides(const ValidateOptions& options, const ModelRequest& request, No
       fail("--reference needs a checkpoint to compare with. Give its PATH.");
     return {from_blueprint(request)};
   }
-  Sides sides;
-  try {
-    sides = examine_paths(options.path, options.reference, request, notes);
-  } catch (const TunixModelError&) {
-    // That check needs no model.
-    if (options.checks != Strings{"values"}) throw;
-    Notes said_before;
-    return {plain_subject(
-        open_checkpoint(path_of_step(options.path, request.step), said_before, is_weight))};
-  }
+  Sides sides = examine_paths(options.path, options.reference, request, notes);
   if (sides.reference) require_same_architecture(sides.subject, *sides.reference);
   Subject& subject = sides.subject;
   const bool names_reference = sides.reference && (sides.reference->tree().side == Side::kMaxText ||

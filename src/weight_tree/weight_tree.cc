@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "model/blocks/embedding.h"
+#include "model/blocks/lora_factors.h"
 #include "model/blocks/mtp.h"
 #include "model/family.h"
 #include "model/hf_names.h"
@@ -12,7 +13,6 @@
 #include "weight_tree/heads.h"
 #include "weight_tree/lora_metadata.h"
 #include "weight_tree/quantization.h"
-#include "weight_tree/tunix_model_error.h"
 #include "weight_tree/tunix_tree.h"
 #include "weight_tree/wrappers.h"
 
@@ -71,6 +71,8 @@ bool is_hf_only(const std::string& name, Side side) {
 
 template <typename Tree>
 auto& part_for(const std::string& name, Tree& tree) {
+  // An adapter is taken whole, with any factors that it has on a tower.
+  if (tree.is_tunix && is_lora_factor(name)) return tree.tensors;
   return is_tower(name) ? tree.vision : is_hf_only(name, tree.side) ? tree.hf_only : tree.tensors;
 }
 
@@ -104,17 +106,6 @@ bool has_maxtext_names(const Checkpoint& checkpoint) {
                        return is_one_of(name, embedding_names()) || name == kMaxTextFinalNorm ||
                               name.ends_with(".kernel_lora_a");
                      });
-}
-
-void refuse_tunix_factors(const Checkpoint& checkpoint) {
-  for (const Tensor& tensor : checkpoint.tensors) {
-    if (!contains(tensor.name, "_lora_a")) continue;
-    throw TunixModelError(fmt::format(
-        "{} holds a LoRA adapter for one of Tunix's own models (tunix.models), as {} shows. Those "
-        "are not supported yet. `convert --to safetensors` copies the tensors under their own "
-        "names.",
-        checkpoint.path.string(), tensor.name));
-  }
 }
 
 // Flax's FP8 operations keep scales and histories for the next step. The kernels stay floats.
@@ -245,7 +236,6 @@ WeightTree weight_tree(Checkpoint checkpoint, std::optional<Side> side) {
   }
   WeightTree tree;
   tree.is_tunix = has_tunix_names(checkpoint);
-  if (tree.is_tunix) refuse_tunix_factors(checkpoint);
   const bool is_maxtext = !tree.is_tunix && (side ? side == Side::kMaxText
                                                   : checkpoint.format == Format::kOrbax ||
                                                         has_maxtext_names(checkpoint));

@@ -83,5 +83,5 @@ LORA_MODULES = {
     "gemma2-qkv": ".*_einsum|.*_proj",
     "gemma3": ".*_einsum|.*_proj",
     "gemma4-moe": ".*_einsum|.*_proj",
-    "gemma4-e": ".*_einsum|.*_proj|.*per_layer_input_gate|.*per_layer_projection",
+    "gemma4-e": ".*_einsum|.*_proj|.*per_layer_.*(gate|projection)",
 }

@@ -85,6 +85,8 @@ def write_workspace(folder, golden, runs):
     swapped = edited_hf(model, folder / "swapped", {gate: weights[up], up: weights[gate]})
     run("convert", swapped, folder / "broken")
     run("convert", model, folder / "maxtext")
+    for name in ("tunix", "tunix-lora"):
+        copy_of(runs / name, folder / name)
     copy_of(runs / "pretrain", folder / "run")
     copy_of(golden("qwen3-moe") / "scanned", folder / "moe/checkpoints/100/items")
     copy_of(runs / "lora", folder / "lora")

@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
-import safetensors.numpy
 from support import (
     assert_same,
     load_hf,
     logits,
     recorded,
     refused,
-    report_of,
     restore,
     run,
     save_orbax,
@@ -81,26 +79,3 @@ def test_real_fp8_training_run(runs, out):
     folder = runs / "fp8-training"
     run("convert", folder / "checkpoints", out, "--model", "llama3.1-8b")
     assert {str(tensor.dtype) for tensor in load_hf(out).values()} == {"float32"}
-
-
-@pytest.mark.parametrize(("name", "what"), [("tunix-lora", "LoRA adapter")])
-def test_tunix_model_is_refused_by_its_name(runs, golden, name, what, tmp_path, out):
-    source = runs / name / "checkpoints"
-    flat = tmp_path / "flat.safetensors"
-    run("convert", source, flat, "--to", "safetensors")
-    assert len(safetensors.numpy.load_file(flat)) > 30
-    for words in [
-        ["convert", source, out],
-        ["convert", flat, out, "--model", "qwen3-0.6b"],
-        ["convert", source, out, "--to", "peft", "--model", "qwen3-0.6b"],
-        ["validate", source],
-        ["validate", golden("qwen3").hf, "--reference", source],
-        ["diff", source, golden("qwen3").hf],
-        ["generate", source, "--tokens", "1,2"],
-        ["rollout", source, out, "--target", "direct", "--shards", "1"],
-        ["convert", golden("qwen3") / "scanned", out, f"lora.lora_restore_path={source}"],
-    ]:
-        message = run(*words, status=2).stderr
-        assert "Tunix's own models" in message and what in message, words
-    assert "Tunix's own models" in run("inspect", source).stderr
-    assert report_of("diff", source, flat)["findings"] == []

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "model/blocks/lora_factors.h"
 #include "model/precision.h"
 #include "validate/compare/present_weights.h"
 
@@ -14,11 +15,8 @@ void describe_matrix(const Weight& weight, Pair& pair) {
   const auto first =
       std::find_if(axes.begin(), axes.end(), [](const auto& group) { return !group.empty(); });
   pair.inputs_first = weight.input_dims > 0 && first->front() == 0;
-  pair.inputs =
-      weight.input_dims > 0
-          ? element_count({weight.block.begin(),
-                           weight.block.begin() + static_cast<std::ptrdiff_t>(weight.input_dims)})
-          : weight.hf.shape[1];
+  pair.inputs = weight.input_dims > 0 ? 1 : weight.hf.shape[1];
+  for (const size_t axis : KernelAxes(weight).inputs) pair.inputs *= weight.dims[axis].size;
 }
 
 // Of the embedding or the head.
@@ -195,10 +193,11 @@ class Matcher {
   void match_by_name(std::map<std::string, Tensor> WeightTree::*part) {
     if (!same_side()) return;
     for (const auto& [name, tensor] : ours_.tree.*part) {
-      const Tensor* other = theirs_.tree.find(name);
-      if (other == nullptr || other->shape != tensor.shape || ours_.used.contains(&tensor))
+      const auto other = (theirs_.tree.*part).find(name);
+      if (other == (theirs_.tree.*part).end() || other->second.shape != tensor.shape ||
+          ours_.used.contains(&tensor))
         continue;
-      keep(Pair::of_tensors(tensor, *other));
+      keep(Pair::of_tensors(tensor, other->second));
     }
   }
 

@@ -2,14 +2,20 @@
 
 import dataclasses
 import importlib
+import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import peft
 import qwix
+import run_transformers
+import safetensors.numpy
+import torch
 from flax import nnx
 from jobs import serve
 from tunix.sft import peft_trainer, utils
@@ -165,6 +171,20 @@ def described(config: Config) -> tuple[Family, Any, Config]:
     return family, family.config(code, text, tower), more
 
 
+def make_base(base: str, config: Config) -> Config:
+    with torch.no_grad():
+        run_transformers.make(base, config)
+    file = Path(base) / "model.safetensors"
+    coarse = {}
+    for name, values in safetensors.numpy.load_file(file).items():
+        # Tunix's loader knows Gemma 3's tower only by its published names.
+        if config["model_type"] == "gemma3" and "vision_model." not in name:
+            name = name.replace("vision_tower.", "vision_tower.vision_model.")
+        coarse[name] = np.floor(values * 32) / 32 + 1 / 64  # These compress well, and none is zero.
+    safetensors.numpy.save_file(coarse, file, {"format": "pt"})
+    return {}
+
+
 def load(base: str, config: Config) -> Any:
     family, own, more = described(config)
     loader = importlib.import_module(f"tunix.models.{family.module}.{family.loader}")
@@ -238,6 +258,21 @@ def restore(base: str, config: Config, code: str, tokens: list[int], run: str = 
     return {"logits": logits_of(model, tokens), "distance_from_own_loader": worst}
 
 
+def transformers_logits(
+    path: str, tokens: list[int], adapter: str = "", config: str = ""
+) -> Config:
+    """Of an export, or of a base with a PEFT adapter and another folder's config.json."""
+    if adapter:
+        base = Path(adapter + "-base")
+        shutil.copytree(path, base)
+        shutil.copy(Path(config) / "config.json", base)
+        model = peft.PeftModel.from_pretrained(run_transformers.load(str(base)), adapter)
+    else:
+        model = run_transformers.load(path)
+    with torch.no_grad():
+        return {"logits": model(torch.tensor([tokens])).logits[0].numpy()}
+
+
 if __name__ == "__main__":
     with jax.set_mesh(MESH):
-        serve(fine_tune, restore)
+        serve(make_base, fine_tune, restore, transformers_logits)
