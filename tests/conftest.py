@@ -48,6 +48,11 @@ def tunix(tmp_path_factory):
     return unpack(tmp_path_factory, "tunix")
 
 
+@pytest.fixture(scope="session")
+def peft(tmp_path_factory):
+    return unpack(tmp_path_factory, "peft-adapters")
+
+
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"

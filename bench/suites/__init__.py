@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from bench.race import Race
 from bench.suites import (
+    adapters,
     cloud,
     config,
     convert,
@@ -33,6 +34,7 @@ SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
     "threads": threads.races,
     "moe": moe.races,
     "config": config.races,
+    "adapters": adapters.races,
     "runs": runs.races,
     "training": training.races,
     "scale": scale.races,

@@ -165,7 +165,8 @@ def convert(
     Args:
         src: The checkpoint to read.
         dst: The folder to create; a file for `to="safetensors"`. It appears whole or not at all.
-        to: By default, the format that `src` is not in. "peft" exports LoRA factors alone.
+        to: By default, the format that `src` is not in. "peft" exports LoRA factors alone. A PEFT
+            adapter is merged into `base` for "hf", and becomes MaxText's adapter for "maxtext".
         dtype: Casts floats to float32, bfloat16 or float16. By default each keeps its type.
         tokenizer: A folder or Hub name to take tokenizer and generation files from.
         shard_size: The largest Hugging Face file. By default, "5GB".

@@ -7,6 +7,7 @@
 #include "config/loader/config_file.h"
 #include "forward/generate.h"
 #include "identify/identify.h"
+#include "identify/peft_source.h"
 #include "lora/merge.h"
 #include "model_files/chat_prompt.h"
 #include "model_files/text_file.h"
@@ -55,8 +56,8 @@ void say_coverage(const Coverage& coverage, Notes& notes) {
 Path tokenizer_for(const char* option, const Given& named, const ModelRequest& request,
                    const KnownModel& known) {
   return choose_tokenizer(named && !named->empty() ? model_path(*named) : Path(),
-                          stated_text({}, request.overrides, "tokenizer_path"), {known.files},
-                          option, known.tree.checkpoint.path);
+                          stated_text({}, request.overrides, "tokenizer_path"),
+                          {tokenizer_folder(known)}, option, known.tree.checkpoint.path);
 }
 
 }  // namespace

@@ -4,11 +4,13 @@
 
 #include "base/error.h"
 #include "config/settings/value.h"
+#include "convert/adapter_output.h"
 #include "convert/average.h"
 #include "convert/orbax_step.h"
 #include "convert/output.h"
 #include "convert/tunix_output.h"
 #include "formats/orbax/directory.h"
+#include "identify/peft_source.h"
 #include "plan/estimate.h"
 #include "storage/staged_output.h"
 
@@ -87,12 +89,15 @@ Output output_of_one_step(const ConvertOptions& options, Notes& notes) {
   }
   const JoinBase join = options.target == Target::kPeft ? JoinBase::kNever : JoinBase::kIfGiven;
   ModelSource source = open_source(options.source, options.request, join, notes);
-  const bool is_import = source.tree.side == Side::kHf && !source.tree.is_tunix && !source.adapter;
-  if (is_import && (options.request.has_base() || options.request.run_config))
+  const bool is_import = source.tree.side == Side::kHf && !source.tree.is_tunix &&
+                         (!source.adapter || !adapter_path(options.request).empty());
+  if (is_import && !has_peft_adapter(source) &&
+      (options.request.has_base() || options.request.run_config))
     notes.warn(
         "a Hugging Face model is what its config.json says, so --base and --run-config have no "
         "effect.");
   protect_base(source, options);
+  if (stays_peft_adapter(source, options)) return adapter_output(std::move(source), options, notes);
   if (options.tree == TreeKind::kTunix &&
       options.target.value_or(Target::kMaxText) == Target::kMaxText)
     return tunix_output(std::move(source), options, notes);

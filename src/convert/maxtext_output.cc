@@ -94,6 +94,8 @@ void name_as_stored(TreeKind kind, const Model& model, Plan& plan) {
   }
 }
 
+}  // namespace
+
 std::string load_arguments(const Model& model, bool is_identified, const Overrides& mesh,
                            const Overrides& paths) {
   Strings words;
@@ -126,11 +128,7 @@ std::string load_arguments(const Model& model, bool is_identified, const Overrid
   return join(words, " ");
 }
 
-}  // namespace
-
-Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& notes) {
-  Identity known = checked_source(std::move(source), given, Side::kMaxText, notes);
-  const ConvertOptions options = with_run_tokenizer(given, known, notes);
+Model maxtext_target(Identity& known, const ConvertOptions& options, Notes& notes) {
   if (known.tree.side == Side::kHf) {
     const Variant variant = known.model.variant;
     known.model = choose_maxtext_model(known.model.architecture, options.request, notes);
@@ -142,6 +140,13 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
   Model target = in_requested_layout(known.model, options.request);
   choose_version(target, known, options, notes);
   require_scannable(target);
+  return target;
+}
+
+Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& notes) {
+  Identity known = checked_source(std::move(source), given, Side::kMaxText, notes);
+  const ConvertOptions options = with_run_tokenizer(given, known, notes);
+  Model target = maxtext_target(known, options, notes);
   const std::optional<Mesh> mesh = named_mesh(target, options, notes);
   Overrides recorded = keep_head_order(known, target, mesh, notes);
   OrbaxOptions orbax{{{options.tree == TreeKind::kLinen ? kLinenItem : kWeightsItem}},

@@ -3,11 +3,11 @@
 #include "base/error.h"
 #include "identify/choose_settings.h"
 #include "identify/observe.h"
+#include "identify/peft_source.h"
 #include "identify/version_evidence.h"
 #include "lora/merge.h"
 #include "model/blocks/mtp.h"
 #include "model/family.h"
-#include "model_files/remote_code.h"
 
 namespace tensorferry {
 namespace {
@@ -118,13 +118,17 @@ Identity checked_source(ModelSource source, const ConvertOptions& options, Side 
   if (lacks_state(known.tree, weights_of(known.model)))
     fail("{}: {}. Convert one that was saved with its other variables.",
          known.tree.checkpoint.path.string(), kLacksState);
-  merge_adapter(known, adapter, notes);
   if (!is_tied_copy_equal(known)) {
     fail(
         "{} says that the head is tied, but {} differs from the embedding. Set tie_word_embeddings "
         "to false to keep it, or remove the tensor.",
         known.config->origin(), known.tied_head_copy->name);
   }
+  const Architecture& merged = known.model.architecture;
+  const std::pair ends(merged.vocab, merged.tied);
+  merge_adapter(known, adapter, notes);
+  if (known.config && ends != std::pair(merged.vocab, merged.tied))
+    known.differs_from_config = true;
   const Checkpoint& checkpoint = known.tree.checkpoint;
   if (known.tree.side == Side::kMaxText && known.model.form.fused_qkv && known.files.empty()) {
     notes.warn(
@@ -152,18 +156,12 @@ void warn_of_assumptions(const Identity& identity, Notes& notes) {
 }
 
 FileSet files_to_carry(const KnownModel& known, const ConvertOptions& options) {
-  FileSet own = is_folder(known.files) ? companion_files(known.files) : FileSet{};
-  if (options.tokenizer.empty()) return own;
-  FileSet files = is_folder(options.tokenizer) ? companion_files(options.tokenizer) : FileSet{};
-  if (!has_tokenizer(files)) {
+  if (options.tokenizer.empty()) return files_with_tokenizer(known, tokenizer_folder(known));
+  if (!is_folder(options.tokenizer) || !has_tokenizer(companion_files(options.tokenizer))) {
     fail("{} is not a folder with tokenizer files. Give the one that holds tokenizer.json.",
          options.tokenizer.string());
   }
-  // Files of two tokenizers must not mix.
-  files.insert(own.extract(kGenerationFile));
-  if (own.empty()) return files;
-  for (const auto& [name, path] : model_code(known.files)) files[name] = path;
-  return files;
+  return files_with_tokenizer(known, options.tokenizer);
 }
 
 void describe_source(const KnownModel& known, const ConvertOptions& options, Output& output) {

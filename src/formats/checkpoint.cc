@@ -21,6 +21,12 @@ Path follow_hub_cache(const Path& path) {
 
 [[noreturn]] void fail_no_checkpoint(const Path& folder) {
   for (const std::string& name : list_folder(folder)) {
+    if (name == "adapter_model.bin") {
+      fail(
+          "{} has {}, a pickle, which is never read. Load the adapter with PEFT's "
+          "PeftModel.from_pretrained, and save it again with save_pretrained.",
+          folder.string(), name);
+    }
     if (is_one_of(Path(name).extension().string(), {".bin", ".pth", ".pt", ".gguf"})) {
       fail(
           "{} has {} but no safetensors. Load the model in transformers and save it with "

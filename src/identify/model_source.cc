@@ -2,8 +2,11 @@
 
 #include "base/error.h"
 #include "formats/orbax/steps.h"
+#include "formats/safetensors/reader.h"
 #include "identify/identify.h"
+#include "identify/peft_source.h"
 #include "lora/peft.h"
+#include "lora/peft_adapter.h"
 #include "storage/location.h"
 #include "weight_tree/mtp_tensors.h"
 
@@ -35,7 +38,7 @@ WeightTree open_beside(const Path& path, const WeightTree& base, Notes& notes) {
 
 WeightTree open_base(const Path& path, Notes& notes) {
   WeightTree base = open_step(path, std::nullopt, notes);
-  if (has_lora_factors(base))
+  if (has_lora_factors(base) || is_peft_adapter(base.checkpoint))
     fail("the base {} has LoRA factors of its own. Give the plain model as --base.", path.string());
   return base;
 }
@@ -48,13 +51,22 @@ std::string import_arguments(const Settings& settings) {
   return fmt::format("--model {} {}", settings.text("model_name"), format_overrides(needed));
 }
 
+// An adapter that was converted from PEFT's has no run, but a record of the model that it is for.
+std::optional<Record> record_of_adapter(const ModelSource& source) {
+  const Checkpoint& adapter = source.adapter->checkpoint;
+  if (source.lineage.run || adapter.format != Format::kOrbax) return std::nullopt;
+  return read_record(adapter.path);
+}
+
 // A MaxText base is read under the run's settings, so it must have been written for them.
 void require_base_written_for_run(const ModelSource& source, Notes& notes) {
   const Lineage& lineage = source.lineage;
   const std::string base = source.tree.checkpoint.path;
-  if (!lineage.run || (!lineage.base_run && !lineage.original)) return;
-  if (lineage.run->text("load_parameters_path") == base) return;
-  const Model trained = model_from_settings(settings_of(model_settings_of(*lineage.run)));
+  const std::optional<Record> record = record_of_adapter(source);
+  if ((!lineage.run && !record) || (!lineage.base_run && !lineage.original)) return;
+  if (lineage.run && lineage.run->text("load_parameters_path") == base) return;
+  const Model trained =
+      model_from_settings(settings_of(record ? record->settings : model_settings_of(*lineage.run)));
   const Model written = model_from_settings(settings_of(
       lineage.base_run ? model_settings_of(*lineage.base_run) : lineage.original->record.settings));
   const std::string remedy =
@@ -76,9 +88,12 @@ void require_base_written_for_run(const ModelSource& source, Notes& notes) {
 
 // Factors are laid out for MaxText's model, which a Hugging Face base does not describe.
 Model model_for_hf_base(const ModelSource& source, Notes& notes) {
-  Model trained = identify({*source.adapter, without_lora(source.request), source.lineage},
-                           Purpose::kRun, notes)
-                      .model;
+  Lineage lineage = source.lineage;
+  if (const std::optional<Record> record = record_of_adapter(source))
+    lineage.original = {Origin::kRecord, *record, record->config()};
+  Model trained =
+      identify({*source.adapter, without_lora(source.request), lineage}, Purpose::kRun, notes)
+          .model;
   const Model imported =
       model_from_settings(settings_of(source.lineage.original.value().record.settings));
   Architecture as_imported = imported.architecture;
@@ -106,6 +121,12 @@ WeightTree open_step(const Path& path, std::optional<int64_t> step, Notes& notes
 
 ModelSource source_of(WeightTree tree, ModelRequest request, JoinBase join, Notes& notes) {
   refuse_other_adapters(request);
+  if (is_peft_adapter(tree.checkpoint))
+    return source_of_peft(std::move(tree), std::move(request), join, notes);
+  if (const std::string path = adapter_path(request); names_peft_adapter(path)) {
+    return with_peft_adapter(std::move(tree), open_step(user_path(path), std::nullopt, notes),
+                             request, notes);
+  }
   ModelSource source{std::move(tree), std::move(request)};
   const ModelRequest& said = source.request;
   if (const std::string path = adapter_path(said); !path.empty())
@@ -146,13 +167,15 @@ void leave_out_unwanted_parts(WeightTree& tree, const ModelRequest& request, Not
 
 Adapter take_adapter(ModelSource& source, Notes& notes) {
   WeightTree& tree = source.tree;
+  if (has_peft_adapter(source))
+    return read_peft_adapter(source.adapter ? *source.adapter : tree, source.request, notes);
   const Overrides saved = source.lineage.run ? source.lineage.run->values : Overrides{};
   if (!source.adapter && tree.side == Side::kHf && !tree.is_tunix) {
     if (is_file(tree.checkpoint.folder() / kPeftConfigFile)) {
-      notes.warn(
-          fmt::format("the PEFT adapter in {} is not applied. To keep it, merge it first with "
-                      "merge_and_unload.",
-                      tree.checkpoint.folder().string()));
+      notes.warn(fmt::format(
+          "the PEFT adapter in {} is not applied. To merge it, pass "
+          "lora.lora_restore_path={}.",
+          tree.checkpoint.folder().string(), (tree.checkpoint.folder() / kAdapterFile).string()));
     }
     return {tree.checkpoint.path};
   }
@@ -176,6 +199,8 @@ Adapter take_adapter(ModelSource& source, Notes& notes) {
 
 Adapter take_adapter_to_merge(ModelSource& source, Notes& notes) {
   const std::string path = source.tree.checkpoint.path;
+  if (is_peft_adapter(source.tree.checkpoint))
+    fail("{} is a PEFT adapter, and no model. Give the model that it adapts as --base.", path);
   if (has_only_lora_factors(source.tree)) {
     fail(
         "{} holds only LoRA factors. To merge them, give the model that they adapt as --base. To "

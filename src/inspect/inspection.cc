@@ -7,7 +7,9 @@
 #include "identify/identify.h"
 #include "identify/observe.h"
 #include "identify/original.h"
+#include "inspect/peft_inspection.h"
 #include "inspect/tensor_table.h"
+#include "lora/peft_adapter.h"
 #include "model/family.h"
 
 namespace tensorferry {
@@ -169,7 +171,9 @@ Inspection inspect(const Path& path, const ModelRequest& request, Notes& notes) 
   if (inspection.checkpoint.step) inspection.steps = finished_steps(inspection.checkpoint.path);
   try {
     WeightTree tree = weight_tree(inspection.checkpoint);
-    if (tree.is_tunix) {
+    if (is_peft_adapter(tree.checkpoint)) {
+      describe_peft_adapter(std::move(tree), request, inspection, notes);
+    } else if (tree.is_tunix) {
       inspection.layout = tree.layout;
       describe_tunix(source_of(std::move(tree), request, JoinBase::kNever, notes), inspection,
                      notes);

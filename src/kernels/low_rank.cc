@@ -13,48 +13,72 @@ namespace tensorferry::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::CappedTag<float, 16>;
-// Columns of b that stay in the first cache while every row goes by. Four vectors divide it.
+using Vector = hn::Vec<Floats>;
+// Columns of b that stay in the first cache while every row goes by. Two vectors divide it.
 constexpr int64_t kPanel = 128;
+// With two vectors each, that makes eight sums, which keep two pipelines of multipliers busy.
+constexpr int64_t kRows = 4;
 
-HWY_INLINE void add_to_row(float* values, const float* a, const float* panel, int64_t rank,
-                           float scale) {
+HWY_INLINE void add_products(float left, Vector right0, Vector right1, Vector& sum0, Vector& sum1) {
+  const Vector factor = hn::Set(Floats(), left);
+  sum0 = hn::MulAdd(factor, right0, sum0);
+  sum1 = hn::MulAdd(factor, right1, sum1);
+}
+
+HWY_INLINE void add_sums(Vector sum0, Vector sum1, float scale, float* values) {
+  const Floats d;
+  const Vector factor = hn::Set(d, scale);
+  float* second = values + hn::Lanes(d);
+  hn::StoreU(hn::MulAdd(sum0, factor, hn::LoadU(d, values)), d, values);
+  hn::StoreU(hn::MulAdd(sum1, factor, hn::LoadU(d, second)), d, second);
+}
+
+// To kRows rows of kPanel values, which lie `stride` apart.
+HWY_INLINE void add_to_block(float* values, int64_t stride, const float* a, const float* panel,
+                             int64_t rank, float scale) {
   const Floats d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  for (int64_t j = 0; j < kPanel; j += 4 * lanes) {
-    auto sum0 = hn::Zero(d);
-    auto sum1 = sum0;
-    auto sum2 = sum0;
-    auto sum3 = sum0;
+  for (int64_t j = 0; j < kPanel; j += 2 * lanes) {
+    Vector sum00 = hn::Zero(d), sum01 = sum00, sum10 = sum00, sum11 = sum00;
+    Vector sum20 = sum00, sum21 = sum00, sum30 = sum00, sum31 = sum00;
     for (int64_t k = 0; k < rank; ++k) {
-      const auto left = hn::Set(d, a[k]);
-      const float* right = panel + k * kPanel + j;
-      sum0 = hn::MulAdd(left, hn::LoadU(d, right), sum0);
-      sum1 = hn::MulAdd(left, hn::LoadU(d, right + lanes), sum1);
-      sum2 = hn::MulAdd(left, hn::LoadU(d, right + 2 * lanes), sum2);
-      sum3 = hn::MulAdd(left, hn::LoadU(d, right + 3 * lanes), sum3);
+      const Vector right0 = hn::LoadU(d, panel + k * kPanel + j);
+      const Vector right1 = hn::LoadU(d, panel + k * kPanel + j + lanes);
+      add_products(a[k], right0, right1, sum00, sum01);
+      add_products(a[rank + k], right0, right1, sum10, sum11);
+      add_products(a[2 * rank + k], right0, right1, sum20, sum21);
+      add_products(a[3 * rank + k], right0, right1, sum30, sum31);
     }
-    const auto factor = hn::Set(d, scale);
-    float* at = values + j;
-    hn::StoreU(hn::MulAdd(sum0, factor, hn::LoadU(d, at)), d, at);
-    hn::StoreU(hn::MulAdd(sum1, factor, hn::LoadU(d, at + lanes)), d, at + lanes);
-    hn::StoreU(hn::MulAdd(sum2, factor, hn::LoadU(d, at + 2 * lanes)), d, at + 2 * lanes);
-    hn::StoreU(hn::MulAdd(sum3, factor, hn::LoadU(d, at + 3 * lanes)), d, at + 3 * lanes);
+    add_sums(sum00, sum01, scale, values + j);
+    add_sums(sum10, sum11, scale, values + stride + j);
+    add_sums(sum20, sum21, scale, values + 2 * stride + j);
+    add_sums(sum30, sum31, scale, values + 3 * stride + j);
   }
 }
 
 void add_panels(float* values, const float* a, const float* b, int64_t rows, int64_t columns,
                 int64_t rank, float scale) {
   std::vector<float> panel(rank * kPanel);
-  std::vector<float> edge(kPanel);
+  // A block at the edge is worked on in these, which have its full size.
+  std::vector<float> edge(kRows * kPanel);
+  std::vector<float> edge_of_a(kRows * rank);
   for (int64_t first = 0; first < columns; first += kPanel) {
     const int64_t width = std::min(kPanel, columns - first);
     for (int64_t k = 0; k < rank; ++k)
       std::copy_n(b + k * columns + first, width, &panel[k * kPanel]);
-    for (int64_t row = 0; row < rows; ++row) {
-      float* at = values + row * columns + first;
-      if (width < kPanel) std::copy_n(at, width, edge.data());
-      add_to_row(width < kPanel ? edge.data() : at, a + row * rank, panel.data(), rank, scale);
-      if (width < kPanel) std::copy_n(edge.data(), width, at);
+    for (int64_t top = 0; top < rows; top += kRows) {
+      const int64_t height = std::min(kRows, rows - top);
+      float* at = values + top * columns + first;
+      if (width == kPanel && height == kRows) {
+        add_to_block(at, columns, a + top * rank, panel.data(), rank, scale);
+        continue;
+      }
+      std::copy_n(a + top * rank, height * rank, edge_of_a.data());
+      for (int64_t row = 0; row < height; ++row)
+        std::copy_n(at + row * columns, width, &edge[row * kPanel]);
+      add_to_block(edge.data(), kPanel, edge_of_a.data(), panel.data(), rank, scale);
+      for (int64_t row = 0; row < height; ++row)
+        std::copy_n(&edge[row * kPanel], width, at + row * columns);
     }
   }
 }

@@ -4,6 +4,13 @@
 
 namespace tensorferry {
 
+Arithmetic times(Arithmetic fold, double factor) {
+  if (factor == 1) return fold;
+  if (fold.op == Arithmetic::Op::kMultiply) factor *= fold.constant;
+  if (fold.op == Arithmetic::Op::kDivide) factor /= fold.constant;
+  return {Arithmetic::Op::kMultiply, static_cast<float>(factor)};
+}
+
 void FactorPlan::add(const Factor& factor, const std::string& name, const Factor& place,
                      Arithmetic arithmetic) {
   const size_t source = sources_.try_emplace(factor.tensor.name, sources_.size()).first->second;

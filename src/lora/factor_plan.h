@@ -7,6 +7,9 @@ namespace tensorferry {
 
 inline constexpr const char* kMergeInstead = "Merge the adapter instead, with --base and --to hf.";
 
+// A fold that multiplies or divides, and then `factor`, as one operation.
+Arithmetic times(Arithmetic fold, double factor);
+
 // Gathers the moves of factors to their places in an adapter of another layout.
 class FactorPlan {
  public:

@@ -85,13 +85,6 @@ std::vector<Share> share_ranks(const std::vector<LoraUpdate>& updates, const Mod
   return shares;
 }
 
-Arithmetic times(Arithmetic fold, double factor) {
-  if (factor == 1) return fold;
-  if (fold.op == Arithmetic::Op::kMultiply) factor *= fold.constant;
-  if (fold.op == Arithmetic::Op::kDivide) factor /= fold.constant;
-  return {Arithmetic::Op::kMultiply, static_cast<float>(factor)};
-}
-
 // The place of `source`, among factors of a rank that may be larger.
 Factor at_rank(Factor whole, const Factor& source, int64_t first_rank) {
   const size_t rank_axis = whole.block.size() - 1;

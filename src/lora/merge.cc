@@ -3,6 +3,8 @@
 #include <set>
 
 #include "base/error.h"
+#include "lora/peft_adapter.h"
+#include "lora/peft_ends.h"
 
 namespace tensorferry {
 namespace {
@@ -17,13 +19,7 @@ class Merge {
     const std::optional<Weight> kernel = weights_.find(update.weight);
     Shape block(update.a.block.begin(), update.a.block.end() - 1);
     for (size_t axis = 0; axis < block.size(); ++axis) block[axis] *= update.b.block[axis];
-    if (!kernel || kernel->block != block || kernel->location(tree_.side).name.empty() ||
-        (kernel->takes_folded_norm && tree_.side == Side::kMaxText)) {
-      fail(
-          "{} in {} cannot be added to any weight of {} as that is stored. Convert the base to the "
-          "format that the adapter was trained in, and give the result as --base.",
-          update.a.tensor.name, adapter_.path.string(), tree_.checkpoint.path.string());
-    }
+    if (!is_mergeable(kernel) || kernel->block != block) refuse(update.a.tensor);
     TensorChanges* changes = changes_of(*kernel);
     if (changes == nullptr) return;
     const TensorChanges::Place place{block, kernel->location(tree_.side).placement,
@@ -31,6 +27,26 @@ class Merge {
     const FactorReader::Request a = reader_->announce(update.a);
     const FactorReader::Request b = reader_->announce(update.b);
     changes->added.push_back({place, std::move(update), a, b});
+  }
+
+  void replace(Replacement replacement) {
+    const std::optional<Weight> weight = weights_.find(replacement.weight);
+    if (!is_mergeable(weight)) refuse(replacement.tensor);
+    const WeightLocation& location = weight->location(tree_.side);
+    // The base's is not read, and may have had another shape or none.
+    if (weight->role.is_vocabulary()) {
+      const Tensor* old = tree_.find(location.name);
+      if (old == nullptr)
+        old = tree_.find(weights_.find({-1, Role::kEmbedding})->location(tree_.side).name);
+      const DType dtype = (old != nullptr ? *old : replacement.tensor).dtype;
+      tree_.tensors[location.name] = {{tree_.stored_name(location.name), dtype, location.shape},
+                                      {}};
+    }
+    TensorChanges* changes = changes_of(*weight);
+    if (changes == nullptr) return;
+    const Arithmetic fold = tree_.side == Side::kMaxText ? weight->fold.to_maxtext : Arithmetic{};
+    changes->replaced.push_back(
+        {{weight->block, location.placement, fold}, std::move(replacement)});
   }
 
   void finish() {
@@ -41,6 +57,18 @@ class Merge {
   }
 
  private:
+  bool is_mergeable(const std::optional<Weight>& weight) const {
+    return weight && !weight->location(tree_.side).name.empty() &&
+           !(weight->takes_folded_norm && tree_.side == Side::kMaxText);
+  }
+
+  [[noreturn]] void refuse(const Tensor& tensor) const {
+    fail(
+        "{} in {} cannot be merged into any weight of {} as that is stored. Convert the base to "
+        "the format that the adapter was trained in, and give the result as --base.",
+        tensor.name, adapter_.path.string(), tree_.checkpoint.path.string());
+  }
+
   // Whoever checks the tree's shapes reports a weight that is absent or does not fit.
   TensorChanges* changes_of(const Weight& weight) {
     const WeightLocation& location = weight.location(tree_.side);
@@ -69,9 +97,19 @@ std::string span_of(const std::set<Number>& numbers) {
 
 }  // namespace
 
-void merge_adapter(KnownModel& known, const Adapter& adapter, Notes& notes) {
-  if (adapter.empty()) return;
+void merge_adapter(KnownModel& known, const Adapter& given, Notes& notes) {
+  if (given.empty()) return;
+  Adapter adapter = given;
+  std::vector<Replacement> replacements;
+  if (adapter.peft) {
+    replacements = fit_base_to_peft(known, adapter, notes);
+    if (const Strings names = left_out_of(adapter, known.model); !names.empty()) {
+      notes.warn(fmt::format("leaving out {} of the adapter, such as {}, with their tower.",
+                             count_of(names.size(), "tensor"), names[0]));
+    }
+  }
   Merge merge(known, adapter);
+  for (Replacement& replacement : replacements) merge.replace(std::move(replacement));
   std::set<int64_t> ranks;
   std::set<double> scales;
   for (LoraUpdate& update : adapter.updates(known.model)) {
@@ -80,6 +118,10 @@ void merge_adapter(KnownModel& known, const Adapter& adapter, Notes& notes) {
     merge.add(std::move(update));
   }
   merge.finish();
+  if (!adapter.saved.empty()) {
+    notes.say(fmt::format("taking {} whole from the adapter, such as {}.",
+                          count_of(adapter.saved.size(), "tensor"), adapter.saved.begin()->first));
+  }
   if (ranks.empty()) return;
   notes.say(fmt::format("merging LoRA factors of rank {} into {}, with a scale of {}.",
                         span_of(ranks), count_of(adapter.factors.size() / 2, "kernel"),

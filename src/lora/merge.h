@@ -6,7 +6,8 @@
 namespace tensorferry {
 
 // Makes each adapted kernel a lazy tensor of kernel + scale * A * B, in the base's own layout, so
-// that folds and reorders apply to the sum as to any kernel. Only feeds read that sum.
+// that folds and reorders apply to the sum as to any kernel. Only feeds read that sum. A PEFT
+// adapter may also replace weights, resize the vocabulary and untie the head.
 void merge_adapter(KnownModel& known, const Adapter& adapter, Notes& notes);
 
 }  // namespace tensorferry

@@ -4,7 +4,6 @@
 
 #include "base/json.h"
 #include "lora/factor_plan.h"
-#include "model/blocks/lora_factors.h"
 #include "model/hf_model.h"
 #include "model/vision.h"
 
@@ -49,11 +48,15 @@ PeftAdapter plan_peft_adapter(const Adapter& adapter, const Model& model, bool i
   PeftAdapter peft;
   FactorPlan plan(dtype);
   std::set<std::string> modules;
+  std::map<std::string, std::string> a_of_modules;
   for (const LoraUpdate& update : adapter.updates(model)) {
     const Weight& kernel = peft.kernels.emplace_back(weights.find(update.weight).value());
+    // Weights that Hugging Face fuses in one module must have one A.
+    const auto a_of_module = a_of_modules.try_emplace(kernel.hf.name, update.a.tensor.name).first;
     const auto place = [&](const Factor& factor, const FactorAxes& axes) {
       Factor placed;
-      if (is_whole_hf_matrix(kernel) && !kernel.takes_folded_norm)
+      if (kernel.hf.name.ends_with(kWeight) && kernel.hf.shape.size() == 2 &&
+          !kernel.takes_folded_norm && a_of_module->second == update.a.tensor.name)
         placed = factor_layout(kernel.block, kernel.hf, axes, adapter.rank);
       if (placed.block == factor.block) return placed;
       fail(
@@ -65,11 +68,11 @@ PeftAdapter plan_peft_adapter(const Adapter& adapter, const Model& model, bool i
     const Factor b = place(update.b, {{0}, {kRankAxis}});
     const std::string module =
         module_of(is_nested ? multimodal_name(family, kernel.hf.name) : kernel.hf.name);
-    modules.insert(module);
-    plan.add(update.a, fmt::format("{}{}.lora_A.weight", kPeftPrefix, module), a, {});
+    if (modules.insert(module).second)
+      plan.add(update.a, fmt::format("{}{}.lora_A.weight", kPeftPrefix, module), a, {});
     // What MaxText folds into the kernel, it has folded into the product too.
     plan.add(update.b, fmt::format("{}{}.lora_B.weight", kPeftPrefix, module), b,
-             update.fold_for(kernel, Side::kHf));
+             times(update.fold_for(kernel, Side::kHf), update.scale / adapter.scale()));
   }
   peft.plan = plan.take();
   peft.config = format_json({{"peft_type", "LORA"},

@@ -6,6 +6,15 @@
 
 namespace tensorferry {
 
+Weight expert_of(const Weight& all, int64_t expert) {
+  Weight one = all;
+  one.maxtext = all.location(Side::kMaxText, expert);
+  one.hf = all.location(Side::kHf, expert);
+  one.experts = 0;
+  one.expert = expert;
+  return one;
+}
+
 WeightIndex::WeightIndex(const Model& model) {
   for (Weight& weight : weights_of(model)) {
     const WeightKey key = WeightKey::of(weight);
@@ -16,13 +25,7 @@ WeightIndex::WeightIndex(const Model& model) {
 std::optional<Weight> WeightIndex::find(const WeightKey& key) const {
   const auto found = weights_.find({key.layer, key.role});
   if (found == weights_.end() || key.expert >= found->second.experts) return std::nullopt;
-  Weight one = found->second;
-  if (key.expert < 0) return one;
-  one.maxtext = found->second.location(Side::kMaxText, key.expert);
-  one.hf = found->second.location(Side::kHf, key.expert);
-  one.experts = 0;
-  one.expert = key.expert;
-  return one;
+  return key.expert < 0 ? found->second : expert_of(found->second, key.expert);
 }
 
 Arithmetic LoraUpdate::fold_for(const Weight& kernel, Side side) const {

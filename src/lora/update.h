@@ -19,6 +19,9 @@ struct WeightKey {
   auto operator<=>(const WeightKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
+// One expert's, of a weight that stands for all.
+Weight expert_of(const Weight& all, int64_t expert);
+
 // A model's weights by their keys. An expert's is made when it is asked for.
 class WeightIndex {
  public:

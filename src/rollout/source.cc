@@ -7,6 +7,7 @@
 #include "identify/observe.h"
 #include "identify/padding.h"
 #include "lora/merge.h"
+#include "lora/peft_adapter.h"
 #include "model/family.h"
 #include "model/folds.h"
 #include "plan/folded_norms.h"
@@ -259,13 +260,15 @@ Model unscanned(Model model) {
 RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& options, Notes& notes) {
   const bool is_stored = !checkpoint.encoding.empty();
   const bool is_direct = options.sampler == Sampler::kDirect;
-  WeightTree tree = maxtext_tree(std::move(checkpoint));
+  const bool is_peft = is_peft_adapter(checkpoint);
+  WeightTree tree =
+      is_peft ? weight_tree(std::move(checkpoint)) : maxtext_tree(std::move(checkpoint));
   if (!is_stored) refuse_lora_on_live_arrays(tree, options);
   const bool is_tunix = tree.is_tunix;
-  ModelSource opened =
-      source_of(std::move(tree), about_source(options.request),
-                is_direct && !is_tunix ? JoinBase::kIfGiven : JoinBase::kIfFound, notes);
-  if (is_tunix && opened.tree.side == Side::kHf)
+  ModelSource opened = source_of(
+      std::move(tree), about_source(options.request),
+      is_direct && !is_tunix && !is_peft ? JoinBase::kIfGiven : JoinBase::kIfFound, notes);
+  if ((is_tunix || is_peft) && opened.tree.side == Side::kHf)
     return source_from_tunix(std::move(opened), options.sampler, notes);
   const Adapter adapter = adapter_to_merge(opened, options.sampler, notes);
   leave_out_unwanted_parts(opened.tree, opened.request, notes);

@@ -102,8 +102,8 @@ CheckResult run_check(const Check& check, const Sides& sides, const ValidateOpti
     return CheckResult::skip("no checkpoint was given");
   if (!sides.reference && check.needs_reference(options))
     return CheckResult::skip("it needs --reference");
-  if (lacks_lora_base(check, sides))
-    return CheckResult::skip("LoRA factors alone make no model; give their base with --base");
+  if (std::optional<CheckResult> own = sides.adapters.result_of(check.name)) return *own;
+  if (lacks_lora_base(check, sides)) return CheckResult::skip(kNeedsLoraBase);
   if (check.needs_model && sides.subject.basis == Basis::kNone) {
     return CheckResult::skip(sides.subject.tree().side == Side::kHf
                                  ? "there is no config.json beside the weights"

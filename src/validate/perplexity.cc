@@ -4,6 +4,7 @@
 
 #include "config/loader/config_file.h"
 #include "forward/perplexity.h"
+#include "identify/peft_source.h"
 #include "model_files/text_file.h"
 #include "model_files/tokenizer.h"
 #include "storage/location.h"
@@ -80,7 +81,8 @@ PerplexityCheck::PerplexityCheck(const Sides& sides, const ValidateOptions& opti
   }
   const Path tokenizer = choose_tokenizer(
       options.tokenizer, stated_text({}, options.request.overrides, "tokenizer_path"),
-      {sides.subject.known.files, sides.reference ? sides.reference->known.files : Path(),
+      {tokenizer_folder(sides.subject.known),
+       sides.reference ? tokenizer_folder(sides.reference->known) : Path(),
        base_ ? base_->known.files : Path()},
       "--text", options.path);
   tokens_ = encode_texts(tokenizer, {text})[0];

@@ -5,7 +5,8 @@
 #include "base/error.h"
 #include "formats/orbax/steps.h"
 #include "identify/fit_settings.h"
-#include "lora/peft.h"
+#include "identify/peft_source.h"
+#include "lora/peft_adapter.h"
 #include "model/family.h"
 #include "model/folds.h"
 #include "validate/shapes/causes.h"
@@ -36,23 +37,34 @@ ModelRequest without_adapter_path(ModelRequest request) {
 }
 
 // A --run-config file goes with the first MaxText checkpoint that has no record.
-// lora.lora_restore_path goes with the reference if that is MaxText's.
+// lora.lora_restore_path goes with the reference if that is MaxText's, or the adapter is PEFT's.
 std::pair<ModelSource, ModelSource> open_both(const Path& path, const Path& reference,
                                               const ModelRequest& request, Notes& notes) {
   const auto [our_step, their_step] = paths_at_step(path, reference, request.step);
   WeightTree ours = open_weights(our_step, notes);
   WeightTree theirs = open_weights(their_step, notes);
   const bool is_maxtext = theirs.side == Side::kMaxText;
-  ModelRequest first = is_maxtext ? without_adapter_path(request) : request;
-  ModelRequest second = is_maxtext ? request : without_adapter_path(request);
+  const bool adapts_reference = is_maxtext || names_peft_adapter(adapter_path(request));
+  ModelRequest first = adapts_reference ? without_adapter_path(request) : request;
+  ModelRequest second = adapts_reference ? request : without_adapter_path(request);
   if (ours.side == Side::kMaxText && is_maxtext) {
     ModelRequest& other = read_record(ours.checkpoint.path) ? first : second;
     if (request.run_config && !request.run_config->empty()) other.run_config.reset();
     other.takes_base_from_run = false;
   }
   // Two adapters are compared as they are.
-  const bool are_adapters = has_only_lora_factors(ours) && has_only_lora_factors(theirs);
+  const bool are_adapters = is_adapter_alone(ours) && is_adapter_alone(theirs);
   const JoinBase join = are_adapters ? JoinBase::kIfGiven : JoinBase::kIfFound;
+  if (request.takes_base_from_run &&
+      (is_peft_adapter(ours.checkpoint) || is_peft_adapter(theirs.checkpoint))) {
+    // The reference is the adapter that names the base, unless only the other is one.
+    const bool is_theirs = is_adapter_alone(theirs);
+    Notes said_again;
+    const Path base = source_of(is_theirs ? theirs : ours, is_theirs ? second : first,
+                                JoinBase::kNever, said_again)
+                          .lineage.base;
+    for (ModelRequest* side : {&first, &second}) side->set_base(base);
+  }
   ModelSource subject = source_of(std::move(ours), first, join, notes);
   return {std::move(subject), source_of(std::move(theirs), second, join, notes)};
 }
@@ -65,13 +77,6 @@ void require_same_architecture(const Subject& subject, const Subject& reference)
         "the reference {} is no model: it has no config.json, and no MaxText names. Give the "
         "model's folder.",
         path);
-  }
-  if (const Checkpoint& own = subject.tree().checkpoint;
-      subject.basis == Basis::kNone && is_file(own.folder() / kPeftConfigFile)) {
-    fail(
-        "{} is a PEFT adapter, which cannot be compared. Merge the run with --base, and validate "
-        "that model.",
-        own.path.string());
   }
   if (subject.basis == Basis::kNone) return;
   const Architecture& a = subject.architecture();
@@ -116,11 +121,14 @@ Sides examine_paths(const Path& path, const Path& reference, const ModelRequest&
   if (reference.empty()) {
     ModelSource subject = open_source(path, request, JoinBase::kIfFound, notes);
     Adapters adapters(subject, nullptr, notes);
-    return {examine(std::move(subject), nullptr, notes), std::nullopt, std::move(adapters)};
+    Subject examined = examine(std::move(subject), nullptr, notes);
+    adapters.merge_early(examined, nullptr, notes);
+    return {std::move(examined), std::nullopt, std::move(adapters)};
   }
   auto [subject, other] = open_both(path, reference, request, notes);
   Adapters adapters(subject, &other, notes);
   Sides sides = examine_both(std::move(subject), std::move(other), notes);
+  adapters.merge_early(sides.subject, &*sides.reference, notes);
   sides.adapters = std::move(adapters);
   return sides;
 }
@@ -132,6 +140,7 @@ Sides open_sides(const ValidateOptions& options, const ModelRequest& request, No
     return {from_blueprint(request)};
   }
   Sides sides = examine_paths(options.path, options.reference, request, notes);
+  if (sides.adapters.are_pair()) return sides;
   if (sides.reference) require_same_architecture(sides.subject, *sides.reference);
   Subject& subject = sides.subject;
   const bool names_reference = sides.reference && (sides.reference->tree().side == Side::kMaxText ||

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "config/loader/config_file.h"
+#include "lora/peft_adapter.h"
 #include "model/scan_layout.h"
 #include "validate/shapes/causes.h"
 #include "weight_tree/mtp_tensors.h"
@@ -33,6 +34,7 @@ Settings requested_settings(const ModelRequest& request) {
 }
 
 Subject examine(ModelSource source, const Subject* other, Notes& notes) {
+  if (is_peft_adapter(source.tree.checkpoint)) return {{std::move(source.tree)}, Basis::kNone};
   const ModelRequest request = source.request;
   // They were left out of the other side on purpose.
   if (source.tree.side == Side::kHf && request.turns_off("mtp_num_layers"))

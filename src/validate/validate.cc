@@ -121,6 +121,7 @@ std::optional<Sides> as_models(const Path& first, const Path& second, const Mode
     Sides sides = examine_paths(first, second, request, notes);
     const bool are_models =
         sides.subject.basis != Basis::kNone && sides.reference->basis != Basis::kNone;
+    if (sides.adapters.are_pair() && !by_layer) return sides;
     if (are_models && (by_layer || !has_only_lora_factors(sides.subject.tree()))) return sides;
   } catch (const InputError& error) {
     if (!request.overrides.empty() || request.has_base() || request.run_config) throw;
@@ -149,6 +150,12 @@ Report diff_with(const std::string& name, const Path& first, const Path& second,
                  const ModelRequest& request, Notes& notes,
                  const std::function<CheckResult(const Sides&)>& check) {
   std::optional<Sides> sides = as_models(first, second, request, name == kChanges, notes);
+  if (sides && sides->adapters.are_pair() && name == kCompareCheck) {
+    Report report{"diff", first, second};
+    note_steps(*sides, request.step, report);
+    report.checks.push_back(timed(name, [&] { return sides->adapters.result_of(name).value(); }));
+    return report;
+  }
   if (sides && has_only_lora_factors(sides->subject.tree()) &&
       !has_only_lora_factors(sides->reference->tree())) {
     ModelRequest with_base = request;

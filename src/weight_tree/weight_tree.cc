@@ -289,7 +289,7 @@ Mismatches find_mismatches(const Blueprint& expected, const WeightTree& tree) {
   const auto add_extra = [&](const std::string& name) {
     // Later MaxText releases give each MTP layer a norm of its own.
     const bool optional = name.starts_with(kMtpBlock) && name.ends_with("_final_norm.scale");
-    if (!optional) found.extra.push_back(name);
+    if (!optional && !is_lora_factor_of_experts(name)) found.extra.push_back(name);
   };
   // Both are in the order of names, and a large mixture has too many to look each up.
   auto held = tree.tensors.begin();

@@ -286,7 +286,7 @@ def test_force_never_replaces_the_base(runs, q3, tmp_path):
 
 def test_peft_adapter_is_not_mistaken_for_a_broken_model(runs, q3, out):
     run("convert", runs / "lora", out)
-    done = run("validate", out, "--reference", runs / "lora", "--base", q3, status=2)
+    done = run("validate", out, "--reference", q3, status=2)
     assert "PEFT adapter" in done.stderr
 
 

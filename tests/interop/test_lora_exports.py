@@ -16,7 +16,12 @@ CASES = {
     "gpt-oss-scanned": ("gpt-oss", "scan_layers=true", "maxtext"),
     "deepseek2-scanned": ("deepseek2", "scan_layers=true", "maxtext"),
     "qwen3-moe-unscanned": ("qwen3-moe", "scan_layers=false", "maxtext"),
+    "experts-scanned": ("qwen3-moe", "scan_layers=true", "tunix"),
+    "experts-with-capacity": ("qwen3-moe", "scan_layers=false", "maxtext"),
 }
+# Under a capacity, Qwix gives the experts' axis to the other factor. This one drops no token.
+ON_EXPERTS = ["lora.lora_module_path=.*moe_block"]
+MORE = {"experts-scanned": ON_EXPERTS, "experts-with-capacity": [*ON_EXPERTS, "capacity_factor=11"]}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +39,8 @@ def trained(originals, folder, peer):
     def prepare(case):
         model, layout, saver = CASES[case]
         arguments = import_model(originals / model, folder / f"{case}-base", layout)
-        job = {"action": "train", "arguments": arguments + LORA, "tokens": TOKENS}
+        arguments += LORA + MORE.get(case, [])
+        job = {"action": "train", "arguments": arguments, "tokens": TOKENS}
         return job | {"root": folder / f"{case}-run", "saver": saver}
 
     return peer.run_each(CASES, prepare)

@@ -45,7 +45,6 @@ def test_merge_has_the_logits_of_tunix(tunix, name, tmp_path, out):
 
 
 @pytest.mark.parametrize("name", ADAPTED)
-@pytest.mark.xfail(reason="until PEFT output takes fused modules and other scales")
 def test_peft_adapter_makes_the_merged_model(tunix, name, tmp_path, out):
     folder = tunix / name
     words = ("--base", folder / "hf", ALPHA)
@@ -101,7 +100,6 @@ def test_real_trainer_run(runs, golden, tmp_path, out):
     validate(out, "--reference", source, *base, "lora.lora_alpha=8", status=1)
 
 
-@pytest.mark.xfail(reason="until adapters on any base are merged before the checks")
 def test_missing_alpha_is_an_error(tunix, out):
     source, base = tunix / "qwen2" / LORA, tunix / "qwen2/hf"
     for target in ("hf", "peft", "maxtext"):
@@ -154,7 +152,6 @@ def test_factors_alone_are_read_by_name(runs, tmp_path):
     assert report_of("diff", source, flat, status=1).check("compare")["weights_differing"] == 42
 
 
-@pytest.mark.xfail(reason="until adapters on any base are merged before the checks")
 def test_values_check_sees_the_factors(tunix, tmp_path):
     def spoil(tensors):
         tensors["layers.1.attn.q_proj.w_lora_b.value"][0, 0, 0] = np.nan

@@ -50,6 +50,12 @@ bool is_lora_factor(const std::string& name) {
   return name.ends_with(kLoraA) || name.ends_with(kLoraB);
 }
 
+bool is_lora_factor_of_experts(const std::string& name) {
+  const std::string leaf = name.substr(name.rfind('.') + 1);
+  return is_lora_factor(leaf) &&
+         is_one_of(leaf.substr(0, leaf.rfind("_lora_")), {"wi", "wi_0", "wi_1", "wo"});
+}
+
 KernelAxes::KernelAxes(const Weight& kernel) {
   for (size_t axis = 0; axis < kernel.dims.size(); ++axis) {
     const Dim& dim = kernel.dims[axis];
@@ -69,12 +75,6 @@ bool takes_lora(const Weight& weight) {
 
 bool takes_lora_on_experts(const Weight& weight) {
   return weight.input_dims > 0 && KernelAxes(weight).experts;
-}
-
-bool is_whole_hf_matrix(const Weight& kernel) {
-  const WeightLocation& hf = kernel.hf;
-  return hf.name.ends_with(".weight") && hf.shape.size() == 2 &&
-         element_count(hf.shape) == element_count(kernel.block);
 }
 
 LoraFactors lora_factors(const Model& model, const Weight& kernel, int64_t rank) {

@@ -10,6 +10,8 @@ inline constexpr const char* kLoraA = "_lora_a";
 inline constexpr const char* kLoraB = "_lora_b";
 
 bool is_lora_factor(const std::string& name);
+// No setting that is recorded gives the shapes of these, so they are checked as they are merged.
+bool is_lora_factor_of_experts(const std::string& name);
 
 // A kernel's axes by what they are to its factors.
 struct KernelAxes {
@@ -25,9 +27,6 @@ struct KernelAxes {
 bool takes_lora(const Weight& weight);
 // Without sparse_matmul, routed experts get factors too. Only one of the two has their axis.
 bool takes_lora_on_experts(const Weight& weight);
-
-// Whether Hugging Face has the kernel as the whole weight of one module.
-bool is_whole_hf_matrix(const Weight& kernel);
 
 struct LoraFactors {
   Weight a;

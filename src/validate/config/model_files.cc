@@ -5,6 +5,7 @@
 #include "base/encoding.h"
 #include "base/json.h"
 #include "forward/generate.h"
+#include "identify/peft_source.h"
 #include "model/hf_model.h"
 #include "model/hf_rope.h"
 #include "model/unknown_rope_keys.h"
@@ -15,7 +16,7 @@ namespace tensorferry {
 namespace {
 
 FileSet files_of(const Subject& side) {
-  return is_folder(side.known.files) ? companion_files(side.known.files) : FileSet{};
+  return files_with_tokenizer(side.known, tokenizer_folder(side.known));
 }
 
 // What a file means, as far as the way it was saved can be told from that.

@@ -37,6 +37,16 @@ def train(arguments: list[str], tokens: list[int], root: str, saver: str) -> dic
     return forward(model, config, tokens)
 
 
+def restore(arguments: list[str], tokens: list[int]) -> dict[str, Any]:
+    """Loads the base and lora.lora_restore_path, as train_sft does."""
+    from maxtext.utils import lora_utils
+    from run_maxtext import build, forward
+
+    model, config = build(arguments, len(tokens))
+    model = lora_utils.apply_lora_to_model(model, model.mesh, config)
+    return forward(lora_utils.restore_lora_from_path(model, config), config, tokens)
+
+
 def peft_logits(base: str, adapter: str, tokens: list[int]) -> dict[str, Any]:
     import peft
     import safetensors.torch
@@ -45,11 +55,13 @@ def peft_logits(base: str, adapter: str, tokens: list[int]) -> dict[str, Any]:
 
     model = peft.PeftModel.from_pretrained(load(base), adapter)
     saved = safetensors.torch.load_file(Path(adapter, "adapter_model.safetensors"))
-    if set(saved) != set(peft.get_peft_model_state_dict(model, save_embedding_layers=False)):
+    # PEFT stacks the experts' factors as it loads them.
+    expected = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
+    if {name for name in set(saved) ^ set(expected) if ".experts." not in name}:
         raise ValueError("PEFT's model and the adapter have different factors")
     with torch.no_grad():
         return {"logits": model(torch.tensor([tokens])).logits[0].numpy()}
 
 
 if __name__ == "__main__":
-    serve(train, peft_logits)
+    serve(train, restore, peft_logits)
