@@ -100,14 +100,13 @@ void apply_original(Identity& identity, Purpose purpose) {
 
   Model& model = identity.model;
   const Architecture architecture = architecture_from_hf(*identity.config);
-  if (purpose == Purpose::kExport || purpose == Purpose::kRescan) {
-    // What a run computed is what its weights have learnt, whatever the original did.
-    if (!is_trained(identity.lineage)) {
-      restore_what_maxtext_lacks(
-          architecture, model_from_settings(settings_of(original->record.settings)), model);
-    } else if (folds_query_scale(model)) {
-      take_query_scalar(architecture, model.architecture);
-    }
+  // What a run computed is what its weights have learnt, whatever the original did.
+  if ((purpose == Purpose::kExport || purpose == Purpose::kRescan) && !is_trained(identity.lineage)) {
+    restore_what_maxtext_lacks(
+        architecture, model_from_settings(settings_of(original->record.settings)), model);
+  } else if (folds_query_scale(model)) {
+    // No setting has it, and an update that is merged into the queries needs it too.
+    take_query_scalar(architecture, model.architecture);
   }
   model.architecture.vocab = std::min(architecture.vocab, model.form.vocab_rows);
   if (identity.context_length)

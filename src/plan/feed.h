@@ -12,6 +12,7 @@
 #include "formats/chunk_reader.h"
 #include "kernels/strided_copy.h"
 #include "plan/demand.h"
+#include "formats/overlay.h"
 
 namespace tensorferry {
 
@@ -22,16 +23,6 @@ struct Workspace {
   Buffer sums;      // Of an average, in float32.
   Buffer output;    // For whoever consumes it.
   Buffer spare;     // For anyone, within one call.
-};
-
-// Turns what is stored into a tensor's values, a box at a time. Only feeds apply it.
-class Overlay {
- public:
-  virtual ~Overlay() = default;
-  // Both views are in the tensor's own axes.
-  virtual View apply(const View& stored, Buffer& memory) const = 0;
-  // What a thread needs for a box of this many elements.
-  virtual int64_t working_bytes(int64_t count) const = 0;
 };
 
 class Feed {

@@ -44,7 +44,9 @@ def test_a_merge_into_either_base_computes_what_peft_does(peft, name, tmp_path):
         assert_computes_as_peft(adapter, adapter, tmp_path, "--base", given)
         validate(hf, "--reference", adapter, "--base", given)
 
-        run("convert", given, maxtext, "--to", "maxtext", f"lora.lora_restore_path={adapter}")
+        # An untied head has no soft cap in MaxText, which only naming the model accepts.
+        named = ["--model", "gemma2-2b"] if base.name.startswith("gemma2") else []
+        run("convert", given, maxtext, "--to=maxtext", f"lora.lora_restore_path={adapter}", *named)
         run("convert", maxtext, hf, "--force")
         assert_computes_as_peft(hf, adapter, tmp_path)
 
@@ -148,7 +150,7 @@ def test_other_commands_take_an_adapter_and_its_base(peft, tmp_path, out):
     run("convert", base, tmp_path / "imported")
     run("rollout", adapter, tmp_path / "rolled", "--base", tmp_path / "imported", "--target=hf")
     assert_same(load_hf(tmp_path / "rolled"), load_hf(out))
-    for command in (["logits", adapter, "--tokens", "1"], ["diff", out, adapter]):
+    for command in (["generate", adapter, "--tokens", "1"], ["diff", out, adapter]):
         assert "--base" in run(*command, status=2).stderr
     assert validate(adapter).check("values")["status"] == "SUCCESS"
 

@@ -9,6 +9,7 @@
 #include "formats/chunk_reader.h"
 #include "kernels/crc32c.h"
 #include "kernels/strided_copy.h"
+#include "formats/overlay.h"
 
 namespace tensorferry {
 namespace {
@@ -121,7 +122,7 @@ void add_slab(const Source& source, const Shape& unit_strides, const Box& slab, 
   // A narrow shard has a few elements of each layer in turn, which are gathered first.
   if (run < kShortestRun && run < inside.count()) {
     const Shape gathered = strides_by_unit(inside.size, unit_strides);
-    strided_copy(inside.size, data, strides, spare, gathered, source.table.element_size);
+    strided_copy(inside.size, data, strides, spare, gathered, size_of(source.tensor->dtype));
     for (size_t axis = 0; axis < slab.rank(); ++axis) {
       if (unit_strides[axis] == 0) run *= std::exchange(starts.size[axis], 1);
     }
@@ -132,9 +133,24 @@ void add_slab(const Source& source, const Shape& unit_strides, const Box& slab, 
   Shape index = starts.start;
   do {
     totals[source.first_unit + unit_at(unit_strides, extents, index)].add(
-        data + offset_in(slab, strides, index) * source.table.element_size, source.tensor->dtype,
+        data + offset_in(slab, strides, index) * size_of(source.tensor->dtype), source.tensor->dtype,
         run);
   } while (advance(index, starts));
+}
+
+// The same for a tensor whose values are computed from what is stored.
+void add_overlaid(const Source& source, const Shape& unit_strides, const View& stored,
+                  std::map<size_t, Statistics>& totals) {
+  const ChunkTable& table = source.table;
+  Buffer computed;
+  const View values = table.overlay->apply(
+      {stored.data, table.from_stored(stored.box), table.from_stored(stored.strides)}, computed);
+  const int64_t size = size_of(source.tensor->dtype);
+  const int64_t bytes = stored.box.count() * size;
+  Buffer packed;
+  std::byte* data = packed.reserve(2 * bytes);
+  copy_into({values.data, stored.box, table.to_stored(values.strides)}, data, stored.box, size);
+  add_slab(source, unit_strides, stored.box, stored.box, data, data + bytes, totals);
 }
 
 std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, Buffer& buffer,
@@ -151,8 +167,13 @@ std::map<size_t, Statistics> survey_chunk(const Source& source, int64_t chunk, B
     const Box slab = slabs.box(number).shifted(box.start);
     reader.read(data, slab.count() * table.element_size);
     if (table.digest()) digest = crc32c(data, slab.count() * table.element_size, digest);
-    if (is_float(source.tensor->dtype) && overlaps(slab, box)) {
-      add_slab(source, unit_strides, slab, intersect(slab, box), data, data + kSlabBytes, totals);
+    if (!is_float(source.tensor->dtype) || !overlaps(slab, box)) continue;
+    const Box inside = intersect(slab, box);
+    if (table.overlay) {
+      add_overlaid(source, unit_strides, View::packed(data, slab).part(inside, table.element_size),
+                   totals);
+    } else {
+      add_slab(source, unit_strides, slab, inside, data, data + kSlabBytes, totals);
     }
   }
   return totals;
