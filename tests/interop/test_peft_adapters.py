@@ -11,9 +11,11 @@ from tiny_models import TOKENS
 from training import chats, training_job, write_tokenizer
 
 TOLERANCE = 1e-3
-MERGED_IN_MAXTEXT = ["plain", "tied-both-saved", "tied-embedding-saved", "stacked-experts"]
+MERGED_IN_MAXTEXT = ["plain", "tied-both-saved", "tied-embedding-resized", "stacked-experts"]
 CONTINUED = {name: (name, "scan_layers=true") for name in KERNEL_CASES} | {
-    "unscanned": ("patterns", "scan_layers=false")
+    "unscanned": ("patterns", "scan_layers=false"),
+    # MaxText 0.2.7 cannot apply any LoRA to the full attention of a scanned Qwen3.5.
+    "fused-in-maxtext": ("fused-in-maxtext", "scan_layers=false"),
 }
 
 

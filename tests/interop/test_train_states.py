@@ -38,6 +38,7 @@ UNSCANNED = "scan_layers=false"
 # The trainer, the model, the data and the optimizer of each original run.
 RUNS = {
     "adamw": ("pretrain", QWEN3, "grain", []),
+    "chat": ("pretrain", QWEN3, "chat", []),
     "muon": ("pretrain", QWEN3, "chat", ["opt_type=muon"]),
     "fp8": ("pretrain", QWEN3, "synthetic", ["quantization=fp8", UNSCANNED]),
     "deepseek": ("pretrain", DEEPSEEK, "synthetic", []),
@@ -48,7 +49,8 @@ RUNS = {
 RESUMES = {
     "adamw-unscanned/checkpoints": ("adamw", [UNSCANNED], "pretrain"),
     "muon-unscanned/elsewhere": ("muon", [UNSCANNED, "--compress"], "pretrain"),
-    "muon-sft/checkpoints": ("muon", ["--tree", "nnx-sft"], "sft"),
+    "muon-by-sft/checkpoints": ("muon", ["--tree", "linen"], "pretrain"),
+    "adamw-sft/checkpoints": ("chat", ["--tree", "nnx-sft"], "sft"),
     "fp8-scanned/checkpoints": ("fp8", [], "pretrain"),
     "deepseek-unscanned/checkpoints": ("deepseek", [UNSCANNED], "pretrain"),
     "sft-unscanned/checkpoints": ("sft", [UNSCANNED], "sft"),
@@ -57,6 +59,8 @@ RESUMES = {
     "muon-mesh/checkpoints": ("muon", ["--devices", "2", "ici_fsdp_parallelism=2"], "pretrain"),
 }
 ON_A_MESH = "muon-mesh/checkpoints"
+# Tunix 0.1.8 restores no state of Muon, so this one goes to its tree and comes back.
+BY_WAY_OF_TUNIX = "muon-by-sft/checkpoints"
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +107,12 @@ def resumed(folder, peer, how_to_train, whole):
     def job(name):
         run, flags, trainer = RESUMES[name]
         step = ["--step", step_of(RUNS[run][0], DONE)]
-        done = convert(folder / run, folder / name, "--train-state", *step, *VERSION, *flags)
+        source = folder / run
+        if name == BY_WAY_OF_TUNIX:
+            between = convert(source, folder / "between", "--train-state", *step, "--tree=nnx-sft")
+            assert "cannot restore" in between.stderr
+            source, step = folder / "between", []
+        done = convert(source, folder / name, "--train-state", *step, *VERSION, *flags)
         return training_job(trainer, (folder / name).parent, how_to_train[run] + printed(done))
 
     names = [name.replace("/", ".") for name in RESUMES if name != ON_A_MESH]

@@ -1,5 +1,6 @@
 """Real Tunix saves, restores and runs its own models. transformers and PEFT judge their exports."""
 
+import shutil
 import textwrap
 
 import numpy as np
@@ -18,6 +19,8 @@ DIFFERENT_IN_TUNIX = ["llama3", "gemma2-qkv"]
 
 def tolerance_of(name):
     """As in tiny_models.py, linear attention and Gemma 4 magnify rounding."""
+    if name == "gemma4-e":
+        return 3e-3  # The gates on its per-layer inputs magnify it most.
     return 1e-3 if name.startswith(("qwen3.5", "gemma4")) else 1e-4
 
 
@@ -130,3 +133,17 @@ def test_run_that_continues_an_import_exports_without_flags(name, restored, expo
     trained = restored[f"{name}+trained"]["logits"]
     assert np.abs(trained - restored[name]["logits"]).max() > 0.1
     assert_logits_agree(exported[f"{name}+trained"]["logits"], trained)
+
+
+def test_tunix_resumes_from_a_train_state_that_was_maxtexts(tunix, folder, restored):
+    name = "qwen2"
+    own, plain = folder / name, ["--train-state", "gradient_clipping_threshold=0"]
+    restored[f"{name}+trained"]
+    shutil.copytree(own / "import-trained", own / "original")
+    convert(own / "original", own / "state-linen", *plain, "--tree", "linen")
+    convert(own / "state-linen", own / "state-back", *plain, "--tree", "tunix")
+    convert(own / "original", own / "weights-alone", "--tree", "tunix")
+    runs = ("original", "state-back", "weights-alone")
+    found = tunix.run({r: job("resume", folder, name, run=own / r, tokens=TOKENS) for r in runs})
+    assert_logits_agree(found["state-back"]["logits"], found["original"]["logits"])
+    assert np.abs(found["weights-alone"]["logits"] - found["original"]["logits"]).max() > 0.01

@@ -233,5 +233,5 @@ def test_lora_factors_go_with_their_kernels_or_are_refused():
         with pytest.raises(tensorferry.InputError, match="has LoRA factors.*Merge them"):
             roll(tree, model=MOE, target=target, shards=2)
     for setting in ("lora.lora_restore_path", "lora_input_adapters_path"):
-        with pytest.raises(tensorferry.InputError, match="Merge"):
+        with pytest.raises(tensorferry.InputError, match="(?i)merge"):
             roll(moe_tree(), model=MOE, target="direct", shards=2, overrides={setting: "run"})

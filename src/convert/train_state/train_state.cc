@@ -132,6 +132,12 @@ void carry_train_state(const Identity& source, const Model& target, const Conver
     require_no_random_draws(settings);
   if ((changes_model || !keeps_fusion) && settings.text("opt_type") == "muon")
     notes.warn("Muon treats each kernel as one matrix, so other kernels change its steps.");
+  if (!is_pretrainers && settings.text("opt_type") == "muon") {
+    notes.warn(
+        "Tunix 0.1.8 cannot restore any state of Muon, not even its own. MaxText's pre-trainer "
+        "can, "
+        "from --tree linen.");
+  }
   if (changes_model) leave_streams_behind(saved);
   if (kind != saved.kind) spell_as(kind, clips, saved);
 

@@ -7,9 +7,9 @@
 #include "base/error.h"
 #include "formats/chunk_batches.h"
 #include "formats/chunk_reader.h"
+#include "formats/overlay.h"
 #include "kernels/crc32c.h"
 #include "kernels/strided_copy.h"
-#include "formats/overlay.h"
 
 namespace tensorferry {
 namespace {
@@ -133,8 +133,8 @@ void add_slab(const Source& source, const Shape& unit_strides, const Box& slab, 
   Shape index = starts.start;
   do {
     totals[source.first_unit + unit_at(unit_strides, extents, index)].add(
-        data + offset_in(slab, strides, index) * size_of(source.tensor->dtype), source.tensor->dtype,
-        run);
+        data + offset_in(slab, strides, index) * size_of(source.tensor->dtype),
+        source.tensor->dtype, run);
   } while (advance(index, starts));
 }
 
@@ -142,12 +142,13 @@ void add_slab(const Source& source, const Shape& unit_strides, const Box& slab, 
 void add_overlaid(const Source& source, const Shape& unit_strides, const View& stored,
                   std::map<size_t, Statistics>& totals) {
   const ChunkTable& table = source.table;
-  Buffer computed;
+  // Mapping memory anew for each slab would cost more than the work.
+  thread_local Buffer computed;
+  thread_local Buffer packed;
   const View values = table.overlay->apply(
       {stored.data, table.from_stored(stored.box), table.from_stored(stored.strides)}, computed);
   const int64_t size = size_of(source.tensor->dtype);
   const int64_t bytes = stored.box.count() * size;
-  Buffer packed;
   std::byte* data = packed.reserve(2 * bytes);
   copy_into({values.data, stored.box, table.to_stored(values.strides)}, data, stored.box, size);
   add_slab(source, unit_strides, stored.box, stored.box, data, data + bytes, totals);

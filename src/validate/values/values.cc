@@ -9,6 +9,8 @@
 namespace tensorferry {
 namespace {
 
+constexpr const char* kModulesToSave = ".modules_to_save.";
+
 // How far a matrix's root mean square may lie from the median of its kind. Trained models stay
 // within about five times; a norm's scale varies far more.
 constexpr double kSuspectRatio = 8;
@@ -127,7 +129,9 @@ class Judge {
         return std::abs(other->stats.squares - stats.squares) <= 1e-5 * stats.squares &&
                std::abs(other->stats.sum - stats.sum) <= 1e-5 * std::sqrt(stats.squares);
       });
-      if (twin == earlier.end()) {
+      // PEFT saves a resized embedding under two names.
+      if (twin == earlier.end() || contains(unit->tensor->name, kModulesToSave) ||
+          contains((*twin)->tensor->name, kModulesToSave)) {
         earlier.push_back(unit);
         continue;
       }

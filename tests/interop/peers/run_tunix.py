@@ -210,7 +210,7 @@ def shake(model: Any, kind: Any) -> None:
     nnx.update(model, jax.tree.map(moved, nnx.state(model, kind)))
 
 
-def train(model: Any, run: str) -> None:
+def train(model: Any, run: str, steps: int = 2) -> None:
     def inputs(batch: Any) -> Config:
         present = batch.input_tokens > -1
         return {
@@ -220,12 +220,12 @@ def train(model: Any, run: str) -> None:
             "attention_mask": utils.make_causal_attn_mask(present),
         }
 
-    tokens = np.random.default_rng(0).integers(3, 90, (2, 2, 16), np.int32)
+    tokens = np.random.default_rng(0).integers(3, 90, (steps, 2, 16), np.int32)
     batches = [peft_trainer.TrainingInput(input_tokens=t, input_mask=t > 0) for t in tokens]
     settings = peft_trainer.TrainingConfig(
-        eval_every_n_steps=100, max_steps=2, checkpoint_root_directory=run
+        eval_every_n_steps=100, max_steps=steps, checkpoint_root_directory=run
     )
-    trainer = peft_trainer.PeftTrainer(model, optax.adamw(1e-2), settings)
+    trainer = peft_trainer.PeftTrainer(model, optax.adamw(optax.constant_schedule(1e-2)), settings)
     trainer.with_gen_model_input_fn(inputs).train(batches)
 
 
@@ -258,6 +258,13 @@ def restore(base: str, config: Config, code: str, tokens: list[int], run: str = 
     return {"logits": logits_of(model, tokens), "distance_from_own_loader": worst}
 
 
+def resume(base: str, config: Config, run: str, tokens: list[int]) -> Config:
+    """PeftTrainer goes on from the run's last step to its fourth."""
+    model = load(base, config)
+    train(model, run, steps=4)
+    return {"logits": logits_of(model, tokens)}
+
+
 def transformers_logits(
     path: str, tokens: list[int], adapter: str = "", config: str = ""
 ) -> Config:
@@ -275,4 +282,4 @@ def transformers_logits(
 
 if __name__ == "__main__":
     with jax.set_mesh(MESH):
-        serve(make_base, fine_tune, restore, transformers_logits)
+        serve(make_base, fine_tune, restore, resume, transformers_logits)
