@@ -194,8 +194,8 @@ maxtext-omni-gemma3-qwen3:
     vision_projector_type: customized_vision_projector
     vision_connector_hidden_size: 4096
     vision_connector_num_layers: 3
-qwen3.5-35b-a3b-fp8: {hub: Qwen/Qwen3.5-35B-A3B-FP8}
-qwen3.5-397b-a17b-fp8: {hub: Qwen/Qwen3.5-397B-A17B-FP8}
+qwen3.5-35b-a3b-fp8: {hub: Qwen/Qwen3.5-35B-A3B-FP8, like: qwen3.5-35b-a3b, named_only: true}
+qwen3.5-397b-a17b-fp8: {hub: Qwen/Qwen3.5-397B-A17B-FP8, like: qwen3.5-397b-a17b, named_only: true}
 qwen3.5-35b-fp8:
   named_only: true
   caveat: >-

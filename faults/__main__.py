@@ -8,7 +8,7 @@ from pathlib import Path
 
 from faults import experts, goldens, lora, quantised  # noqa: F401  (they add to the catalogue)
 from faults.catalogue import CATALOGUE, Fault
-from faults.models import FAMILIES, GOLDENS, SPARSE
+from faults.models import DENSE, FAMILIES, GOLDENS, SPARSE
 from faults.trial import DTYPES, Outcome, run_clean, run_fault
 
 CHECKS = ["shapes", "trace", "values", "config", "compare", "forward"]
@@ -32,7 +32,9 @@ def try_fault(fault: Fault, first_seed: int) -> list[Outcome]:
 def try_clean(seed: int) -> list[Outcome]:
     outcomes = []
     kinds = [*itertools.product(DTYPES, ["import", "export"]), ("float32", "cast")]
-    for family, (dtype, kind) in itertools.product([*FAMILIES, *SPARSE, *GOLDENS], kinds):
+    cases = list(itertools.product([*FAMILIES, *SPARSE, *GOLDENS], kinds))
+    cases += itertools.product(DENSE, itertools.product(DTYPES, ["quantised"]))
+    for family, (dtype, kind) in cases:
         with tempfile.TemporaryDirectory() as folder:
             outcomes.append(run_clean(Path(folder), family, dtype, kind, seed))
         if outcomes[-1].findings:

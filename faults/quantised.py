@@ -1,4 +1,4 @@
-"""Faults in weights that a converter computes from quantised codes."""
+"""Faults in weights that a converter computes from quantised codes, and in quantised copies."""
 
 import json
 from collections.abc import Callable
@@ -120,3 +120,55 @@ def mxfp4_swapped(victim: Victim) -> None:
 @fault("F18", "MXFP4 read without its scales", "quantisation-scales", ["qwen3"])
 def mxfp4_unscaled(victim: Victim) -> None:
     misread_mxfp4(victim, lambda blocks, scales: (blocks, np.full_like(scales, 127)))
+
+
+def quantise_copy(victim: Victim, spoil: Callable[[Array, Array], None] | None = None) -> None:
+    """Makes the victim an FP8 export. `spoil(codes, scales)` changes one layer's up projection."""
+    victim.export()
+    wrong = f"model.layers.{victim.one_layer()}.mlp.up_proj.weight" if spoil else ""
+    for name, weight in list(victim.tensors.items()):
+        if not name.endswith("_proj.weight") or not name.startswith("model.layers."):
+            continue
+        values = weight.astype(np.float32)
+        largest = np.abs(values)
+        for axis in (0, 1):
+            largest = np.maximum.reduceat(largest, np.arange(0, values.shape[axis], BLOCK), axis)
+        scales = largest / np.float32(448)
+        codes = (values / spread(scales, values)).clip(-448, 448).astype(ml_dtypes.float8_e4m3fn)
+        if spoil and name == wrong:
+            spoil(codes, scales)
+        victim.tensors |= {name: codes, f"{name}_scale_inv": scales}
+    described = {"quant_method": "fp8", "weight_block_size": [BLOCK, BLOCK]}
+    victim.config = (victim.config or {}) | {"quantization_config": described}
+
+
+@fault("F18", "FP8 copy with one scale a tenth too large", "quantisation-scales", DENSE)
+def copy_scale(victim: Victim) -> None:
+    def enlarge(codes: Array, scales: Array) -> None:
+        scales[victim.chance.randrange(len(scales)), 0] *= 1.1
+
+    quantise_copy(victim, enlarge)
+
+
+@fault("F18", "FP8 copy that stores the inverse of its scales", "quantisation-scales", DENSE)
+def copy_inverse(victim: Victim) -> None:
+    def invert(codes: Array, scales: Array) -> None:
+        scales[:] = 1 / scales
+
+    quantise_copy(victim, invert)
+
+
+@fault("F18", "FP8 copy with one block of codes transposed", "quantisation-blocks", DENSE)
+def copy_block(victim: Victim) -> None:
+    def transpose(codes: Array, scales: Array) -> None:
+        codes[:BLOCK, :BLOCK] = codes[:BLOCK, :BLOCK].T.copy()
+
+    quantise_copy(victim, transpose)
+
+
+@fault("F18", "FP8 copy whose codes lost their last bit", "quantisation-blocks", DENSE)
+def copy_coarse(victim: Victim) -> None:
+    def coarsen(codes: Array, scales: Array) -> None:
+        codes.view(np.uint8)[:] &= 0xFE
+
+    quantise_copy(victim, coarsen)

@@ -9,6 +9,7 @@ import numpy as np
 
 from faults.catalogue import Fault
 from faults.models import write_model
+from faults.quantised import quantise_copy
 from faults.victim import Victim
 
 DTYPES = {"float32": np.float32, "bfloat16": ml_dtypes.bfloat16}
@@ -54,10 +55,12 @@ def run_fault(folder: Path, fault: Fault, family: str, dtype: str, seed: int) ->
 
 
 def run_clean(folder: Path, family: str, dtype: str, kind: str, seed: int) -> Outcome:
-    """`kind` is "import", "export" or "cast", which is an import rounded to bfloat16."""
+    """`kind` is "import", "export", "quantised" or "cast", an import rounded to bfloat16."""
     victim = victim_in(folder, family, dtype, seed)
     if kind == "export":
         victim.export()
+    if kind == "quantised":
+        quantise_copy(victim)
     if kind == "cast":
         victim.tensors = {
             name: values if name.endswith(KEPT_WIDE) else values.astype(ml_dtypes.bfloat16)

@@ -2,6 +2,7 @@
 
 #include <tensorferry/model_request.h>
 #include <tensorferry/plan.h>
+#include <tensorferry/quantization.h>
 
 // Converts between MaxText and Hugging Face, rescans, or flattens a tree to one safetensors file.
 namespace tensorferry {
@@ -52,6 +53,8 @@ struct ConvertOptions {
       false;  // A train state stays the kind of tree that it is, whatever `tree` says.
   // The weights are the mean of this many of the run's steps, the last of which is the request's.
   std::optional<int64_t> average;
+
+  Quantization quantization;
 };
 
 // What one direction of conversion wants written.

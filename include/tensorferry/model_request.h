@@ -39,6 +39,8 @@ struct ModelRequest {
   bool turns_off(const std::string& key) const;
   // `weight_dtype` is MaxText's way to say --dtype. Refuses two that differ.
   std::optional<DType> dtype_with(std::optional<DType> given) const;
+  // Whether weight_dtype is FP8. That keeps codes and scales, and is no type to cast to.
+  bool keeps_fp8() const;
   // What was said that tensorferry reads, without the name and the layout.
   Overrides model_settings() const;
 };

@@ -8,12 +8,17 @@
 // and the delivery of the output.
 namespace tensorferry {
 
+class Computation;
 class StagedOutput;
 class TensorWriter;
 
 // A tensor to be written, and the tiles it will arrive in.
 struct OutputTensor : TensorInfo {
   Shape tile;
+  // If it has one, its moves put together what that takes. It is then the first of the results, and
+  // the others are the outputs that follow, which have no moves.
+  std::shared_ptr<const Computation> computation;
+  bool must_be_finite = false;
 
   int64_t first_byte(const Box& box) const;
 };

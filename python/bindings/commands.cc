@@ -73,6 +73,8 @@ void define_arguments(nb::module_& module) {
       .option("maxtext_version", &ConvertArguments::maxtext_version)
       .option("devices", &ConvertArguments::devices)
       .option("average", &ConvertArguments::average)
+      .option("quantize", &ConvertArguments::quantize)
+      .option("unquantized_modules", &ConvertArguments::unquantized_modules)
       .option("train_state", &ConvertArguments::train_state)
       .option("part", &ConvertArguments::part)
       .option("commit", &ConvertArguments::commit)

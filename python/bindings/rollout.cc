@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "bindings/array.h"
 #include "formats/orbax/steps.h"
+#include "plan/computation.h"
+#include "plan/fp8_forms.h"
 #include "rollout/checkpoint_stream.h"
 #include "rollout/live_rollout.h"
 #include "rollout/rollout_plan.h"
@@ -90,7 +92,8 @@ class Planned {
  public:
   Planned(nb::handle source, nb::handle target, int64_t shards, int64_t lanes, bool pad_down,
           int64_t expert_shards, nb::handle dtype, const nb::list& settings, nb::handle like,
-          nb::handle memory, nb::handle threads, nb::handle base, nb::handle run_config)
+          nb::handle memory, nb::handle threads, nb::handle base, nb::handle run_config,
+          nb::handle quantize, nb::handle unquantized_modules)
       : resources_(resources_from(memory, threads)),
         pool_(BufferPool::create(resources_.memory / 8)) {
     RolloutOptions options{parse_sampler(text_from(target)), shards, lanes, pad_down,
@@ -101,6 +104,10 @@ class Planned {
     options.request.overrides = parse_overrides(texts_from(settings));
     if (!base.is_none()) options.request.set_base(text_from(base));
     if (!run_config.is_none()) options.request.set_run_config(text_from(run_config));
+    const auto given = [](nb::handle text) {
+      return text.is_none() ? std::nullopt : std::optional(text_from(text));
+    };
+    options.quantization = parse_quantization(given(quantize), given(unquantized_modules));
     if (!like.is_none()) options.like = infos_from(like);
     Checkpoint checkpoint = checkpoint_from(source);
     run_with_notes(
@@ -118,6 +125,7 @@ class Planned {
   bool computes() const { return !computed_from_.empty(); }
   nb::list sources() const { return to_list(plan_.sources); }
   nb::list outputs() const { return to_list(plan_.outputs); }
+  bool follows(size_t output) const { return count_results(plan_, output) == 0; }
   void check(nb::handle target) const {
     require_matching_target(plan_.outputs, infos_from(target));
   }
@@ -204,15 +212,19 @@ void define_rollout(nb::module_& module) {
       .def("next", &Reading::next, nb::arg("size"), "The next (name, array) pairs; [] at the end.");
   nb::class_<Planned>(module, "Planned", "A plan. Tensors are given as (name, shape, dtype).")
       .def(nb::init<nb::handle, nb::handle, int64_t, int64_t, bool, int64_t, nb::handle,
-                    const nb::list&, nb::handle, nb::handle, nb::handle, nb::handle, nb::handle>(),
+                    const nb::list&, nb::handle, nb::handle, nb::handle, nb::handle, nb::handle,
+                    nb::handle, nb::handle>(),
            nb::arg("source"), nb::arg("target"), nb::arg("shards"), nb::arg("lanes"),
            nb::arg("pad_down"), nb::arg("expert_shards"), nb::arg("dtype").none(),
            nb::arg("settings"), nb::arg("like").none(), nb::arg("memory").none(),
-           nb::arg("threads").none(), nb::arg("base").none(), nb::arg("run_config").none())
+           nb::arg("threads").none(), nb::arg("base").none(), nb::arg("run_config").none(),
+           nb::arg("quantize").none(), nb::arg("unquantized_modules").none())
       .def("memory", &Planned::memory)
       .def("computes", &Planned::computes)
       .def("sources", &Planned::sources)
       .def("outputs", &Planned::outputs)
+      .def("follows", &Planned::follows, nb::arg("output"),
+           "Whether it is computed together with the output before it.")
       .def("check", &Planned::check, nb::arg("target"))
       .def("needs", &Planned::needs, nb::arg("first"), nb::arg("last"),
            "(source, start, size) for each source that these outputs read.")

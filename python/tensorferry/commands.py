@@ -146,6 +146,8 @@ def convert(
     devices: int | None = None,
     train_state: bool = False,
     average: int | None = None,
+    quantize: Literal["fp8", "fp8-channel"] | None = None,
+    unquantized_modules: str | Sequence[str] | None = None,
     dry_run: bool = False,
     force: bool = False,
     part: str | None = None,
@@ -177,6 +179,9 @@ def convert(
         devices: Cuts Orbax chunks for the mesh that the `*_parallelism` overrides make of these.
         train_state: Also carries the optimizer's state, the step and the data iterator's state.
         average: Takes the mean of this many of the run's last steps.
+        quantize: Stores the kernels in FP8, with a scale for each block or for each channel.
+        unquantized_modules: Patterns for the modules that `quantize` leaves out, such as
+            "layers.0" or "down_proj".
         dry_run: Only plans.
         force: Replaces `dst` if it exists.
         part: As "3/8", stages only that share of the work. Any machine can run any part.
@@ -198,6 +203,8 @@ def convert(
         devices=devices,
         train_state=train_state,
         average=average,
+        quantize=quantize,
+        unquantized_modules=unquantized_modules,
         dry_run=dry_run,
         force=force,
         part=part,

@@ -2,6 +2,7 @@
 
 #include "cli/console.h"
 #include "config/loader/config_file.h"
+#include "plan/fp8_forms.h"
 
 namespace tensorferry {
 
@@ -33,6 +34,17 @@ Option model_option() {
   return {"--model", "NAME", "MaxText's model_name; see `tensorferry models`"};
 }
 Option json_option() { return {"--json", "", "Print JSON"}; }
+Option quantize_option() {
+  return {"--quantize", "SCHEME",
+          "Store kernels in FP8: fp8 (128 x 128 blocks) or fp8-channel (a scale for each output)",
+          fp8_scheme_names()};
+}
+
+Option unquantized_modules_option() {
+  return {"--unquantized-modules", "PATTERNS",
+          "What --quantize leaves out, such as layers.0,down_proj"};
+}
+
 Option dtype_option() {
   return {"--dtype",
           "TYPE",

@@ -57,6 +57,8 @@ Option threads_option();
 Option model_option();
 Option json_option();
 Option dtype_option();
+Option quantize_option();
+Option unquantized_modules_option();
 Option tokenizer_option();
 // Adds --base, --step and --run-config, which every command that opens a checkpoint takes.
 std::vector<Option> with_run_options(std::vector<Option> options);

@@ -90,6 +90,8 @@ std::vector<Option> with_conversion_options(std::vector<Option> own) {
       own.end(),
       {model_option(),
        dtype_option(),
+       quantize_option(),
+       unquantized_modules_option(),
        {"--tokenizer", "DIR", "Take tokenizer and generation files from this folder or Hub model"},
        {"--shard-size", "SIZE", "Largest Hugging Face file (default 5GB)"},
        {"--compress", "", "Write Orbax chunks as zstd"},
@@ -121,6 +123,8 @@ ConvertArguments convert_arguments(const Arguments& arguments) {
   given.maxtext_version = arguments.value("--maxtext-version");
   given.devices = arguments.value("--devices");
   given.average = arguments.value("--average");
+  given.quantize = arguments.value("--quantize");
+  given.unquantized_modules = arguments.value("--unquantized-modules");
   given.train_state = arguments.has("--train-state");
   given.part = arguments.value("--part");
   given.commit = arguments.has("--commit");

@@ -126,8 +126,8 @@ int to_maxtext(const Arguments& given, Notes& notes) {
   ConvertOptions options = shared_options(arguments, Target::kMaxText, notes);
   options.source = import_source(arguments, options.request, notes);
   if (arguments.has("--save_dtype")) {
-    options.dtype = parse_weight_dtype(arguments.text("--save_dtype"), "--save_dtype");
     options.request.overrides.erase("weight_dtype");
+    set_dtype(arguments.text("--save_dtype"), "--save_dtype", options);
   }
   return convert_as_maxtext(options, arguments, notes);
 }

@@ -7,6 +7,7 @@
 #include "commands/mistyped_path.h"
 #include "formats/orbax/steps.h"
 #include "inspect/tensor_table.h"
+#include "plan/fp8_forms.h"
 #include "report/render.h"
 #include "rollout/rollout_file.h"
 #include "storage/location.h"
@@ -33,6 +34,8 @@ RolloutOptions options_from(const Arguments& arguments, const CheckpointArgument
   if (arguments.has("--dtype")) {
     options.dtype = parse_weight_dtype(arguments.text("--dtype"), "--dtype");
   }
+  options.quantization =
+      parse_quantization(arguments.value("--quantize"), arguments.value("--unquantized-modules"));
   if (arguments.has("--like")) {
     const Checkpoint like = open_rollout_source(user_path(arguments.text("--like")), notes);
     options.like.emplace(like.tensors.begin(), like.tensors.end());
@@ -106,6 +109,8 @@ Command rollout_command() {
            {"--pad-down", "", "Pad the experts' down projection too"},
            model_option(),
            dtype_option(),
+           quantize_option(),
+           unquantized_modules_option(),
            {"--like", "PATH", "Require this checkpoint's names and shapes, and take its dtypes"},
            {"--dry-run", "", "List the tensors, reading no weights"},
            {"--verify", "", "Write nothing: compare an existing DST with the right layout"},

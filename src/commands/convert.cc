@@ -4,6 +4,8 @@
 
 #include "base/json.h"
 #include "commands/mistyped_path.h"
+#include "model/blocks/fp8_scales.h"
+#include "plan/fp8_forms.h"
 #include "storage/location.h"
 
 namespace tensorferry {
@@ -21,6 +23,14 @@ size_t choose(const std::string& text, std::string_view option, const Strings& c
 
 Strings target_names() { return {"hf", "maxtext", "safetensors", "peft"}; }
 Strings tree_names() { return {"linen", "nnx-sft", "nnx-rl", "tunix"}; }
+
+void set_dtype(const std::string& text, std::string_view option, ConvertOptions& options) {
+  if (is_fp8_name(text)) {
+    options.request.overrides["weight_dtype"] = name_of(DType::kFloat8E4M3);
+  } else {
+    options.dtype = parse_weight_dtype(text, option);
+  }
+}
 
 ConvertOptions convert_options(const ConvertArguments& arguments, Notes& notes) {
   ConvertOptions options;
@@ -48,7 +58,8 @@ ConvertOptions with_output_options(ConvertOptions options, const ConvertArgument
   options.train_state = arguments.train_state;
   options.keeps_tree = !arguments.tree;
   options.average = parse_count(arguments.average, "--average");
-  if (arguments.dtype) options.dtype = parse_weight_dtype(*arguments.dtype, "--dtype");
+  options.quantization = parse_quantization(arguments.quantize, arguments.unquantized_modules);
+  if (arguments.dtype) set_dtype(*arguments.dtype, "--dtype", options);
   if (arguments.tokenizer) options.tokenizer = model_path(*arguments.tokenizer);
   if (arguments.shard_size)
     options.shard_bytes = parse_bytes(*arguments.shard_size, "--shard-size");
@@ -75,8 +86,12 @@ Conversion run_conversion(const ConvertOptions& options, bool is_dry_run, Notes&
 
 std::vector<const OutputTensor*> kept_outputs(const Conversion& conversion) {
   std::vector<const OutputTensor*> kept;
+  std::optional<DType> previous;  // Scales follow their codes.
   for (const OutputTensor& output : conversion.plan().outputs) {
-    if (output.dtype != conversion.dtype().value_or(output.dtype)) kept.push_back(&output);
+    const bool is_of_fp8 = output.dtype == DType::kFloat8E4M3 || previous == DType::kFloat8E4M3;
+    previous = output.dtype;
+    if (!is_of_fp8 && output.dtype != conversion.dtype().value_or(output.dtype))
+      kept.push_back(&output);
   }
   return kept;
 }

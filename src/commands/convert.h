@@ -15,6 +15,8 @@ struct ConvertArguments : WeightsArguments {
   Given maxtext_version;
   Given devices;
   Given average;
+  Given quantize;
+  Given unquantized_modules;
   Given part;
   bool train_state = false;
   bool commit = false;
@@ -26,6 +28,9 @@ struct ConvertArguments : WeightsArguments {
 // In the order of their enumerations.
 Strings target_names();
 Strings tree_names();
+
+// FP8 is no cast, and asks that codes and scales be kept.
+void set_dtype(const std::string& text, std::string_view option, ConvertOptions& options);
 
 ConvertOptions convert_options(const ConvertArguments& arguments, Notes& notes);
 // The same, where the source, the destination, the target and the request are already chosen, as

@@ -96,9 +96,10 @@ void add_misreadings(size_t pair, const Tally& tally, const Tensor& tensor, Quan
   add(Misreading::kNoScales, "quantisation-scales", "was read without its scales");
   add(Misreading::kInvertedScales, "quantisation-scales",
       "was divided by its scales, and should be multiplied");
-  if (parts.is_mxfp4()) {
-    return add(Misreading::kHighHalfFirst, "quantisation-packing",
-               "was unpacked with the high half of each byte first");
+  if (parts.coding != Coding::kFp8) {
+    add(Misreading::kHighHalfFirst, "quantisation-packing",
+        "was unpacked with the high half of each byte first");
+    if (parts.coding != Coding::kInt4) return;
   }
   add(Misreading::kTransposedScales, "quantisation-blocks", "was read with its scales transposed");
   add(Misreading::kEvenBlocks, "quantisation-blocks",

@@ -42,8 +42,8 @@ Pair Pair::of_tensors(const Tensor& subject, const Tensor& reference) {
   return {subject.shape, {&subject, whole}, {&reference, whole}};
 }
 
-void stream_pairs(const std::vector<Pair>& pairs, Tiling tiling, const Resources& resources,
-                  const std::function<void(const PairedRun&)>& visit) {
+void stream_tiles(const std::vector<Pair>& pairs, Tiling tiling, const Resources& resources,
+                  const std::function<void(const PairedTile&)>& visit) {
   if (pairs.empty()) return;
   Plan plan;
   std::vector<Transfer::Region> regions;
@@ -71,25 +71,35 @@ void stream_pairs(const std::vector<Pair>& pairs, Tiling tiling, const Resources
           [&](TaskContext& context) {
             const Tile tile = transfer.tile(context.task);
             const Pair& pair = pairs[tile.output];
-            const Shape& shape = transfer.plan().outputs[tile.output].shape;
-            PairedRun run{tile.output, context.worker, first_element(tile.box, shape)};
-            run.reference = transfer.compute(context);
             const Placement& placement = transfer.plan().moves[tile.output][0].to;
-            if (!placement.pitches.empty()) {
-              // A tile that is all gap has no read of the reference, and nothing to compare.
-              if (!placement.reaches(pair.block, tile.box)) return;
-              return visit_parts(pair, placement, context.read(1),
-                                 View::packed(run.reference, tile.box), run, visit);
-            }
-            for_each_run(context.read(1), size_of(pair.subject.tensor->dtype),
-                         [&](const std::byte* data, int64_t count) {
-                           run.subject = data;
-                           run.count = count;
-                           visit(run);
-                           run.position += count;
-                           run.reference += count * size_of(pair.reference.tensor->dtype);
-                         });
+            // A tile that is all gap has no read of the reference, and nothing to compare.
+            if (!placement.reaches(pair.block, tile.box)) return;
+            const Box box = tile.box.shifted(pair.subject.placement.origin);
+            const View reference = View::packed(transfer.compute(context), box);
+            visit({tile.output, context.worker, context.read(1), reference});
           });
+}
+
+void stream_pairs(const std::vector<Pair>& pairs, Tiling tiling, const Resources& resources,
+                  const std::function<void(const PairedRun&)>& visit) {
+  stream_tiles(pairs, tiling, resources, [&](const PairedTile& tile) {
+    const Pair& pair = pairs[tile.pair];
+    const Placement& placement = pair.subject.placement;
+    PairedRun run{tile.pair, tile.worker};
+    if (!placement.pitches.empty())
+      return visit_parts(pair, placement, tile.subject, tile.reference, run, visit);
+    const Box whole = placement.bounds(pair.block, Box::whole(pair.block));
+    run.position = offset_in(whole, c_strides(whole.size), tile.reference.box.start);
+    run.reference = tile.reference.data;
+    for_each_run(tile.subject, size_of(pair.subject.tensor->dtype),
+                 [&](const std::byte* data, int64_t count) {
+                   run.subject = data;
+                   run.count = count;
+                   visit(run);
+                   run.position += count;
+                   run.reference += count * size_of(pair.reference.tensor->dtype);
+                 });
+  });
 }
 
 }  // namespace tensorferry

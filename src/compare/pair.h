@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "base/resources.h"
+#include "kernels/strided_copy.h"
 #include "model/weights.h"
 #include "plan/plan.h"
 
@@ -59,9 +60,21 @@ struct PairedRun {
   const std::byte* reference = nullptr;
 };
 
-// Streams every element of the pairs past `visit`, on all workers, with the reference rearranged
-// into the subject's order. Nothing is written but scratch. `position` is exact under
-// Tiling::kOutputOrder; the other order is faster for stacked tensors.
+// A box of the subject's tensor on both sides.
+struct PairedTile {
+  size_t pair = 0;
+  int worker = 0;
+  View subject;
+  View reference;  // In C order. Where the subject holds another weight, it has zeros.
+};
+
+// Streams the pairs past `visit`, on all workers, with the reference rearranged as the subject is.
+// Nothing is written but scratch.
+void stream_tiles(const std::vector<Pair>& pairs, Tiling tiling, const Resources& resources,
+                  const std::function<void(const PairedTile&)>& visit);
+
+// The same, run by run. `position` is exact under Tiling::kOutputOrder; the other order is faster
+// for stacked tensors.
 void stream_pairs(const std::vector<Pair>& pairs, Tiling tiling, const Resources& resources,
                   const std::function<void(const PairedRun&)>& visit);
 

@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "convert/loading_mesh.h"
 #include "mesh/fit.h"
+#include "model/blocks/fp8_scales.h"
 
 namespace tensorferry {
 namespace {
@@ -133,7 +134,7 @@ Cut cut_further(std::vector<Shape> chunks, const Plan& plan,
 }  // namespace
 
 std::vector<Shape> cut_for_usual_meshes(Plan& plan, const Model& model) {
-  const std::vector<Weight> weights = weights_of(model);
+  const std::vector<Weight> weights = weights_with_fp8_scales(model);
   std::vector<Shape> chunks = tiles_in_source_order(plan, kTileBytes);
   for (const int64_t tensor : {int64_t{1}, kUsualTensor}) {
     const Settings settings = Settings().with({{"ici_tensor_parallelism", format_setting(tensor)}});
@@ -144,7 +145,7 @@ std::vector<Shape> cut_for_usual_meshes(Plan& plan, const Model& model) {
 }
 
 std::vector<Shape> cut_for_mesh(Plan& plan, const Model& model, const Mesh& mesh, Notes& notes) {
-  const std::map<std::string, Shape> shards = shards_on(mesh, weights_of(model));
+  const std::map<std::string, Shape> shards = shards_on(mesh, weights_with_fp8_scales(model));
   const auto cut_tiles_of = [&](int64_t bytes) {
     return cut_further(tiles_in_source_order(plan, bytes), plan, shards, kNamedLimits);
   };

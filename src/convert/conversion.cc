@@ -12,6 +12,7 @@
 #include "formats/orbax/directory.h"
 #include "identify/peft_source.h"
 #include "plan/estimate.h"
+#include "plan/quantized_outputs.h"
 #include "storage/staged_output.h"
 
 namespace tensorferry {
@@ -71,8 +72,18 @@ Output train_state_output(const ConvertOptions& options, Notes& notes) {
   return (is_tunix ? tunix_output : maxtext_output)(std::move(source), options, notes);
 }
 
+void refuse_fp8(const ConvertOptions& options, const char* output) {
+  if (!options.quantization.scheme && !options.request.keeps_fp8()) return;
+  fail(
+      "{} cannot be written in FP8. Leave out --quantize and any FP8 dtype, or write a whole "
+      "model with --to hf.",
+      output);
+}
+
 Output output_of_one_step(const ConvertOptions& options, Notes& notes) {
   refuse_other_adapters(options.request);
+  if (options.tree == TreeKind::kTunix) refuse_fp8(options, "one of Tunix's own models");
+  if (options.train_state) refuse_fp8(options, "a train state");
   if (options.train_state) return train_state_output(options, notes);
   const auto require_orbax_options_unused = [&] {
     if (options.compress || options.tree != TreeKind::kLinen) {
@@ -85,6 +96,7 @@ Output output_of_one_step(const ConvertOptions& options, Notes& notes) {
     if (!adapter_path(options.request).empty() || options.request.has_base()) {
       fail("--to safetensors merges no LoRA factors. Leave --base and lora.lora_restore_path out.");
     }
+    refuse_fp8(options, "the file of --to safetensors");
     return flat_output(options, notes);
   }
   const JoinBase join = options.target == Target::kPeft ? JoinBase::kNever : JoinBase::kIfGiven;
@@ -97,15 +109,20 @@ Output output_of_one_step(const ConvertOptions& options, Notes& notes) {
         "a Hugging Face model is what its config.json says, so --base and --run-config have no "
         "effect.");
   protect_base(source, options);
-  if (stays_peft_adapter(source, options)) return adapter_output(std::move(source), options, notes);
+  if (stays_peft_adapter(source, options)) {
+    refuse_fp8(options, "an adapter");
+    return adapter_output(std::move(source), options, notes);
+  }
   if (options.tree == TreeKind::kTunix &&
       options.target.value_or(Target::kMaxText) == Target::kMaxText)
     return tunix_output(std::move(source), options, notes);
-  if (options.target ? options.target == Target::kMaxText : is_import) {
+  if (options.target ? options.target == Target::kMaxText
+                     : is_import && !options.quantization.scheme) {
     return maxtext_output(std::move(source), options, notes);
   }
   require_orbax_options_unused();
   if (options.target == Target::kPeft || has_only_lora_factors(source.tree)) {
+    refuse_fp8(options, "an adapter");
     if (options.average > 1) {
       fail(
           "the mean of LoRA factors is not the mean of their updates. To average the merged "
@@ -118,8 +135,11 @@ Output output_of_one_step(const ConvertOptions& options, Notes& notes) {
 }
 
 Output plan_output(const ConvertOptions& options, Notes& notes) {
-  return options.average ? averaged_output(options, *options.average, output_of_one_step, notes)
-                         : output_of_one_step(options, notes);
+  Output output = options.average
+                      ? averaged_output(options, *options.average, output_of_one_step, notes)
+                      : output_of_one_step(options, notes);
+  require_finite_dequantizing(output.plan);
+  return output;
 }
 
 // --force replaces an earlier output. It must not take a training run with it.

@@ -70,7 +70,7 @@ void warn_of_longer_training(const Identity& known, const Json& config, Notes& n
 DType main_dtype(const Plan& plan) {
   std::map<DType, int64_t> counts;
   for (const OutputTensor& output : plan.outputs)
-    counts[output.dtype] += element_count(output.shape);
+    counts[output.dtype] += is_plain_float(output.dtype) ? element_count(output.shape) : 0;
   return std::max_element(counts.begin(), counts.end(),
                           [](const auto& a, const auto& b) { return a.second < b.second; })
       ->first;

@@ -1,5 +1,6 @@
 #include "base/json.h"
 #include "convert/exported_model.h"
+#include "convert/fp8_export.h"
 #include "convert/source_model.h"
 #include "formats/safetensors/writer.h"
 #include "model/family.h"
@@ -8,6 +9,7 @@
 #include "model/vision.h"
 #include "model_files/remote_code.h"
 #include "model_files/tokenizer_size.h"
+#include "plan/fp8_forms.h"
 #include "plan/model_plan.h"
 #include "storage/hub/hub.h"
 #include "weight_tree/hash_tables.h"
@@ -16,19 +18,24 @@
 namespace tensorferry {
 namespace {
 
-// The tower is named as the original's config.json has it, or else as transformers 5 does.
-void name_beside_tower(const KnownModel& known, const ConvertOptions& options, Plan& plan,
-                       Notes& notes) {
+// From the family's name for a tensor. A tower is named as the original's config.json has it, or
+// else as transformers 5 does.
+std::function<std::string(const std::string&)> stored_names(const KnownModel& known,
+                                                            const ConvertOptions& options,
+                                                            Notes& notes) {
+  const Family* family = known.model.architecture.family;
+  if (!known.model.architecture.vision)
+    return [family](const std::string& name) { return published_name(*family, name); };
   const std::optional<HfConfig> original = published_config(known, options);
   const bool for_transformers4 =
       original && original->text("transformers_version").starts_with("4.");
-  const Family& family = *known.model.architecture.family;
-  for (OutputTensor& output : plan.outputs)
-    output.name = multimodal_name(family, output.name, for_transformers4);
-  if (!original && family.vision->multimodal_name != nullptr)
+  if (!original && family->vision->multimodal_name != nullptr)
     notes.say(
         "the vision tower has the names of transformers 5. For those of 4, give the published "
         "model's folder as --tokenizer.");
+  return [family, for_transformers4](const std::string& name) {
+    return multimodal_name(*family, published_name(*family, name), for_transformers4);
+  };
 }
 
 }  // namespace
@@ -45,16 +52,23 @@ Output hf_output(ModelSource source, const ConvertOptions& given, Notes& notes) 
   Model target = known.model;
   target.variant = architecture.family->hf.published;
   target.variant.mtp_final_norms = known.model.variant.mtp_final_norms;
+  const std::optional<Fp8Scheme> scheme = exported_scheme(known, options, notes);
+  if (scheme) lay_out_for_fp8(*scheme, target);
   if (const Experts* experts = architecture.experts())
     read_hash_tables_as_integers(known.tree, experts->count);
   output.plan = plan_model(known.tree, known.model, target, Side::kHf, options.dtype);
   add_copies(ngram_buffers(architecture), std::nullopt, output.plan);
-  for (OutputTensor& tensor : output.plan.outputs)
-    tensor.name = published_name(*architecture.family, tensor.name);
+  Json config = exported_config(known, options, output.plan, notes);
+  const auto stored_name = stored_names(known, options, notes);
+  if (scheme) {
+    config["quantization_config"] =
+        export_as_fp8(target, *scheme, options, stored_name, output.plan, notes);
+    output.target_text += ", " + fp8_scheme_names()[static_cast<size_t>(*scheme)];
+  } else {
+    for (OutputTensor& tensor : output.plan.outputs) tensor.name = stored_name(tensor.name);
+  }
   choose_tiles(output.plan, Tiling::kOutputOrder);
 
-  Json config = exported_config(known, options, output.plan, notes);
-  if (architecture.vision) name_beside_tower(known, options, output.plan, notes);
   const FileSet files = files_to_carry(known, options);
   drop_absent_code(config, files, notes);
   warn_of_larger_tokenizer(files, architecture.vocab, notes);

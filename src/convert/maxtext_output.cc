@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "convert/chunk_shapes.h"
 #include "convert/exported_model.h"
+#include "convert/fp8_import.h"
 #include "convert/head_order.h"
 #include "convert/loading_mesh.h"
 #include "convert/orbax_step.h"
@@ -14,6 +15,7 @@
 #include "identify/original.h"
 #include "identify/record.h"
 #include "identify/version_evidence.h"
+#include "model/blocks/fp8_scales.h"
 #include "model/family.h"
 #include "model/precision.h"
 #include "model_files/tokenizer_size.h"
@@ -58,7 +60,9 @@ void choose_version(Model& target, const Identity& source, const ConvertOptions&
   if (needs_release(target)) {
     if (options.maxtext_version == MaxTextVersion::kE591f30)
       fail("MaxText e591f30 has no {}. Leave --maxtext-version out.",
-           target.form.flat_experts ? "moe_flat_fsdp_weights" : target.name());
+           target.form.flat_experts ? "moe_flat_fsdp_weights"
+           : stores_fp8(target)     ? "FP8 kernels"
+                                    : target.name());
     return lay_out_for(MaxTextVersion::k0_2_7, target);
   }
   if (!depends_on_version(target)) return;
@@ -103,6 +107,7 @@ std::string load_arguments(const Model& model, bool is_identified, const Overrid
     Overrides changed = differences_from_preset(model.settings);
     words.push_back(format_overrides({{"model_name", model.name()}}));
     changed.erase("model_name");
+    changed.merge(fp8_weight_dtype(model));
     if (!changed.empty())
       words.push_back("override_model_config=true " + format_overrides(changed));
   }
@@ -138,14 +143,16 @@ Model maxtext_target(Identity& known, const ConvertOptions& options, Notes& note
     known.model.architecture.vocab = known.model.form.vocab_rows;
   }
   Model target = in_requested_layout(known.model, options.request);
+  choose_fp8(target, known.tree, options);
   choose_version(target, known, options, notes);
   require_scannable(target);
   return target;
 }
 
 Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& notes) {
-  Identity known = checked_source(std::move(source), given, Side::kMaxText, notes);
-  const ConvertOptions options = with_run_tokenizer(given, known, notes);
+  const ConvertOptions chosen = without_tower_beside_fp8(given, source, notes);
+  Identity known = checked_source(std::move(source), chosen, Side::kMaxText, notes);
+  const ConvertOptions options = with_run_tokenizer(chosen, known, notes);
   Model target = maxtext_target(known, options, notes);
   const std::optional<Mesh> mesh = named_mesh(target, options, notes);
   Overrides recorded = keep_head_order(known, target, mesh, notes);
@@ -158,6 +165,7 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
   output.target_text = fmt::format("MaxText, {}", target.form.scanned ? "scanned" : "unscanned");
   if (mesh) output.target_text += ", cut for " + describe_mesh(*mesh);
   output.plan = plan_model(known.tree, known.model, target, Side::kMaxText, options.dtype);
+  import_as_fp8(target, options, output.plan, notes);
   orbax.chunks = mesh ? cut_for_mesh(output.plan, target, *mesh, notes)
                       : cut_for_usual_meshes(output.plan, target);
   // Pieces of other chunks must not be taken over.
@@ -186,6 +194,7 @@ Output maxtext_output(ModelSource source, const ConvertOptions& given, Notes& no
         "--model.");
   }
   if (known.is_identified) recorded.merge(differences_from_preset(target.settings));
+  recorded.merge(fp8_weight_dtype(target));
   const Record record{
       known.is_identified ? recorded : Overrides{}, {}, known.assumed, is_trained(known.lineage)};
   output.destination.write_companions = [tree, record, files, config](const Path& root) {

@@ -142,9 +142,9 @@ Identity checked_source(ModelSource source, const ConvertOptions& options, Side 
   Strings left_out = checkpoint.filtered_out;
   std::erase(left_out, "step");
   if (!left_out.empty()) {
-    notes.say(
-        fmt::format("leaving out {} of {}.", count_of(left_out.size(), "tensor"),
-                    known.tree.side == Side::kHf ? "RoPE buffers" : "optimizer and RNG state"));
+    notes.say(fmt::format("leaving out {} of {}.", count_of(left_out.size(), "tensor"),
+                          known.tree.side == Side::kHf ? "RoPE buffers or activation scales"
+                                                       : "optimizer and RNG state"));
   }
   return known;
 }

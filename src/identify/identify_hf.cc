@@ -38,7 +38,7 @@ bool have_equal_bytes(const Tensor& a, const Tensor& b) {
 }
 
 void take_module_names(const Family& family, WeightTree& tree) {
-  if (family.hf.published_names.empty()) return;
+  if (family.hf.published_names.empty() && family.hf.saved_names.empty()) return;
   tree.hf_family = &family;
   // The entries move over, since a second copy would double a large mixture's memory.
   for (auto stored = std::exchange(tree.tensors, {}); !stored.empty();) {

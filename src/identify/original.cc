@@ -101,9 +101,10 @@ void apply_original(Identity& identity, Purpose purpose) {
   Model& model = identity.model;
   const Architecture architecture = architecture_from_hf(*identity.config);
   // What a run computed is what its weights have learnt, whatever the original did.
-  if ((purpose == Purpose::kExport || purpose == Purpose::kRescan) && !is_trained(identity.lineage)) {
-    restore_what_maxtext_lacks(
-        architecture, model_from_settings(settings_of(original->record.settings)), model);
+  if ((purpose == Purpose::kExport || purpose == Purpose::kRescan) &&
+      !is_trained(identity.lineage)) {
+    restore_what_maxtext_lacks(architecture,
+                               model_from_settings(settings_of(original->record.settings)), model);
   } else if (folds_query_scale(model)) {
     // No setting has it, and an update that is merged into the queries needs it too.
     take_query_scalar(architecture, model.architecture);

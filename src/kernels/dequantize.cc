@@ -56,7 +56,10 @@ void fp8_blocks(const uint8_t* codes, int64_t count, const float* scales, int64_
   const auto lanes = static_cast<int64_t>(hn::Lanes(Floats()));
   const int64_t size = wide ? 4 : 2;
   int64_t done = 0;
-  for (int64_t number = start / block; done < count; ++number) {
+  for (; block == 1 && done + lanes <= count; done += lanes)
+    fp8_vector(codes + done, hn::LoadU(Floats(), scales + start + done), target + done * size,
+               wide);
+  for (int64_t number = (start + done) / block; done < count; ++number) {
     const int64_t end = std::min(count, (number + 1) * block - start);
     const auto scale = hn::Set(Floats(), scales[number]);
     for (; done + lanes <= end; done += lanes) {
@@ -69,6 +72,27 @@ void fp8_blocks(const uint8_t* codes, int64_t count, const float* scales, int64_
     fp8_vector(last_codes.data(), scale, last_values.data(), wide);
     std::memcpy(target + done * size, last_values.data(), (end - done) * size);
     done = end;
+  }
+}
+
+void int4_bytes(const uint8_t* packed, int64_t bytes, uint8_t* codes) {
+  alignas(16) static constexpr uint8_t kE4M3[16] = {0xD0, 0xCE, 0xCC, 0xCA, 0xC8, 0xC4, 0xC0, 0xB8,
+                                                    0x00, 0x38, 0x40, 0x44, 0x48, 0x4A, 0x4C, 0x4E};
+  int64_t done = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::ScalableTag<uint8_t> d;
+  const auto table = hn::LoadDup128(d, kE4M3);
+  for (const auto lanes = static_cast<int64_t>(hn::Lanes(d)); done + lanes <= bytes;
+       done += lanes) {
+    const auto both = hn::LoadU(d, packed + done);
+    hn::StoreInterleaved2(hn::TableLookupBytes(table, hn::And(both, hn::Set(d, 15))),
+                          hn::TableLookupBytes(table, hn::ShiftRight<4>(both)), d,
+                          codes + 2 * done);
+  }
+#endif
+  for (; done < bytes; ++done) {
+    codes[2 * done] = kE4M3[packed[done] % 16];
+    codes[2 * done + 1] = kE4M3[packed[done] / 16];
   }
 }
 
@@ -103,12 +127,17 @@ float value_of(uint8_t code, DType type) {
 }  // namespace
 
 HWY_EXPORT(fp8_blocks);
+HWY_EXPORT(int4_bytes);
 HWY_EXPORT(mxfp4_groups);
 
 void dequantize_fp8(const uint8_t* codes, int64_t count, const float* scales, int64_t block,
                     int64_t start, std::byte* target, DType target_type) {
   const bool wide = target_type == DType::kFloat32;
   HWY_DYNAMIC_DISPATCH(fp8_blocks)(codes, count, scales, block, start, target, wide);
+}
+
+void unpack_int4(const uint8_t* packed, int64_t bytes, uint8_t* codes) {
+  HWY_DYNAMIC_DISPATCH(int4_bytes)(packed, bytes, codes);
 }
 
 void dequantize_mxfp4(const uint8_t* codes, const uint8_t* scales, int64_t groups,

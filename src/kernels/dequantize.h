@@ -12,6 +12,9 @@ namespace tensorferry {
 void dequantize_fp8(const uint8_t* codes, int64_t count, const float* scales, int64_t block,
                     int64_t start, std::byte* target, DType target_type);
 
+// Writes the E4M3 code of each integer. A byte holds two, each plus 8, with the low half first.
+void unpack_int4(const uint8_t* packed, int64_t bytes, uint8_t* codes);
+
 // An MXFP4 group is 32 E2M1 values, two to a byte with the low half first, and one E8M0 scale.
 constexpr int64_t kMxfp4Group = 32;
 

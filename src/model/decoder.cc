@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "model/blocks/embedding.h"
-#include "model/blocks/fp8_scales.h"
 #include "model/blocks/lora_factors.h"
 #include "model/blocks/mtp.h"
 #include "model/family.h"
@@ -104,7 +103,6 @@ std::vector<Weight> weights_of(const Model& model) {
   add_mtp_layers(list);
   std::vector<Weight> weights = list.take();
   if (model.variant.is_tunix) spell_for_tunix(model, weights);
-  if (stores_fp8(model)) add_fp8_scales(model, weights);
   if (!module.settings().flag("lora.enable_lora"_key)) return weights;
   add_lora_factors(model, weights);
   if (model.variant.omits_lora_base)

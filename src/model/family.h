@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tensorferry/quantization.h>
+
 #include <variant>
 
 #include "base/json_fwd.h"
@@ -120,6 +122,8 @@ struct HfTraits {
   std::vector<Renaming> saved_names;
   // How an export stores what files can store in several ways.
   Variant published;
+  // In these schemes transformers takes a matrix for each expert, where `published` stacks them.
+  std::vector<Fp8Scheme> splits_experts_in;
 };
 
 // vLLM's own model, as MaxText's converters write it.

@@ -154,7 +154,8 @@ void write_hf_config(const Architecture& a, DType dtype, Json& config, Notes& no
     fail("{} has no counterpart for {}. This model cannot be exported.", hf.causal_lm_class,
          join(a.unsupported, " or "));
   }
-  config.erase("quantization_config");
+  for (const char* key : {"quantization_config", "compression_config", "expert_dtype"})
+    config.erase(key);
   const Json before = config;
   write_sizes(a, config);
   config.update({{"architectures", Json::array({hf.causal_lm_class})},

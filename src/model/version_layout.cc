@@ -1,6 +1,7 @@
 #include "model/version_layout.h"
 
 #include "config/settings/builtin.h"
+#include "model/blocks/fp8_scales.h"
 #include "model/family.h"
 
 namespace tensorferry {
@@ -20,7 +21,7 @@ bool needs_release(const Model& model) {
   static const Strings older =
       choices_of(find_declaration("model_name", MaxTextVersion::kE591f30)->type);
   return model.architecture.family->maxtext.is_new_in_0_2_7 || model.form.flat_experts ||
-         !is_one_of(model.name(), older);
+         stores_fp8(model) || !is_one_of(model.name(), older);
 }
 
 bool depends_on_version(const Model& model) {

@@ -63,8 +63,9 @@ DeliveryRun::DeliveryRun(Transfer& transfer, Destination destination, Notes& not
   const std::vector<Task>& tasks = transfer.workload().tasks;
   staged_ = StagedOutput::open(
       {destination_.path, destination_.replace,
-       fingerprint_of(transfer.plan(), destination_.options + source_.apparent()), tasks.size(),
-       share, markers(), source_.record(), sha256(source_.exact()).substr(0, 16)},
+       fingerprint_of(transfer.plan(), destination_.options + source_.apparent()),
+       transfer.count_tiles(), share, markers(), source_.record(),
+       sha256(source_.exact()).substr(0, 16)},
       notes);
   if (share.role == WorkShare::Role::kCommit && !staged_->was_committed()) require_all_parts();
 
@@ -72,9 +73,9 @@ DeliveryRun::DeliveryRun(Transfer& transfer, Destination destination, Notes& not
   std::vector<bool> is_wanted(tasks.size());
   for (size_t task = 0; task < tasks.size(); ++task) {
     if (owners[task] != share.part) continue;
-    const std::optional<Piece>& piece = staged_->piece(task);
-    if (piece && staged_->is_in_doubt()) doubted_[task] = *piece;
-    is_wanted[task] = !staged_->was_committed() && (!piece || doubted_.contains(task));
+    const std::vector<Piece> pieces = pieces_of(task);
+    if (!pieces.empty() && staged_->is_in_doubt()) doubted_[task] = pieces;
+    is_wanted[task] = !staged_->was_committed() && (pieces.empty() || doubted_.contains(task));
     bytes_ += tasks[task].bytes;
     resumed_bytes_ +=
         is_wanted[task] || share.role == WorkShare::Role::kCommit ? 0 : tasks[task].bytes;
@@ -82,6 +83,16 @@ DeliveryRun::DeliveryRun(Transfer& transfer, Destination destination, Notes& not
   own_digests_ = digests_of_part(transfer.workload(), owners, share.part);
   transfer.keep_only(is_wanted);
   say_what_is_kept(notes);
+}
+
+std::vector<Piece> DeliveryRun::pieces_of(size_t task) const {
+  std::vector<Piece> pieces;
+  for (const Transfer::Result& result : transfer_.results_of(task)) {
+    const std::optional<Piece>& piece = staged_->piece(result.tile.number);
+    if (!piece) return {};
+    pieces.push_back(*piece);
+  }
+  return pieces;
 }
 
 void DeliveryRun::say_what_is_kept(Notes& notes) const {
@@ -110,7 +121,7 @@ void DeliveryRun::require_all_parts() const {
       split_into_parts(transfer_.workload(), std::max<int64_t>(parts, 1));
   std::set<int64_t> missing;
   for (size_t task = 0; task < owners.size(); ++task) {
-    if (!staged_->piece(task)) missing.insert(owners[task]);
+    if (pieces_of(task).empty()) missing.insert(owners[task]);
   }
   if (missing.empty()) return;
   const Strings changed = source_.changed_since(staged_->earlier_sources());
@@ -157,7 +168,8 @@ void DeliveryRun::end_writing() {
 void DeliveryRun::count_confirmed(Notes& notes) {
   int64_t changed_bytes = 0;
   for (const auto& [task, before] : doubted_) {
-    const bool is_same = staged_->piece(task).value().has_bytes_of(before);
+    const bool is_same =
+        std::ranges::equal(pieces_of(task), before, std::mem_fn(&Piece::has_bytes_of));
     (is_same ? resumed_bytes_ : changed_bytes) += transfer_.workload().tasks[task].bytes;
   }
   if (destination_.share.role == WorkShare::Role::kCommit) resumed_bytes_ = 0;
@@ -184,8 +196,9 @@ void DeliveryRun::write(const Budget& budget, Notes& notes) {
   const Outlet outlet{staged_->scratch_folder(),
                       [&](size_t task) { return writer->lend(transfer_.tile(task)); }};
   execute(transfer_.workload(), schedule_, outlet, resources.progress, [&](TaskContext& context) {
-    writer->write(transfer_.tile(context.task), transfer_.compute(context),
-                  context.workspace.spare);
+    std::vector<Transfer::Result> results = transfer_.results_of(context.task);
+    transfer_.compute(context, results);
+    for (const auto& [tile, data] : results) writer->write(tile, data, context.workspace.spare);
   });
   end_writing();
   count_confirmed(notes);
@@ -201,6 +214,9 @@ void DeliveryRun::run(const Budget& budget, Notes& notes) {
     if (destination_.share.role != WorkShare::Role::kPart) staged_->commit();
   } catch (const DamageError&) {
     // Tiles may have gone out before the checksum that covers them failed.
+    staged_->discard();
+    throw;
+  } catch (const NonFiniteError&) {
     staged_->discard();
     throw;
   } catch (const std::exception&) {

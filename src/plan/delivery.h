@@ -38,6 +38,8 @@ class DeliveryRun : public Delivery {
   void run(const Budget& budget, Notes& notes);
 
  private:
+  // Empty unless all of the task's are written.
+  std::vector<Piece> pieces_of(size_t task) const;
   void require_all_parts() const;
   void say_what_is_kept(Notes& notes) const;
   void count_confirmed(Notes& notes);
@@ -49,7 +51,8 @@ class DeliveryRun : public Delivery {
   SourceState source_;
   std::unique_ptr<StagedOutput> staged_;
   std::vector<size_t> own_digests_;  // The sources that this share answers for.
-  std::map<size_t, Piece> doubted_;  // Pieces that are made again, as they were.
+  std::map<size_t, std::vector<Piece>>
+      doubted_;  // By task, the pieces that are made again, as they were.
 };
 
 }  // namespace tensorferry

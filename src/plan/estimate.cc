@@ -51,7 +51,7 @@ Estimate estimate(const Transfer& transfer, const Destination& destination, cons
     if (owners[task] != share.part) continue;
     is_wanted[task] = share.role != WorkShare::Role::kCommit;
     result.bytes += whole.tasks[task].bytes;
-    ++pieces;
+    pieces += std::ssize(transfer.results_of(task));
   }
   std::optional<Workload> own;
   if (share.role != WorkShare::Role::kWhole) own.emplace(whole).keep_only(is_wanted);

@@ -10,9 +10,9 @@
 
 #include "base/buffer.h"
 #include "formats/chunk_reader.h"
+#include "formats/overlay.h"
 #include "kernels/strided_copy.h"
 #include "plan/demand.h"
-#include "formats/overlay.h"
 
 namespace tensorferry {
 
@@ -22,6 +22,7 @@ struct Workspace {
   Buffer overlaid;  // The same, for a tensor with an overlay.
   Buffer sums;      // Of an average, in float32.
   Buffer output;    // For whoever consumes it.
+  Buffer results;   // Of a computation.
   Buffer spare;     // For anyone, within one call.
 };
 

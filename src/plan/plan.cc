@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "plan/computation.h"
+
 namespace tensorferry {
 namespace {
 
@@ -55,7 +57,38 @@ Shape source_order_tile(const Shape& shape, const Move& move, const Tensor& sour
   return tile;
 }
 
+// Grows the tile of a computed output to whole cells, and gives its other results theirs.
+void tile_results(std::span<OutputTensor> results, Tiling tiling) {
+  OutputTensor& first = results[0];
+  const std::vector<Shape> cells = first.computation->cells();
+  bool is_whole = false;
+  for (size_t axis = 0; axis < first.tile.size(); ++axis) {
+    int64_t step = 1;
+    for (const Shape& cell : cells) step = std::lcm(step, cell[axis]);
+    int64_t& extent = first.tile[axis];
+    if (is_whole) extent = first.shape[axis];
+    if (extent < first.shape[axis])
+      extent = std::min(std::max(extent / step, int64_t{1}) * step, first.shape[axis]);
+    is_whole |= tiling == Tiling::kOutputOrder && extent > 1;
+  }
+  for (size_t i = 1; i < cells.size(); ++i) {
+    results[i].tile = first.tile;
+    for (size_t axis = 0; axis < first.tile.size(); ++axis)
+      results[i].tile[axis] = ceil_div(first.tile[axis], cells[i][axis]);
+  }
+}
+
 }  // namespace
+
+DType moved_dtype(const Plan& plan, size_t output) {
+  if (!plan.outputs[output].computation) return plan.outputs[output].dtype;
+  const auto is_copied = [&](const Move& move) {
+    return plan.sources[move.source].dtype == DType::kBFloat16 && move.arithmetic.is_none();
+  };
+  return plan.earlier_sources.empty() && std::ranges::all_of(plan.moves[output], is_copied)
+             ? DType::kBFloat16
+             : DType::kFloat32;
+}
 
 int64_t Plan::output_bytes() const {
   int64_t bytes = 0;
@@ -67,7 +100,8 @@ void choose_tiles(Plan& plan, Tiling tiling, int64_t tile_bytes) {
   postpone_rounding(plan);
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     OutputTensor& output = plan.outputs[i];
-    int64_t widest = size_of(output.dtype);
+    if (count_results(plan, i) == 0) continue;
+    int64_t widest = size_of(moved_dtype(plan, i));
     for (const Move& move : plan.moves[i]) {
       widest = std::max(widest, size_of(plan.sources[move.source].dtype));
     }
@@ -76,6 +110,7 @@ void choose_tiles(Plan& plan, Tiling tiling, int64_t tile_bytes) {
                       ? contiguous_slab(output.shape, tile_bytes / widest)
                       : source_order_tile(output.shape, first, plan.sources[first.source],
                                           tile_bytes / widest);
+    if (output.computation) tile_results(std::span(plan.outputs).subspan(i), tiling);
   }
 }
 

@@ -128,6 +128,7 @@ class Spilling {
 
   bool borrows_output(size_t task) const {
     return scheduling_.latitude.borrows_output &&
+           scheduling_.workload.tasks[task].input_bytes == 0 &&
            spilled_by(task) <= scheduling_.workload.tasks[task].bytes;
   }
 

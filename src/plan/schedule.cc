@@ -31,7 +31,11 @@ int64_t workspace_bytes(const Workload& workload, bool prefetches) {
   int64_t largest = 0;
   int64_t overlaid = 0;
   int64_t elements = 0;
-  for (const Task& task : workload.tasks) largest = std::max(largest, task.bytes);
+  int64_t results = 0;
+  for (const Task& task : workload.tasks) {
+    largest = std::max({largest, task.bytes, task.input_bytes});
+    if (task.input_bytes > 0) results = std::max(results, task.bytes);
+  }
   for (const Demand& demand : workload.demands) {
     const int64_t bytes = demand.largest_request();
     largest = std::max(largest, bytes);
@@ -42,7 +46,7 @@ int64_t workspace_bytes(const Workload& workload, bool prefetches) {
   }
   const int64_t steps = workload.averaged_steps;
   const int64_t sums = steps > 1 ? elements * size_of(DType::kFloat32) : 0;
-  return (3 + (prefetches ? steps : 0)) * largest + overlaid + sums + steps * kCodecBytes;
+  return (3 + (prefetches ? steps : 0)) * largest + overlaid + sums + results + steps * kCodecBytes;
 }
 
 bool reads_directly(const Demand& demand, int64_t job_memory) {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/quantize.h"
 #include "kernels/sums.h"
+#include "plan/computation.h"
 #include "plan/plan_limits.h"
 
 namespace tensorferry {
@@ -25,10 +27,17 @@ std::vector<std::pair<int64_t, const Move*>> moves_by_tile(const std::vector<Mov
   return near;
 }
 
-int64_t count_tiles(const Plan& plan) {
+int64_t count_all_tiles(const Plan& plan) {
   int64_t count = 0;
   for (const OutputTensor& output : plan.outputs) count += Grid(output.shape, output.tile).size();
   return count;
+}
+
+bool lie_alike(const Shape& size, const Shape& strides, const Shape& others) {
+  for (size_t axis = 0; axis < size.size(); ++axis) {
+    if (size[axis] > 1 && strides[axis] != others[axis]) return false;
+  }
+  return true;
 }
 
 Box source_box(const Move& move, const std::vector<Box>& parts) {
@@ -47,21 +56,30 @@ Transfer::Transfer(Plan plan, Notes& notes, const std::vector<Region>& beside)
   for (const std::vector<Tensor>& step : plan_.earlier_sources) workload_.add_sources(step, notes);
   workload_.averaged_steps = std::ssize(plan_.earlier_sources) + 1;
   // Lists that grow would hold up to three times the memory on the way.
-  const int64_t tasks = count_tiles(plan_);
+  const int64_t tasks = count_all_tiles(plan_);
   workload_.tasks.reserve(tasks);
   task_moves_.reserve(tasks);
   first_moves_.reserve(tasks + 1);
-  first_tasks_.reserve(plan_.outputs.size());
+  first_tasks_.reserve(plan_.outputs.size() + 1);
+  first_tiles_.reserve(plan_.outputs.size() + 1);
 
   for (size_t index = 0; index < plan_.outputs.size(); ++index) {
     const OutputTensor& output = plan_.outputs[index];
-    first_tasks_.push_back(workload_.tasks.size());
     const Grid tiles(output.shape, output.tile);
+    const int64_t count = count_results(plan_, index) == 0 ? 0 : tiles.size();
+    first_tasks_.push_back(first_tasks_.back() + count);
+    first_tiles_.push_back(first_tiles_.back() + tiles.size());
+    const int64_t input_size = output.computation ? size_of(moved_dtype(plan_, index)) : 0;
     const auto near = moves_by_tile(plan_.moves[index], tiles);
     auto next = near.begin();
-    for (int64_t number = 0, count = tiles.size(); number < count; ++number) {
+    for (int64_t number = 0; number < count; ++number) {
       const Box box = tiles.box(number);
-      workload_.tasks.push_back({{}, box.count() * size_of(output.dtype)});
+      Task& task = workload_.tasks.emplace_back(Task{.input_bytes = box.count() * input_size});
+      task.bytes = box.count() * size_of(output.dtype);
+      for (size_t later = 1; later < count_results(plan_, index); ++later) {
+        const OutputTensor& result = plan_.outputs[index + later];
+        task.bytes += Grid(result.shape, result.tile).box(number).count() * size_of(result.dtype);
+      }
       for (; next != near.end() && next->first == number; ++next) {
         const Move* move = next->second;
         const std::vector<Box> parts = move->to.parts_in(move->block, box);
@@ -84,8 +102,21 @@ Tile Transfer::tile(size_t task) const {
   const size_t index =
       std::upper_bound(first_tasks_.begin(), first_tasks_.end(), task) - first_tasks_.begin() - 1;
   const OutputTensor& output = plan_.outputs[index];
-  return {task, index,
-          Grid(output.shape, output.tile).box(static_cast<int64_t>(task - first_tasks_[index]))};
+  const size_t number = task - first_tasks_[index];
+  return {first_tiles_[index] + number, index,
+          Grid(output.shape, output.tile).box(static_cast<int64_t>(number))};
+}
+
+std::vector<Transfer::Result> Transfer::results_of(size_t task) const {
+  std::vector<Result> results = {{tile(task)}};
+  const size_t first = results[0].tile.output;
+  const size_t number = task - first_tasks_[first];
+  for (size_t index = first + 1; index < first + count_results(plan_, first); ++index) {
+    const Grid tiles(plan_.outputs[index].shape, plan_.outputs[index].tile);
+    results.push_back(
+        {{first_tiles_[index] + number, index, tiles.box(static_cast<int64_t>(number))}});
+  }
+  return results;
 }
 
 std::vector<Transfer::Share> Transfer::shares_of(size_t task, const Box& tile) const {
@@ -101,7 +132,8 @@ size_t Transfer::steps_of(const Move& move) const {
   return is_float(plan_.sources[move.source].dtype) ? plan_.earlier_sources.size() + 1 : 1;
 }
 
-View Transfer::read_block(TaskContext& context, size_t& read, const Move& move, size_t output) {
+View Transfer::read_block(TaskContext& context, size_t& read, const Move& move, size_t output,
+                          DType to) {
   View view = context.read(read++);
   DType from = plan_.sources[move.source].dtype;
   if (const size_t steps = steps_of(move); steps > 1) {
@@ -113,17 +145,16 @@ View Transfer::read_block(TaskContext& context, size_t& read, const Move& move, 
     view = View::packed(sums, view.box);
     from = DType::kFloat32;
   }
-  const DType to = plan_.outputs[output].dtype;
   if (from == to && move.arithmetic.is_none()) return view;
   std::byte* data = context.workspace.spare.reserve(view.box.count() * size_of(to));
   if (cast_into(view, from, data, to, move.arithmetic) > 0) overflowed_[output] = true;
   return View::packed(data, view.box);
 }
 
-const std::byte* Transfer::compute(TaskContext& context, std::byte* place) {
-  const Tile target = tile(context.task);
+const std::byte* Transfer::assemble(TaskContext& context, const Tile& target, DType dtype,
+                                    std::byte* place) {
   const std::vector<Share> shares = shares_of(context.task, target.box);
-  const int64_t element_size = size_of(plan_.outputs[target.output].dtype);
+  const int64_t element_size = size_of(dtype);
   const int64_t bytes = target.box.count() * element_size;
   const Shape target_strides = c_strides(target.box.size);
   std::byte* data = place != nullptr ? place : context.workspace.output.reserve(bytes);
@@ -137,18 +168,66 @@ const std::byte* Transfer::compute(TaskContext& context, std::byte* place) {
   size_t read = 0;
   for (const Share& share : shares) {
     const Move& move = *share.move;
-    const View view = read_block(context, read, move, target.output);
+    const View view = read_block(context, read, move, target.output, dtype);
     const Shape from_strides = move.from.block_strides(move.block, view.strides);
     const Shape to_strides = move.to.block_strides(move.block, target_strides);
     for (const Box& part : share.parts) {
       const Shape from = move.from.bounds(move.block, part).start;
       const Shape to = move.to.bounds(move.block, part).start;
-      strided_copy(part.size, view.data + offset_in(view.box, view.strides, from) * element_size,
-                   from_strides, data + offset_in(target.box, target_strides, to) * element_size,
-                   to_strides, element_size);
+      const std::byte* source = view.data + offset_in(view.box, view.strides, from) * element_size;
+      if (place == nullptr && part.count() == target.box.count() &&
+          lie_alike(part.size, from_strides, to_strides))
+        return source;
+      strided_copy(part.size, source, from_strides,
+                   data + offset_in(target.box, target_strides, to) * element_size, to_strides,
+                   element_size);
     }
   }
   return data;
+}
+
+void Transfer::compute(TaskContext& context, std::span<Result> results) {
+  const Tile& first = results[0].tile;
+  const OutputTensor& output = plan_.outputs[first.output];
+  if (!output.computation) {
+    std::byte*& data = results[0].data;
+    if (data == nullptr)
+      data = context.workspace.output.reserve(workload_.tasks[context.task].bytes);
+    assemble(context, first, output.dtype, data);
+    if (output.must_be_finite && !are_finite(data, output.dtype, first.box.count()))
+      refuse_non_finite(context.task);
+    return;
+  }
+  constexpr int64_t kAlignment = 64;
+  std::byte* unused = context.workspace.results.reserve(workload_.tasks[context.task].bytes +
+                                                        std::ssize(results) * kAlignment);
+  std::vector<Computation::Result> places;
+  for (Result& result : results) {
+    const DType dtype = plan_.outputs[result.tile.output].dtype;
+    const int64_t room =
+        ceil_div(result.tile.box.count() * size_of(dtype), kAlignment) * kAlignment;
+    if (result.data == nullptr) result.data = std::exchange(unused, unused + room);
+    places.push_back({dtype, result.data});
+  }
+  const DType dtype = moved_dtype(plan_, first.output);
+  if (!output.computation->run(assemble(context, first, dtype, nullptr), dtype, first.box.size,
+                               places))
+    refuse_non_finite(context.task);
+}
+
+const std::byte* Transfer::compute(TaskContext& context) {
+  Result only{tile(context.task)};
+  compute(context, {&only, 1});
+  return only.data;
+}
+
+void Transfer::refuse_non_finite(size_t task) const {
+  const OutputTensor& output = plan_.outputs[tile(task).output];
+  const std::string& source = plan_.sources[task_moves_[first_moves_[task]]->source].name;
+  throw NonFiniteError(fmt::format(
+      "{} has NaN or infinity{}, so nothing is written. `tensorferry validate --checks values` "
+      "shows where in the source; use an earlier step, or download it again.",
+      output.name, source == output.name ? "" : ", from " + source));
 }
 
 Strings Transfer::overflowed() const {

@@ -16,6 +16,7 @@ struct Task {
   std::vector<Read> reads;
   int64_t bytes = 0;  // What it adds to the progress.
   bool is_left_out = false;
+  int64_t input_bytes = 0;  // Of its computation, if it has one.
 };
 
 // Tasks and the boxes they read, to be collected before anything runs.

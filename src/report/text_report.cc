@@ -32,6 +32,20 @@ std::string decodes_text(const CheckResult& check) {
   return text;
 }
 
+std::string quantization_text(const CheckResult& check) {
+  constexpr size_t kMaxModules = 8;
+  const auto table = check.tables.find("quantization");
+  if (table == check.tables.end()) return "";
+  std::vector<Strings> lines = {{"error", "module"}};
+  for (const Facts& row :
+       std::span(table->second).first(std::min(kMaxModules, table->second.size()))) {
+    lines.push_back({fmt::format("{:.1f}%", 100 * std::get<double>(row.at("relative_error"))),
+                     std::get<std::string>(row.at("module"))});
+  }
+  return "\nQuantising changes the output of these most. --unquantized-modules leaves any out.\n" +
+         format_table(lines, "  ");
+}
+
 std::string not_shown_text(std::span<const FindingGroup> groups) {
   Strings codes;  // In the order of the groups, which has errors first.
   std::map<std::string, size_t> counts;
@@ -55,7 +69,7 @@ std::string render_text(const Report& report) {
   std::string decodes;
   for (const CheckResult& check : report.checks) {
     rows.push_back({check.name, check.status(), check.summary});
-    decodes += decodes_text(check);
+    decodes += decodes_text(check) + quantization_text(check);
   }
   std::string text = format_table(rows) + decodes;
   if (const CheckResult* changes = changes_in(report)) text += changes_text(*changes);

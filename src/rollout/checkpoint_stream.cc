@@ -36,16 +36,15 @@ void CheckpointStream::run() {
   std::exception_ptr error;
   try {
     execute(transfer_.workload(), schedule_, {scratch_folder()}, {}, [&](TaskContext& context) {
-      const Tile tile = transfer_.tile(context.task);
-      const OutputTensor& output = transfer_.plan().outputs[tile.output];
-      std::byte* data = begin_tile(tile.output);
+      std::vector<Transfer::Result> results = transfer_.results_of(context.task);
+      begin_task(results);
       try {
-        transfer_.compute(context, data + output.first_byte(tile.box));
+        transfer_.compute(context, results);
       } catch (...) {
-        end_tile(tile.output, 0);
+        end_task(results, false);
         throw;
       }
-      end_tile(tile.output, tile.box.count() * size_of(output.dtype));
+      end_task(results, true);
     });
   } catch (...) {
     error = std::current_exception();
@@ -56,31 +55,38 @@ void CheckpointStream::run() {
   changed_.notify_all();
 }
 
-std::byte* CheckpointStream::begin_tile(size_t output) {
+void CheckpointStream::begin_task(std::span<Transfer::Result> results) {
+  int64_t bytes = 0;
+  for (const Transfer::Result& result : results) bytes += bytes_of(result.tile.output);
   std::unique_lock lock(mutex_);
   // Waiting is safe only while someone else is bound to free memory.
   changed_.wait(lock, [&] {
-    return stopped_ || open_.contains(output) || held_ + bytes_of(output) <= budget_ ||
+    return stopped_ || open_.contains(results[0].tile.output) || held_ + bytes <= budget_ ||
            (finished_.empty() && computing_ == 0);
   });
   throw_if_interrupted();
-  if (!open_.contains(output)) {
-    open_.emplace(output, Open{pool_->take(bytes_of(output)), bytes_of(output)});
-    held_ += bytes_of(output);
-    changed_.notify_all();
+  for (auto& [tile, place] : results) {
+    const size_t output = tile.output;
+    if (!open_.contains(output)) {
+      open_.emplace(output, Open{pool_->take(bytes_of(output)), bytes_of(output)});
+      held_ += bytes_of(output);
+      changed_.notify_all();
+    }
+    place = open_.at(output).data.get() + transfer_.plan().outputs[output].first_byte(tile.box);
   }
   ++computing_;
-  return open_.at(output).data.get();
 }
 
-void CheckpointStream::end_tile(size_t output, int64_t bytes) {
+void CheckpointStream::end_task(std::span<const Transfer::Result> results, bool is_done) {
   const std::lock_guard lock(mutex_);
   --computing_;
-  Open& open = open_.at(output);
-  open.unwritten -= bytes;
-  if (open.unwritten == 0) {
-    finished_.push_back({output, std::move(open.data)});
-    open_.erase(output);
+  for (const auto& [tile, place] : results) {
+    Open& open = open_.at(tile.output);
+    if (is_done)
+      open.unwritten -= tile.box.count() * size_of(transfer_.plan().outputs[tile.output].dtype);
+    if (open.unwritten > 0) continue;
+    finished_.push_back({tile.output, std::move(open.data)});
+    open_.erase(tile.output);
   }
   changed_.notify_all();
 }

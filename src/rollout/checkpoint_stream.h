@@ -33,8 +33,9 @@ class CheckpointStream {
   };
 
   void run();
-  std::byte* begin_tile(size_t output);
-  void end_tile(size_t output, int64_t bytes);
+  // Gives each result its place.
+  void begin_task(std::span<Transfer::Result> results);
+  void end_task(std::span<const Transfer::Result> results, bool is_done);
   int64_t bytes_of(size_t output) const { return transfer_.plan().outputs[output].bytes(); }
 
   Transfer transfer_;

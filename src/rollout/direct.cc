@@ -28,6 +28,7 @@ ShardStack stack_for(const LayoutContext& context, const Weight& weight, const W
   const bool is_latent = layer.latent() != nullptr;
   ShardStack stack{
       flat.maxtext.name, 0, {{context.layer_of(weight, flat)}}, context.options.shards};
+  stack.weight = {flat.layer, flat.role};
   StackMember& member = stack.members[0];
   const Shape& shape = member.planned.shape;
   if (context.options.shards == 1 || is_tower(flat.maxtext.name)) return stack;

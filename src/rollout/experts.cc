@@ -15,6 +15,7 @@ constexpr size_t kDownWidthAxis = 1;
 struct Kernel {
   std::string name;       // In the sampler.
   PlannedTensor planned;  // Without moves if the source lacks it.
+  int64_t layer = -1;
 
   bool is_present() const { return !planned.moves.empty(); }
 };
@@ -67,6 +68,7 @@ std::map<std::string, Kernels> kernels_by_layer(const LayoutContext& context) {
     const std::string& name = flat[i].maxtext.name;
     Kernel& kernel = layers[name.substr(0, name.rfind('.'))][flat[i].role];
     kernel.name = is_native ? native_name(flat[i]) : name;
+    kernel.layer = flat[i].layer;
     const Tensor* tensor = source.tensor_of(weights[i]);
     if (tensor == nullptr) continue;
     kernel.planned = context.layer_of(weights[i], flat[i]);
@@ -127,7 +129,7 @@ std::vector<ShardStack> expert_stacks(const LayoutContext& context) {
       if (stacks.size() > before && stacks.back().name == kernel.name) {
         stacks.back().takes_lanes = true;
       } else {
-        stacks.push_back({kernel.name, kWidthAxis, {}});
+        stacks.push_back({.name = kernel.name, .axis = kWidthAxis, .weight = {kernel.layer, role}});
       }
       stacks.back().members.push_back(member(kernel, kWidthAxis));
     }
@@ -137,6 +139,7 @@ std::vector<ShardStack> expert_stacks(const LayoutContext& context) {
     const bool pads = options.pads_down || (stated > 0 && stacks.size() == before);
     const StackMember only = pads ? member(down, kDownWidthAxis) : StackMember{down.planned};
     stacks.push_back({down.name, kDownWidthAxis, {only}});
+    stacks.back().weight = {down.layer, Role::kExpertDown};
   }
   for (ShardStack& stack : stacks) {
     stack.shards = shards_of(options);

@@ -82,14 +82,20 @@ std::map<std::string, PlannedTensor> planned_hf_tensors(const LayoutContext& con
   return planned_tensors;
 }
 
+std::string exported_name(const Architecture& a, const std::string& name) {
+  const std::string published = published_name(*a.family, name);
+  return a.vision ? multimodal_name(*a.family, published) : published;
+}
+
 std::vector<ShardStack> hf_layout(const LayoutContext& context) {
   std::vector<ShardStack> stacks;
   const Architecture& a = context.source.model.architecture;
-  for (auto& [name, planned] :
-       planned_hf_tensors(context, split_experts(weights_of(context.source.model)))) {
-    const std::string published = published_name(*a.family, name);
-    stacks.push_back(
-        {a.vision ? multimodal_name(*a.family, published) : published, 0, {{std::move(planned)}}});
+  const std::vector<Weight> weights = split_experts(weights_of(context.source.model));
+  std::map<std::string_view, const Weight*> by_name;
+  for (const Weight& weight : weights) by_name.emplace(weight.hf.name, &weight);
+  for (auto& [name, planned] : planned_hf_tensors(context, weights)) {
+    stacks.push_back({exported_name(a, name), 0, {{std::move(planned)}}});
+    stacks.back().weight = {by_name.at(name)->layer, by_name.at(name)->role};
   }
   return stacks;
 }

@@ -33,6 +33,9 @@ std::vector<ShardStack> direct_layout(const LayoutContext& context);
 std::vector<ShardStack> native_layout(const LayoutContext& context);
 std::vector<ShardStack> hf_layout(const LayoutContext& context);
 
+// What the hf target calls a tensor, from the family's name for it.
+std::string exported_name(const Architecture& a, const std::string& name);
+
 // Hugging Face's tensors for those of `weights` that the source has, by name.
 std::map<std::string, PlannedTensor> planned_hf_tensors(const LayoutContext& context,
                                                         const std::vector<Weight>& weights);

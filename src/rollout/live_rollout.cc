@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/threads.h"
+#include "plan/computation.h"
 #include "rollout/rollout_plan.h"
 #include "rollout/splice.h"
 
@@ -30,12 +31,7 @@ Plan detached(Plan plan) {
 
 }  // namespace
 
-LiveRollout::LiveRollout(Plan plan, Notes& notes)
-    : transfer_(detached(std::move(plan)), notes), first_tasks_{0} {
-  for (const OutputTensor& output : transfer_.plan().outputs) {
-    first_tasks_.push_back(first_tasks_.back() + Grid(output.shape, output.tile).size());
-  }
-}
+LiveRollout::LiveRollout(Plan plan, Notes& notes) : transfer_(detached(std::move(plan)), notes) {}
 
 std::map<size_t, Box> source_boxes(const Plan& plan, size_t first, size_t last) {
   std::map<size_t, Box> boxes;
@@ -57,8 +53,12 @@ void LiveRollout::convert(size_t first, std::span<std::byte* const> outputs,
     if (intersect(box, sources.at(source).box) == box) continue;
     fail("{} is smaller than its shape says. Give an ordinary array.", plan.sources[source].name);
   }
-  const size_t begin = first_tasks_.at(first);
-  const size_t end = first_tasks_.at(first + outputs.size());
+  for (const size_t edge : {first, first + outputs.size()}) {
+    if (edge < plan.outputs.size() && count_results(plan, edge) == 0)
+      throw std::logic_error(plan.outputs[edge].name + " is computed with the tensor before it");
+  }
+  const size_t begin = transfer_.tasks_before(first);
+  const size_t end = transfer_.tasks_before(first + outputs.size());
   std::vector<Workspace> workspaces(threads);
   parallel_for(threads, static_cast<int64_t>(end - begin), [&](int64_t item, int thread) {
     const size_t task = begin + item;
@@ -68,10 +68,13 @@ void LiveRollout::convert(size_t first, std::span<std::byte* const> outputs,
                           return sources.at(read.source)
                               .part(demand.requests[read.request], demand.table.element_size);
                         }};
-    const Tile tile = transfer_.tile(task);
-    std::byte* place =
-        outputs[tile.output - first] + plan.outputs[tile.output].first_byte(tile.box);
-    if (!splice_rows(plan, tile, sources, place)) transfer_.compute(context, place);
+    std::vector<Transfer::Result> results = transfer_.results_of(task);
+    for (auto& [tile, place] : results)
+      place = outputs[tile.output - first] + plan.outputs[tile.output].first_byte(tile.box);
+    const auto& [tile, place] = results[0];
+    const bool is_only_moved = results.size() == 1 && !plan.outputs[tile.output].must_be_finite;
+    if (!is_only_moved || !splice_rows(plan, tile, sources, place))
+      transfer_.compute(context, results);
   });
   const Strings overflowed = transfer_.overflowed();
   if (overflows_told_.exchange(overflowed.size()) < overflowed.size()) {

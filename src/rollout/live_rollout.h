@@ -16,14 +16,13 @@ class LiveRollout {
  public:
   LiveRollout(Plan plan, Notes& notes);
 
-  // Fills `outputs`, in C order, with the plan's from `first` on. `sources` must hold their
-  // source_boxes.
+  // Fills `outputs`, in C order, with the plan's from `first` on. The results of a computation come
+  // together. `sources` must hold their source_boxes.
   void convert(size_t first, std::span<std::byte* const> outputs,
                const std::map<size_t, View>& sources, int threads, Notes& notes);
 
  private:
   Transfer transfer_;
-  std::vector<size_t> first_tasks_;  // For each output, and the end.
   std::atomic<size_t> overflows_told_ = 0;
 };
 

@@ -132,10 +132,12 @@ std::vector<ShardStack> native_layout(const LayoutContext& context) {
     const Fusion* fusion = fusion_for(name, fusions);
     if (fusion == nullptr) {
       stacks.push_back({name, 0, {{planned}}});
+      stacks.back().weight = {weight.layer, weight.role};
       continue;
     }
     ShardStack stack = fuse(name, *fusion, planned_tensors);
     stack.shards = context.options.shards;
+    stack.weight = {weight.layer, weight.role};
     if (name == sibling(name, fusion->ingredients[0].module)) stacks.push_back(std::move(stack));
   }
   for (ShardStack& stack : stacks) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tensorferry/quantization.h>
+
 #include <optional>
 
 #include "weight_tree/known_model.h"
@@ -25,6 +27,7 @@ struct RolloutOptions {
   ModelRequest request;
   // The sampler's own tensors. Each must be written exactly once, and gets its own dtype.
   std::optional<std::vector<TensorInfo>> like;
+  Quantization quantization;
 };
 
 // The settings that the user gave, over MaxText's defaults. Those that describe the sampler are

@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "plan/computation.h"
+#include "plan/fp8_forms.h"
+#include "rollout/fp8_layouts.h"
 #include "rollout/layouts.h"
 #include "rollout/target_check.h"
 #include "weight_tree/hash_tables.h"
@@ -20,6 +23,8 @@ void require_sane(const RolloutOptions& options) {
     fail("the experts' shard count must be from 1 to {}, not {}.", kMaxShards,
          options.expert_shards);
   }
+  if (options.request.keeps_fp8() && !options.quantization.scheme)
+    fail("weight_dtype is FP8, which needs scales. Pass --quantize fp8 (quantize=).");
   if (options.lanes != 0 && options.lanes != kLanes) {
     fail("lanes must be {} or left out, not {}.", kLanes, options.lanes);
   }
@@ -59,6 +64,10 @@ void take_target_dtypes(Plan& plan, const std::vector<TensorInfo>& target, Notes
   Strings cast;
   for (size_t i = 0; i < partners.size(); ++i) {
     if (partners[i] == nullptr || partners[i]->dtype == plan.outputs[i].dtype) continue;
+    // Codes are never cast, and neither is anything to codes.
+    if (plan.outputs[i].dtype == DType::kFloat8E4M3 ||
+        (plan.moves[i].empty() && !is_plain_float(partners[i]->dtype)))
+      continue;
     plan.outputs[i].dtype = partners[i]->dtype;
     cast.push_back(plan.outputs[i].name);
   }
@@ -69,10 +78,11 @@ void take_target_dtypes(Plan& plan, const std::vector<TensorInfo>& target, Notes
 void require_castable(const Plan& plan) {
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     const OutputTensor& output = plan.outputs[i];
+    const DType dtype = moved_dtype(plan, i);
     for (const Move& move : plan.moves[i]) {
       const Tensor& source = plan.sources[move.source];
-      if ((source.dtype == output.dtype && move.arithmetic.is_none()) ||
-          (is_plain_float(source.dtype) && is_plain_float(output.dtype))) {
+      if ((source.dtype == dtype && move.arithmetic.is_none()) ||
+          (is_plain_float(source.dtype) && is_plain_float(dtype))) {
         continue;
       }
       fail("{} is {}, and cannot be {} to {} for {}. Use floats of 16 bits or more on both sides.",
@@ -106,7 +116,8 @@ void warn_of_mixed_dtypes(const Plan& plan, Notes& notes) {
 RolloutPlan plan_rollout(Checkpoint checkpoint, const RolloutOptions& options, Notes& notes) {
   require_sane(options);
   const std::optional<DType> dtype = options.request.dtype_with(options.dtype);
-  const RolloutSource source = identify_source(std::move(checkpoint), options, notes);
+  RolloutSource source = identify_source(std::move(checkpoint), options, notes);
+  if (options.quantization.scheme) lay_out_for_fp8(*options.quantization.scheme, source.model);
   const LayoutContext context{source, options};
   // Not one nested initialiser: GCC 12 destroys its members twice if a later one throws.
   RolloutPlan rollout;
@@ -137,11 +148,10 @@ RolloutPlan plan_rollout(Checkpoint checkpoint, const RolloutOptions& options, N
         "lanes change nothing here: they order fused experts, which the native target has, and the "
         "direct one with prefuse_moe_weights=true.");
   }
-  if (options.like) {
-    take_target_dtypes(plan, *options.like, notes);
-  } else {
-    warn_of_mixed_dtypes(plan, notes);
-  }
+  if (!options.like) warn_of_mixed_dtypes(plan, notes);
+  if (options.quantization.scheme) roll_out_as_fp8(source.model, options, rollout, notes);
+  if (options.like) take_target_dtypes(plan, *options.like, notes);
+  require_finite_dequantizing(plan);
   require_castable(plan);
   return rollout;
 }

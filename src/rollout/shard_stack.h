@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "model/weights.h"
 #include "plan/plan.h"
 
 // Every sampler layout is one operation: tensors are widened, cut into shards along an axis, and
@@ -38,6 +39,8 @@ struct ShardStack {
   int64_t shards = 1;
   bool takes_lanes = false;
   bool in_lanes = false;
+  // The layer and role of the weight that it holds, or of one of them.
+  std::pair<int64_t, Role> weight = {-1, {}};
 };
 
 // How a converter might go wrong and still give the right shape. The default is not to.

@@ -6,6 +6,7 @@
 
 #include "config/settings/value.h"
 #include "forward/model/transformer.h"
+#include "model/blocks/fp8_scales.h"
 #include "model/family.h"
 #include "run_check/mxfp8_warnings.h"
 #include "weight_tree/weight_tree.h"
@@ -111,7 +112,7 @@ void build_model(PlannedRun& run) {
   try {
     const Model model =
         model_from_settings(has_pipeline ? run.settings : run.settings.with(no_pipeline()));
-    weights = weights_of(model);
+    weights = weights_with_fp8_scales(model);
     std::erase_if(weights, [](const Weight& weight) { return weight.maxtext.name.empty(); });
     run.model = model;
   } catch (const InputError& error) {

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "config/loader/config_file.h"
+#include "model/blocks/fp8_scales.h"
 #include "model/family.h"
 #include "storage/location.h"
 
@@ -26,11 +27,15 @@ std::string ModelRequest::name() const {
 
 std::optional<DType> ModelRequest::dtype_with(std::optional<DType> given) const {
   const auto setting = overrides.find("weight_dtype");
-  if (setting == overrides.end()) return given;
+  if (setting == overrides.end() || keeps_fp8()) return given;
   const DType dtype = parse_weight_dtype(setting->second, setting->first);
   if (given.value_or(dtype) != dtype)
     fail("--dtype {} contradicts weight_dtype={}. Give one.", name_of(*given), setting->second);
   return dtype;
+}
+
+bool ModelRequest::keeps_fp8() const {
+  return overrides.contains("weight_dtype") && is_fp8_name(overrides.at("weight_dtype"));
 }
 
 bool ModelRequest::turns_off(const std::string& key) const {

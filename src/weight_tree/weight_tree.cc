@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/safetensors/reader.h"
 #include "model/blocks/embedding.h"
 #include "model/blocks/lora_factors.h"
 #include "model/blocks/mtp.h"
@@ -127,7 +128,8 @@ bool is_diloco_state(const Checkpoint& checkpoint) {
 
 void note_how_it_was_saved(const WeightTree& tree, Notes& notes) {
   const std::string path = tree.checkpoint.path;
-  if (!tree.wrappers.empty()) {
+  // An adapter's names always have PEFT's prefix.
+  if (!tree.wrappers.empty() && !is_present(tree.checkpoint.folder() / kAdapterFile)) {
     notes.say(fmt::format(
         "reading the names in {} without '{}', which a wrapper of the model added. transformers "
         "needs the plain names, which `convert --to hf` writes.",

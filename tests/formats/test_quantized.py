@@ -72,7 +72,7 @@ def test_every_command_but_inspect_sees_bfloat16(plain, tmp_path):
     rounded = {name: values.astype(BF16) for name, values in exact.items()}
     twin = save_hf(tmp_path / "twin", rounded, load_config(plain))
     assert validate(source)["findings"] == report_of("diff", twin, source)["findings"] == []
-    report_of("diff", plain, source, status=1)
+    assert report_of("diff", plain, source)["findings"][0]["code"] == "rounded-reference"
     for folder in (source, twin):
         run("logits", folder, "--tokens", "1,2,3", "--output", folder.with_suffix(".logits"))
     assert source.with_suffix(".logits").read_bytes() == twin.with_suffix(".logits").read_bytes()
@@ -94,8 +94,8 @@ def test_the_values_check_sees_a_scale_that_is_nan(plain, tmp_path):
         ({"_scale_inv": None}, [GATE, "scales", "missing"]),
         ({"_scale_inv": np.ones((2, 2), np.float32)}, ["is [2, 2]", "needs [3, 2]"]),
         ({"_scale_inv": np.ones((3, 2), np.int32)}, ["int32"]),
-        ({"_scale_inv": np.ones((), np.float32)}, ["per-tensor FP8"]),
-        ({"_scale_inv": None, "_scale": np.ones((), np.float32)}, ["per-tensor"]),
+        ({"_scale_inv": np.ones((), np.float32)}, ["is []", "needs [3, 2]"]),
+        ({"_scale_inv": None, "_scale": np.ones((), np.float32)}, ["is []", "needs [3, 2]"]),
         ({"": np.ones((300, 200), BF16)}, ["never have been applied"]),
         ({"": np.ones((300, 100), np.int8)}, [GATE, "int8"]),
         ({"": None, "_packed": np.ones((300, 25), np.int32)}, ["compressed-tensors"]),
@@ -121,7 +121,6 @@ def test_codes_and_scales_that_do_not_fit_are_refused(plain, tmp_path, out, tens
         ({"quant_method": "compressed-tensors"}, "compressed-tensors"),
         ({"quant_method": "fbgemm_fp8"}, "fbgemm_fp8"),
         ({"load_in_4bit": True}, "bitsandbytes"),
-        (fp8_config(None), "per-tensor FP8"),
         (fp8_config([128, 0]), "weight_block_size"),
     ],
 )

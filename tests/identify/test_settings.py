@@ -24,6 +24,7 @@ from support import (
 
 MODELS = [model["name"] for model in json.loads(run("models", "--json").stdout)["models"]]
 NAMED_ONLY = {"default", "qwen3.5-35b-fp8", "weaver-mini", "weaver-max"}
+NAMED_ONLY |= {"qwen3.5-35b-a3b-fp8", "qwen3.5-397b-a17b-fp8"}
 KEY = "params.params.decoder.layers.self_attention.key.kernel"
 
 

@@ -145,6 +145,7 @@ def test_depth_and_layers_are_found_in_each_layout(name, sizes, tensor, index, l
 
 def test_an_fp8_tree_is_validated_and_compared(tmp_path):
     sizes = "base_num_decoder_layers=4 weight_block_size=4 gdn_key_head_dim=2 gdn_value_head_dim=2"
+    sizes += " partial_rotary_factor=0.5"
     words = ["--model", "qwen3.5-35b-a3b-fp8", *SMALL.split(), *sizes.split()]
 
     def quantise(tensors):
@@ -152,10 +153,12 @@ def test_an_fp8_tree_is_validated_and_compared(tmp_path):
             if f"{name}_scale" in tensors:
                 tensors[name] = (90 * tensor).clip(-448, 448).astype(ml_dtypes.float8_e4m3fn)
             else:
-                tensors[name] = 1e-4 * tensor if name.endswith("_scale") else tensor.astype(BF16)
+                tensors[name] = (
+                    1e-4 * (1 + np.abs(tensor)) if name.endswith("_scale") else tensor.astype(BF16)
+                )
 
     file = random_tree(tmp_path / "tree", *words, edit=quantise)
-    assert validate(file, *words)["findings"] == []
+    assert validate(file, *words).beside_assumption == []
     run("diff", file, file, *words)
 
 

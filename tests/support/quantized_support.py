@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+from support import raw_tensors
 
 FP8 = ml_dtypes.float8_e4m3fn
 
@@ -49,3 +50,43 @@ def from_mxfp4(blocks, scales):
     values = halves.view(ml_dtypes.float4_e2m1fn).astype(np.float32)
     values *= np.exp2(scales.astype(np.float32) - 127)[..., None]
     return np.ascontiguousarray(values.reshape(*scales.shape[:-1], -1).swapaxes(-1, -2))
+
+
+def stored_tensors(folder):
+    """With their stored types, which safetensors cannot give NumPy for FP8."""
+    types = {"F8_E4M3": FP8, "BF16": ml_dtypes.bfloat16, "F16": np.float16, "F32": np.float32}
+    files = [folder] if folder.is_file() else sorted(folder.glob("*.safetensors"))
+    return {
+        name: np.frombuffer(data, types[dtype]).reshape(shape).copy()
+        for file in files
+        for name, (dtype, shape, data) in raw_tensors(file).items()
+    }
+
+
+def quantized(weight, block, scale_type=np.float32):
+    """Codes and scales, for blocks of any rank."""
+    values = weight.astype(np.float32)
+    largest = np.abs(values)
+    for axis, size in enumerate(block):
+        largest = np.maximum.reduceat(largest, np.arange(0, values.shape[axis], size), axis)
+    scales = np.where(largest == 0, 1, largest / np.float32(448))
+    scales = np.maximum(scales, ml_dtypes.finfo(scale_type).tiny).astype(scale_type)
+    wide = scales.astype(np.float32)[
+        np.ix_(*(np.arange(n) // size for n, size in zip(values.shape, block, strict=True)))
+    ]
+    return (values / wide).clip(-448, 448).astype(FP8), scales
+
+
+def quantized_model(tensors, scheme, leaving=()):
+    """What --quantize should make of a Hugging Face model."""
+    stored = dict(tensors)
+    for name, weight in tensors.items():
+        is_projection = name.endswith("_proj.weight") and ".layers." in name
+        if not is_projection or any(part in name for part in leaving):
+            continue
+        if scheme == "fp8":
+            stored[name], stored[f"{name}_scale_inv"] = quantized(weight, (128, 128))
+        else:
+            block = (1, weight.shape[1])
+            stored[name], stored[f"{name}_scale"] = quantized(weight, block, weight.dtype)
+    return stored

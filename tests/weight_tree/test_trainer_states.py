@@ -63,7 +63,7 @@ def test_fp8_statistics_are_training_state(golden, weights, expected, module, tm
 def test_scale_of_a_kernel_is_still_quantisation(golden, weights, tmp_path, out):
     scale = {"params.params.decoder.layers.mlp.wo.kernel_scale": np.ones((3, 1), np.float32)}
     tree = save_orbax(tmp_path / "items", weights | scale)
-    refused(tree, out, *golden("llama").words, naming=["MaxText's FP8"])
+    refused(tree, out, *golden("llama").words, naming=["kernel_scale", "never have been applied"])
 
 
 def test_real_diloco_run(runs, tmp_path, out):

@@ -1,14 +1,14 @@
 """Plans that are made once and run at every step."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
 
 from tensorferry import _core
-from tensorferry._arguments import as_settings, setting_words
+from tensorferry._arguments import as_settings, as_text, setting_words
 from tensorferry._integers import integer
 from tensorferry.arrays import empty, to_numpy
 from tensorferry.checkpoint import Checkpoint
@@ -44,11 +44,14 @@ class Plan:
         like: The sampler's tensors. Each output takes its dtype from there, and `check` is run.
         memory: The working memory, as bytes or a size such as "512MiB". The default is 1GiB.
         threads: The default is every core that the process may use.
-        piece_size: The most bytes in a piece, which holds one tensor at the least. The default is
-            an eighth of `memory`, up to 64MiB.
+        piece_size: The most bytes in a piece, which holds one tensor at the least, with any
+            scales. The default is an eighth of `memory`, up to 64MiB.
         base: The model that the source was trained from, or "run" for the one that its run names.
         step: The step to read of a run, here and in each stream. The default is its latest.
         run_config: The run's event file or config.yml, or "none". By default it is looked for.
+        quantize: "fp8" or "fp8-channel" gives each kernel in FP8, followed by its scales.
+        unquantized_modules: Patterns for the modules that `quantize` leaves out, such as
+            "layers.0" or "down_proj".
 
     Attributes:
         tensors: The name, shape and dtype of every tensor that a stream yields.
@@ -73,6 +76,8 @@ class Plan:
         base: str | os.PathLike[str] | None = None,
         step: int | None = None,
         run_config: str | os.PathLike[str] | None = None,
+        quantize: Literal["fp8", "fp8-channel"] | None = None,
+        unquantized_modules: str | Sequence[str] | None = None,
     ) -> None:
         if shards is None and target != "hf":
             raise InputError("this layout depends on the sampler's shard count. Give shards=.")
@@ -92,6 +97,8 @@ class Plan:
             threads,
             base,
             run_config,
+            quantize,
+            as_text("unquantized_modules", unquantized_modules) if unquantized_modules else None,
         )
         self._sources = _specs(self._core.sources())
         self.tensors: Mapping[str, TensorSpec] = MappingProxyType(_specs(self._core.outputs()))
@@ -186,8 +193,8 @@ class Plan:
     def _cut(self) -> Iterator[list[str]]:
         names: list[str] = []
         size = 0
-        for name, spec in self.tensors.items():
-            if names and size + spec.nbytes > self._piece_size:
+        for number, (name, spec) in enumerate(self.tensors.items()):
+            if names and size + spec.nbytes > self._piece_size and not self._core.follows(number):
                 yield names
                 names, size = [], 0
             names.append(name)

@@ -1,11 +1,11 @@
 #pragma once
 
-// This folder presents FP8 and MXFP4 codes, together with their scales, as one lazy bfloat16
-// tensor. The rest of the library can then read a quantized weight like any other.
+// This folder presents quantised codes, together with their scales, as one lazy tensor of floats.
+// The rest of the library can then read a quantized weight like any other.
 
 #include <optional>
 
-#include "formats/tensor.h"
+#include "formats/quantized/block_scales.h"
 
 namespace tensorferry {
 
@@ -14,28 +14,31 @@ enum class Misreading : uint8_t {
   kNone,
   kNoScales,
   kInvertedScales,
-  kTransposedScales,  // FP8 only.
-  kEvenBlocks,        // FP8 only: the block size is taken from the number of scales.
-  kHighHalfFirst,     // MXFP4 only.
+  kTransposedScales,  // FP8 and int4 only.
+  kEvenBlocks,        // The same: the block size is taken from the number of scales.
+  kHighHalfFirst,     // Not for FP8.
 };
 
 // Two plain tensors that together are one weight.
 struct Quantized {
-  // FP8: E4M3 of [..., rows, columns]. MXFP4: bytes of [..., outputs, groups, 16].
   Tensor codes;
-  // FP8: one for each block, edge blocks included. MXFP4: one for each group.
-  Tensor scales;
-  Shape block;  // Rows and columns of an FP8 block; empty for MXFP4.
+  Tensor scales;  // One for each block, edge blocks included.
+  Coding coding = Coding::kFp8;
+  Shape shape;  // Of the weight, in the order that its codes lie in.
+  Shape block;  // The rows and columns that share a scale.
+  DType dtype = DType::kBFloat16;
   Misreading misreading = Misreading::kNone;
 
-  bool is_mxfp4() const { return block.empty(); }
   Shape expected_scales() const;
 };
 
-// The weight as a lazy bfloat16 tensor. MXFP4 gives [..., inputs, outputs], as transformers does.
+// The shape of the weight whose codes these are, if they fill their last words.
+Shape unpacked_shape(Shape codes, Coding coding);
+
+// The weight as a lazy tensor. The scales may have more or fewer axes of size 1 than are expected.
 Tensor dequantized(const std::string& name, const Quantized& parts);
 
-// What a tensor is dequantised from, if it is.
+// What a Hugging Face tensor is dequantised from, if it is.
 std::optional<Quantized> quantized_parts(const Tensor& tensor);
 
 }  // namespace tensorferry

@@ -41,6 +41,9 @@ Family deepseek3_family() {
   HfTraits& hf = family.hf;
   hf.model_type = "deepseek_v3";
   hf.other_model_type = "kimi_k2";
+  hf.multimodal_model_type = "kimi_k25";
+  // transformers saves the text model of Kimi-K2.5 under the name of its tower's layers.
+  hf.saved_names = {{"^model.blocks.", "^model.layers."}};
   hf.causal_lm_class = "DeepseekV3ForCausalLM";
   hf.defaults.insert({{"vocab_size", 129280},
                       {"hidden_size", 7168},

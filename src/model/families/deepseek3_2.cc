@@ -75,6 +75,7 @@ void write_hf_deepseek3_2(const Architecture& a, Json& config) {
 // V3, with an indexer that picks the keys that each query attends to.
 Family deepseek3_2_family() {
   Family family = deepseek3_family();
+  family.hf.multimodal_model_type.clear();
   family.title = "DeepSeek-V3.2";
   MaxTextTraits& maxtext = family.maxtext;
   maxtext.claims = [](const ModelSettings& settings) { return settings.flag("use_indexer"_key); };

@@ -108,6 +108,7 @@ void write_hf_hy4(const Architecture& a, Json& config) {
 
 HfTraits hy4_hf_traits() {
   HfTraits hf = deepseek3_family().hf;
+  hf.multimodal_model_type.clear();
   decltype(hf.defaults) own = {{"vocab_size", 120832},
                                {"hidden_size", 2816},
                                {"intermediate_size", 6912},

@@ -11,6 +11,7 @@ Family qwen3_family() {
   family.maxtext.read = [](const ModelSettings& settings, Architecture& a) {
     set_qk_norm_if(a, settings.flag("use_qk_norm"_key));
   };
+  family.maxtext.has_fp8_scales = true;
   family.hf.causal_lm_class = "Qwen3ForCausalLM";
   family.hf.defaults["head_dim"] = 128;
   family.hf.read = [](const HfConfig& config, Architecture& a) {

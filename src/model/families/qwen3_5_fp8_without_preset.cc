@@ -9,7 +9,9 @@ Family qwen3_5_fp8_without_preset_family() {
   Family family{.title = "FP8 name without a preset",
                 .maxtext = llama.maxtext,
                 .describe_layer = llama.describe_layer};
-  family.maxtext.claims = qwen3_5_fp8_family().maxtext.claims;
+  family.maxtext.claims = [](const ModelSettings& settings) {
+    return settings.text("model_name"_key).ends_with("-fp8");
+  };
   return family;
 }
 

@@ -46,6 +46,7 @@ Family qwen3_5_moe_family() {
   };
   hf.write = write_hf_qwen3_5;
   hf.published.fused_hf_experts = true;
+  hf.splits_experts_in = {Fp8Scheme::kBlocks, Fp8Scheme::kChannels};
 
   family.vllm.prefix = "vllm_model.language_model.";
   family.describe_layer = [](const Module& layer, const LayerSpec& spec, int64_t /*number*/) {

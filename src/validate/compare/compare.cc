@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "compare/computed_faults.h"
 #include "compare/diagnosis.h"
+#include "compare/quantized_copy.h"
 #include "kernels/statistics.h"
 #include "validate/checks.h"
 #include "validate/compare/pairing.h"
@@ -155,7 +156,7 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
   const Tiling tiling = tiling_for(subject);
   std::vector<Tally> tallies(pairs.size());
   if (known == nullptr) {
-    tallies = tally_pairs(pairs, tiling, resources);
+    tallies = tally_with_rounding(pairs, tiling, resources);
   } else {
     for (const auto& [number, tally] : *known) tallies.at(number) = tally;
   }
@@ -163,6 +164,7 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
       (subject.tree().side == Side::kHf ? subject : reference).architecture();
   std::map<size_t, Diagnosis> diagnoses = diagnose(pairs, tallies, architecture, tiling, resources);
   diagnose_computed(pairs, tallies, tiling, resources, diagnoses);
+  diagnose_blocks(pairs, tallies, tiling, resources, diagnoses);
   const bool is_training = !result.failed() && looks_like_training(pairs, tallies, diagnoses);
   int64_t elements = 0;
   int64_t rounded = 0;
@@ -202,7 +204,7 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
     result.warning("rounded-reference",
                    fmt::format("{} are equal only at the reference's lower precision",
                                count_of(rounded, "weight")),
-                   "That is expected if the reference was cast from this checkpoint.");
+                   "That is expected if the reference was cast or quantised from this checkpoint.");
   }
   result.facts = {{"weights", std::ssize(pairs)},
                   {"elements", elements},
@@ -212,6 +214,11 @@ void compare_pairs(const Subject& subject, const Subject& reference, const std::
           ? fmt::format("{} elements in {} are equal", format_count(elements),
                         count_of(pairs.size(), "weight"))
           : fmt::format("{} of {} differ", diagnoses.size(), count_of(pairs.size(), "weight"));
+  if (const auto copies = std::ranges::count_if(pairs, is_quantized_copy); copies > 0) {
+    result.facts["weights_quantized"] = int64_t{copies};
+    if (diagnoses.empty())
+      result.summary += fmt::format(", {} of them within the rounding of their codes", copies);
+  }
   if (is_training) result.summary += ", as after training (see `tensorferry diff --changes`)";
 }
 
@@ -228,7 +235,7 @@ std::optional<Tallies> tally_portion(const Subject& subject, const Subject& refe
   own.reserve(numbers.size());
   for (const size_t number : numbers) own.push_back(pairs[number]);
   try {
-    const std::vector<Tally> tallies = tally_pairs(own, tiling_for(subject), resources);
+    const std::vector<Tally> tallies = tally_with_rounding(own, tiling_for(subject), resources);
     Tallies found;
     for (size_t i = 0; i < own.size(); ++i) {
       if (tallies[i].differing + tallies[i].equal_once_rounded > 0) found[numbers[i]] = tallies[i];

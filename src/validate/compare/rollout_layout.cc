@@ -6,6 +6,8 @@
 #include <set>
 
 #include "base/error.h"
+#include "formats/read_box.h"
+#include "plan/computation.h"
 #include "plan/transfer.h"
 #include "rollout/rollout_file.h"
 #include "rollout/target_check.h"
@@ -64,52 +66,62 @@ class Comparison {
 
   Outputs comparable() const {
     Outputs outputs;
-    for (size_t i = 0; i < found_.size(); ++i) {
+    const auto fits = [&](size_t i) {
       const OutputTensor& planned = rollout_.plan.outputs[i];
-      if (found_[i] != nullptr && found_[i]->shape == planned.shape &&
-          found_[i]->dtype == planned.dtype) {
-        outputs.push_back(i);
-      }
+      return found_[i] != nullptr && found_[i]->shape == planned.shape &&
+             found_[i]->dtype == planned.dtype;
+    };
+    for (size_t i = 0; i < found_.size(); ++i) {
+      const size_t results = count_results(rollout_.plan, i);
+      bool all_fit = results > 0;
+      for (size_t result = i; result < i + results; ++result) all_fit &= fits(result);
+      if (all_fit) outputs.push_back(i);
     }
     return outputs;
   }
 
-  // Those of `outputs` that the sampler holds as this slip would have made them.
-  Outputs equal(const Outputs& outputs, const LayoutFault& fault) const {
+  // Those of `outputs` that the sampler holds as planned, or as this slip would have made them.
+  Outputs equal(const Outputs& outputs, const std::optional<LayoutFault>& fault) const {
     if (outputs.empty()) return {};
     Plan plan{rollout_.plan.sources};
     std::vector<Transfer::Region> beside;
-    for (const size_t output : outputs) {
-      plan.outputs.push_back(rollout_.plan.outputs[output]);
-      plan.moves.push_back(arrange(rollout_.stacks[output], fault).moves);
-      beside.push_back({plan.sources.size(), Shape(found_[output]->shape.size(), 0)});
-      plan.sources.push_back(*found_[output]);
+    Outputs origins;  // For each output of this plan.
+    for (const size_t first : outputs) {
+      for (size_t output = first; output < first + count_results(rollout_.plan, first); ++output) {
+        origins.push_back(output);
+        plan.outputs.push_back(rollout_.plan.outputs[output]);
+        plan.outputs.back().must_be_finite = false;
+        plan.moves.push_back(fault && output == first
+                                 ? arrange(rollout_.stacks[output], *fault).moves
+                                 : rollout_.plan.moves[output]);
+        beside.push_back({plan.sources.size(), Shape(found_[output]->shape.size(), 0)});
+        plan.sources.push_back(*found_[output]);
+      }
     }
     Transfer transfer(tiled_within(std::move(plan), resources_.memory), notes_, beside);
     const Workload& workload = transfer.workload();
-    std::vector<std::atomic<bool>> differs(outputs.size());
+    std::vector<std::atomic<bool>> differs(found_.size());
     execute(workload, make_schedule(workload, resources_), {scratch_folder()}, resources_.progress,
             [&](TaskContext& context) {
-              const size_t index = transfer.tile(context.task).output;
-              const int64_t size = size_of(transfer.plan().outputs[index].dtype);
-              const std::byte* expected = transfer.compute(context);
-              for_each_run(context.read(workload.tasks[context.task].reads.size() - 1), size,
-                           [&](const std::byte* data, int64_t count) {
-                             if (std::memcmp(data, expected, count * size) != 0)
-                               differs[index] = true;
-                             expected += count * size;
-                           });
+              std::vector<Transfer::Result> results = transfer.results_of(context.task);
+              transfer.compute(context, results);
+              const size_t first = origins[results[0].tile.output];
+              const size_t last_read = workload.tasks[context.task].reads.size() - 1;
+              if (!holds(first, context.read(last_read), results[0].data)) differs[first] = true;
+              for (const auto& [tile, data] : std::span(results).subspan(1)) {
+                if (!holds_small(origins[tile.output], tile.box, data)) differs[first] = true;
+              }
             });
-    Outputs same;
-    for (size_t index = 0; index < outputs.size(); ++index) {
-      if (!differs[index]) same.push_back(outputs[index]);
-    }
+    Outputs same = outputs;
+    std::erase_if(same, [&](size_t output) { return differs[output].load(); });
     return same;
   }
 
   // Tries one layer of each tensor before it reads them all.
   Outputs explained(Outputs outputs, const LayoutFault& fault) const {
-    std::erase_if(outputs, [&](size_t i) { return !is_possible(rollout_.stacks[i], fault); });
+    std::erase_if(outputs, [&](size_t i) {
+      return rollout_.stacks[i].members.empty() || !is_possible(rollout_.stacks[i], fault);
+    });
     static const std::regex number(R"(\d+\.)");
     std::set<std::string> kinds;
     Outputs samples;
@@ -121,6 +133,24 @@ class Comparison {
   }
 
  private:
+  bool holds(size_t output, const View& actual, const std::byte* expected) const {
+    const int64_t size = size_of(found_[output]->dtype);
+    bool is_equal = true;
+    for_each_run(actual, size, [&](const std::byte* data, int64_t count) {
+      is_equal &= std::memcmp(data, expected, count * size) == 0;
+      expected += count * size;
+    });
+    return is_equal;
+  }
+
+  // A computation's later results are too small to be worth scheduling.
+  bool holds_small(size_t output, const Box& box, const std::byte* expected) const {
+    std::vector<std::byte> actual(box.count() * size_of(found_[output]->dtype));
+    Notes said_when_planned;
+    read_box(*found_[output], box, actual.data(), 1, said_when_planned);
+    return holds(output, View::packed(actual.data(), box), expected);
+  }
+
   const RolloutPlan& rollout_;
   const Resources& resources_;
   Notes& notes_;
@@ -156,7 +186,7 @@ std::vector<CheckResult> check_rollout(const RolloutPlan& rollout, const Checkpo
   Outputs left = comparison.comparable();
   CheckResult compare{"compare", count_of(left.size(), "tensor") + ", bit for bit", left.empty()};
   if (left.empty()) compare.summary = "no tensor has the planned name, shape and dtype";
-  remove_all(left, comparison.equal(left, {}));
+  remove_all(left, comparison.equal(left, std::nullopt));
   const bool in_lanes = std::any_of(rollout.stacks.begin(), rollout.stacks.end(),
                                     [](const ShardStack& stack) { return stack.in_lanes; });
   for (const Mistake& mistake : known_mistakes(in_lanes)) {

@@ -12,8 +12,9 @@ class Limits {
  public:
   Limits(const Subject& subject, const Subject& reference);
 
-  // Of one block's relative error, when both sides are given the same input.
-  double block(Block block) const;
+  // Of one block's relative error, when both sides are given the same input. Quantised weights have
+  // a roundoff of their own.
+  double block(Block block, double quantized_roundoff = 0) const;
   // Of the tokens' mean KL divergence.
   double mean_kl() const;
   // Of the logits' relative error, from end to end.

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "validate/forward/forward_parts.h"
+#include "validate/forward/quantizing_cost.h"
 #include "validate/forward/reach.h"
 
 namespace tensorferry {
@@ -25,6 +26,7 @@ class InStep {
          const Architecture& theirs, const Tokens& tokens, const Resources& resources,
          CheckResult& result)
       : subject_(subject),
+        cost_(subject, reference, resources),
         room_(room_for_shared_work(subject.architecture(), std::ssize(tokens), resources)),
         store_(store_for(subject.architecture(), std::ssize(tokens), 2, resources, 0, room_)),
         shared_(store_, room_),
@@ -78,6 +80,7 @@ class InStep {
   }
 
   const Limits& limits() const { return limits_; }
+  QuantizingCost& cost() { return cost_; }
   int64_t shared_operations() const { return shared_.taken(); }
   Coverage coverage() { return coverage_of(ours_.backend()); }
 
@@ -117,14 +120,15 @@ class InStep {
   }
 
   void judge(const Stage& stage, const Distance& distance) {
-    const double limit = limits_.block(stage.block);
+    const double limit = limits_.block(stage.block, cost_.roundoff(stage));
+    cost_.note(stage, distance);
     result_.tables["blocks"].push_back({{"layer", stage.layer},
                                         {"block", name_of(stage.block)},
                                         {"role", stage.name()},
                                         {"relative_error", distance.relative_error},
                                         {"cosine", distance.cosine},
                                         {"limit", limit}});
-    if (distance.relative_error <= limit) return;
+    if (distance.relative_error <= limit || cost_.excuses(stage, distance, result_)) return;
     const std::string name = replace_all(replace_all(stage.name(), "_", " "), "mlp", "MLP");
     const bool is_first =
         result_.facts.emplace("first_divergence", place_text(stage.layer) + name_of(stage.block))
@@ -156,6 +160,7 @@ class InStep {
   }
 
   const Subject& subject_;
+  QuantizingCost cost_;
   int64_t room_;  // For the shared work.
   ParamStore store_;
   SharedWork shared_;
@@ -209,8 +214,12 @@ void compare_in_step(const Subject& subject, const Subject& reference, const Tok
   result.facts["shared_operations"] = both.shared_operations();
   const Limits& limits = both.limits();
   const double error = metrics.distance().relative_error;
-  if (!result.failed() &&
-      !(error <= limits.logits() && (max_kl || metrics.mean_kl() <= limits.mean_kl()))) {
+  // What quantising may cost from end to end is for the user to say, with max_kl_div.
+  const bool is_close =
+      both.cost().is_empty()
+          ? error <= limits.logits() && (max_kl || metrics.mean_kl() <= limits.mean_kl())
+          : std::isfinite(error);
+  if (!result.failed() && !is_close) {
     Finding& finding = result.error(
         "logits-differ",
         fmt::format("no one block diverges, but the logits do: relative error {:.3g} "
@@ -235,6 +244,7 @@ void compare_in_step(const Subject& subject, const Subject& reference, const Tok
                   count_of(tokens.size(), "token"), metrics.max_kl(), metrics.largest_difference(),
                   100 * std::get<double>(result.facts["top1_agreement"]),
                   100 * std::get<double>(result.facts["top10_agreement"]));
+  both.cost().report(metrics, result);
   if (const Coverage coverage = both.coverage(); coverage.experts > 0) {
     result.summary += "; " + coverage.text();
     result.facts.merge(

@@ -69,11 +69,12 @@ double Limits::roundoff(std::optional<Block> block) const {
   return is_rounded ? narrowest_ : 0;
 }
 
-double Limits::block(Block block) const {
+double Limits::block(Block block, double quantized_roundoff) const {
   const bool is_sharp = block == Block::kAttention || block == Block::kPerLayerInput ||
                         block == Block::kNgramEmbedding;
   const double roundings = is_sharp ? kAttentionRoundings : kOtherRoundings;
-  return roundings * std::max(roundoff(block), kFloat32Noise / kOtherRoundings);
+  return roundings *
+         std::max({roundoff(block), quantized_roundoff, kFloat32Noise / kOtherRoundings});
 }
 
 double Limits::logits() const { return 64 * std::max(roundoff(std::nullopt), kFloat32Noise); }

@@ -1,7 +1,8 @@
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
-#include "formats/quantized/quantized.h"
+#include "formats/quantized/block_scales.h"
 #include "model/blocks/fp8_scales.h"
 #include "model/family.h"
 #include "model/precision.h"
@@ -30,7 +31,7 @@ class ShapesCheck {
   bool is_hf_folder() const { return tree_.side == Side::kHf && !tree_.is_tunix; }
 
   void check_tensors() {
-    if (const auto problem = quantization_problem(tree_); problem && !is_fp8_) {
+    if (const auto problem = quantization_problem(tree_); problem) {
       result_.error("quantisation", problem->tensor + " " + problem->text, problem->fix).tensor =
           problem->tensor;
     }
@@ -82,6 +83,7 @@ class ShapesCheck {
           "missing-state", kLacksState,
           "MaxText will start those from zero. To keep them, save its other variables too.");
     }
+    check_fp8_kernels();
     warn_of_unchecked_parts();
   }
 
@@ -108,7 +110,7 @@ class ShapesCheck {
     std::map<DType, int> votes;
     for (const auto& [name, tensor] : tree_.tensors)
       votes[tensor.dtype] +=
-          is_float(tensor.dtype) && !is_part_of_fp8(name) && !contains(name, "mhc_") ? 1 : 0;
+          is_float(tensor.dtype) && !is_fp8_kernel(tensor) && !contains(name, "mhc_") ? 1 : 0;
     if (votes.empty()) return;
     const DType usual =
         std::max_element(votes.begin(), votes.end(), [](const auto& a, const auto& b) {
@@ -135,13 +137,11 @@ class ShapesCheck {
             "Convert again.");
     }
     // Dequantised weights have no type of their own for the rest to agree with.
-    const bool is_quantized =
-        std::any_of(tree_.tensors.begin(), tree_.tensors.end(),
-                    [](const auto& entry) { return quantized_parts(entry.second).has_value(); });
+    const bool is_quantized = has_quantized_weights(tree_);
     for (const auto& [name, tensor] : tree_.tensors) {
       const bool is_weight_type = is_plain_float(tensor.dtype);
       if (is_weight_type ? tensor.dtype == usual : name.ends_with("tid2eid")) continue;
-      if ((is_weight_type && is_quantized) || is_part_of_fp8(name)) continue;
+      if (is_weight_type && is_quantized) continue;
       // These are often kept wider on purpose. MaxText versions differ on the shared expert's gate.
       const bool wider = is_weight_type && size_of(tensor.dtype) > size_of(usual);
       if (wider && (contains(name, "norm") || contains(name, "bias") || keeps_precision(name) ||
@@ -231,9 +231,37 @@ class ShapesCheck {
     int64_t layer = -1;
   };
 
-  // An FP8 kernel or its scales, which each have a type of their own.
-  bool is_part_of_fp8(const std::string& name) const {
-    return is_fp8_ && (name.ends_with(kFp8ScaleSuffix) || owners_.contains(name + kFp8ScaleSuffix));
+  // MaxText's weight_dtype is that of the other tensors.
+  bool is_fp8_kernel(const Tensor& tensor) const {
+    return tree_.side == Side::kMaxText && as_quantized(tensor) != nullptr;
+  }
+
+  // MaxText dequantises a kernel that it does not expect in FP8, but quantises none.
+  void check_fp8_kernels() {
+    const Model& model = subject_.known.model;
+    if (tree_.side != Side::kMaxText || !stores_fp8(model)) return;
+    std::set<std::string> seen;
+    for (const Weight& weight : weights_) {
+      const std::string& name = weight.maxtext.name;
+      const Tensor* tensor = tree_.find(name);
+      if (tensor == nullptr || !tensor->storage || tensor->shape != weight.maxtext.shape ||
+          !is_plain_float(tensor->dtype) || !seen.insert(name).second)
+        continue;
+      const std::optional<Shape> expected = fp8_scales_shape(model.settings, weight, tensor->shape);
+      if (!expected) continue;
+      const QuantizedStorage* stored = as_quantized(*tensor);
+      if (stored == nullptr) {
+        add("wrong-dtype", name,
+            fmt::format("is {}, but these settings make it FP8", name_of(tensor->dtype)),
+            "Load it with weight_dtype=bfloat16 fp8_moe=false, or convert with --quantize.");
+      } else if (const Shape actual = stored->scales().tensor.shape; actual != *expected) {
+        add("wrong-shape", name,
+            fmt::format("has scales of {}; expected {}", format_shape(actual),
+                        format_shape(*expected)),
+            "Set weight_block_size and fp8_moe as they were when it was saved.")
+            .facts = {{"expected", *expected}, {"actual", actual}};
+      }
+    }
   }
 
   Finding& add(const std::string& code, const std::string& name, const std::string& what,
@@ -296,7 +324,6 @@ class ShapesCheck {
 
   const Subject& subject_;
   const WeightTree& tree_;
-  const bool is_fp8_ = stores_fp8(subject_.known.model);
   std::vector<Weight> weights_;
   std::map<std::string, Owner> owners_;
   CheckResult result_;

@@ -4,6 +4,7 @@
 #include "forward/backends/hollow_backend.h"
 #include "forward/model/transformer.h"
 #include "identify/version_evidence.h"
+#include "model/blocks/fp8_scales.h"
 #include "model/family.h"
 #include "validate/checks.h"
 
@@ -35,7 +36,8 @@ HollowBackend::Run read_run(const Settings& settings, int64_t devices) {
     throw std::move(shape_error);
   }
   const auto size = [&](const char* key) {
-    return size_of(parse_weight_dtype(settings.text(key), key));
+    const std::string name = settings.text(key);
+    return size_of(is_fp8_name(name) ? DType::kFloat8E4M3 : parse_weight_dtype(name, key));
   };
   return {static_cast<int64_t>(batch), settings.positive("max_target_length"), size("weight_dtype"),
           size("dtype"), settings.text("attention") == "dot_product"};
