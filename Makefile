@@ -58,6 +58,7 @@ sanitize: venv
 interop: venv
 	@scripts/peer-env.sh maxtext
 	@scripts/peer-env.sh transformers4
+	@scripts/peer-env.sh vllm
 	@scripts/peer-env.sh airflow
 	@scripts/peer-env.sh airflow211
 	@scripts/peer-env.sh airflow32
@@ -70,6 +71,7 @@ install-test: wheel
 bench: venv
 	@scripts/system-packages.sh bench
 	@scripts/peer-env.sh maxtext
+	@scripts/peer-env.sh llmcompressor
 	$(PYTHON) -m bench $(BENCH)
 
 clean:

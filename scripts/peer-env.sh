@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/peer-tools.sh
 
-[[ $# -eq 1 ]] || die "usage: scripts/peer-env.sh maxtext|transformers4|airflow|airflow211|airflow32"
+[[ $# -eq 1 ]] || die "usage: scripts/peer-env.sh maxtext|transformers4|vllm|llmcompressor|airflow|airflow211|airflow32"
 name=$1
 lock=requirements/$name.txt
 env=build/peers/$name

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from interop_support import Peer, convert
-from tiny_models import model
+from tiny_models import deepseek4, model
 
 # transformers cannot dequantise edge blocks, so each size is whole blocks, or less than one.
 FP8_SIZES = {"hidden_size": 256, "intermediate_size": 384, "num_hidden_layers": 2}
@@ -11,10 +11,17 @@ QWEN3_MOE = model("qwen3_moe", **FP8_SIZES, moe_intermediate_size=128, num_exper
 GPT_OSS = model("gpt_oss", hidden_size=64, intermediate_size=96, num_hidden_layers=2)
 GPT_OSS |= {"num_local_experts": 11, "sliding_window": 7}
 del GPT_OSS["rope_parameters"]
+DEEPSEEK4 = deepseek4(8) | {
+    "hidden_size": 128,
+    "moe_intermediate_size": 96,
+    "intermediate_size": 96,
+}
 CASES = {
     "qwen3-bfloat16": (model("qwen3", **FP8_SIZES), "fp8", "bfloat16"),
     "llama-float32": (model("llama", **FP8_SIZES), "fp8", "float32"),
     "qwen3-moe": (QWEN3_MOE, "fp8", "bfloat16"),
+    "qwen3-per-tensor": (model("qwen3", **FP8_SIZES), "fp8-per-tensor", "bfloat16"),
+    "deepseek4": (DEEPSEEK4, "fp4", "bfloat16"),
     "gpt-oss": (GPT_OSS, "mxfp4", "bfloat16"),
 }
 

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import tensorferry
 from peft_support import (
     PREFIX,
     assert_computes_as_peft,
@@ -27,8 +28,6 @@ from support import (
     run,
     validate,
 )
-
-import tensorferry
 
 QUERY = "model.layers.1.self_attn.q_proj"
 

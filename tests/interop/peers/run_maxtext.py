@@ -67,6 +67,12 @@ def logits(arguments: list[str], tokens: list[int]) -> dict[str, Any]:
     return forward(*build(arguments, len(tokens)), tokens)
 
 
+def logits_and_types(arguments: list[str], tokens: list[int]) -> dict[str, Any]:
+    model, config = build(arguments, len(tokens))
+    types = {str(array.dtype) for array in jax.tree.leaves(nnx.state(model, nnx.Param))}
+    return forward(model, config, tokens) | {"types": sorted(types)}
+
+
 def logits_and_shards(arguments: list[str], tokens: list[int]) -> dict[str, Any]:
     """Also gives each parameter's shape, that of a device's shard, and that of a stored chunk."""
     model, config = build(arguments, len(tokens))
@@ -126,4 +132,4 @@ def tunix_logits(
 
 
 if __name__ == "__main__":
-    serve(logits, logits_and_shards, logits_and_image, tunix_logits)
+    serve(logits, logits_and_types, logits_and_shards, logits_and_image, tunix_logits)
