@@ -13,7 +13,7 @@ from bench.workspace import ROOT
 
 # Name to safetensors type and shape.
 Listing = dict[str, tuple[str, tuple[int, ...]]]
-WIDTHS = {"F8_E4M3": 1, "BF16": 2, "F32": 4, "I64": 8}
+WIDTHS = {"F8_E4M3": 1, "BF16": 2, "F32": 4, "I32": 4, "I64": 8}
 BLOCK = 128
 FP8_CONFIG = {
     "quantization_config": {

@@ -50,7 +50,9 @@ def verify_merged(original: Path, adapter: Path, output: Path) -> None:
             is_right = np.array_equal(result.read(name), source.read(name))
         else:
             base, found = (r.read(name).view(BFLOAT16).astype(np.float32) for r in (source, result))
-            update = ALPHA / RANK * factors[factor_name(name, "B")] @ factors[factor_name(name, "A")]
+            update = (
+                ALPHA / RANK * factors[factor_name(name, "B")] @ factors[factor_name(name, "A")]
+            )
             slack = 2**-7 * (np.abs(base) + np.abs(update)) + 1e-7
             is_right = bool(np.all(np.abs(found - base - update) <= slack))
         if not is_right:
@@ -65,7 +67,9 @@ def races(workspace: Workspace) -> Iterator[Race]:
 
     def ours(label: str, base: Path) -> Entry:
         options = ["--base", str(base), "--to", "hf"]
-        entry = entries.tensorferry(workspace, adapter, check, Targets(FLOOR_RATIO), options=options)
+        entry = entries.tensorferry(
+            workspace, adapter, check, Targets(FLOOR_RATIO), options=options
+        )
         return replace(entry, label=label, sources=[adapter, base])
 
     command: list[str | Path] = [maxtext.python(), "bench/peers/peft_merge.py", original, adapter]
