@@ -180,7 +180,8 @@ Command convert_command() {
               {{"SRC", "", "An Orbax run, step or tree, a Hugging Face folder, or hf://org/name"},
                {"DST", "", "The folder to create; a file for --to safetensors"},
                {"--to", "FORMAT",
-                "hf, maxtext, safetensors or peft (default: the format that SRC is not in)",
+                "hf, maxtext, safetensors or peft (default: the format that SRC is not in, and hf "
+                "with --quantize)",
                 target_names()},
                {"--train-state", "",
                 "Also carry the optimizer's state, the step and the data iterator"},

@@ -89,6 +89,14 @@ std::optional<Explanation> explain_blocks(const Pair& pair, const Rounding& roun
   const BlockSums& first = rounding.first_wrong.begin()->second;
   const std::string place = format_ranges(first.elements);
   const char* fix = "Quantise again from the original; `tensorferry convert --quantize` does.";
+  if (rounding.coarseness > 0) {
+    return Explanation{
+        "quantisation-scales",
+        fmt::format("has too large a scale in {}, first for the elements {}. One in {} is "
+                    "{:.3g} times what the largest element needs, so values are lost",
+                    share, place, scales.tensor.name, rounding.coarseness),
+        fix};
+  }
   const auto is_of_scale = [&](const auto& entry) {
     return has_wrong_scale(entry.second, scales.coding);
   };

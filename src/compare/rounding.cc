@@ -1,6 +1,7 @@
 #include "compare/rounding.h"
 
 #include <algorithm>
+#include <cmath>
 #include <mutex>
 
 #include "formats/quantized/block_scales.h"
@@ -17,12 +18,16 @@ HalfStep half_step_of(Coding coding) {
   return {0.25F, 0.25F, 6, 8};
 }
 
-// One tile of a pair, row by row.
+// How many times larger than the whole weight needs a scale may be, before most of it is lost.
+float coarseness_limit(Coding coding) { return coding == Coding::kFp8 ? 4096 : 4; }
+
+// One tile of a pair, row by row. A scale above `scale_limit` excuses nothing.
 class TileRounding {
  public:
-  TileRounding(const Pair& pair, const PairedTile& tile)
+  TileRounding(const Pair& pair, const PairedTile& tile, float scale_limit)
       : pair_(pair),
         tile_(tile),
+        scale_limit_(scale_limit),
         box_(tile.reference.box),
         scales_(as_quantized(*pair.subject.tensor)->scales()),
         whole_(pair.subject.placement.bounds(pair.block, Box::whole(pair.block))),
@@ -51,16 +56,14 @@ class TileRounding {
       const RoundingCounts own =
           measure_rounding(values_.data(), originals_.data(), row_scales_.data(), width_,
                            half_step_of(scales_.coding), excess_.data());
-      counts.beyond += own.beyond;
-      counts.off_grid += own.off_grid;
+      counts.add(own);
       if (own.beyond == 0) return;
       const std::lock_guard lock(mutex);
       note_wrong_blocks(start, rounding);
     });
     const std::lock_guard lock(mutex);
     rounding.blocks = blocks_.count();
-    rounding.counts.beyond += counts.beyond;
-    rounding.counts.off_grid += counts.off_grid;
+    rounding.counts.add(counts);
   }
 
  private:
@@ -79,7 +82,9 @@ class TileRounding {
   void spread_scales(const float* scales) {
     const int64_t block = scales_.block.back();
     for (int64_t i = 0, end = block - box_.start.back() % block; i < width_; end += block) {
-      std::fill(&row_scales_[i], &row_scales_[std::min(end, width_)], *scales++);
+      const float scale = *scales++;
+      std::fill(&row_scales_[i], &row_scales_[std::min(end, width_)],
+                std::abs(scale) > scale_limit_ ? 0 : scale);
       i = end;
     }
   }
@@ -126,6 +131,7 @@ class TileRounding {
 
   const Pair& pair_;
   const PairedTile& tile_;
+  float scale_limit_;
   Box box_;
   BlockScales scales_;
   Box whole_;   // The pair's elements.
@@ -134,6 +140,18 @@ class TileRounding {
   std::vector<std::byte> is_own_;  // Empty unless the weight is interleaved with another.
   std::vector<float> values_, originals_, row_scales_, excess_;
 };
+
+std::vector<Rounding> measure(const std::vector<Pair>& pairs,
+                              const std::vector<float>& scale_limits, Tiling tiling,
+                              const Resources& resources) {
+  std::vector<Rounding> roundings(pairs.size());
+  std::mutex mutex;
+  stream_tiles(pairs, tiling, resources, [&](const PairedTile& tile) {
+    TileRounding(pairs[tile.pair], tile, scale_limits[tile.pair])
+        .add_to(roundings[tile.pair], mutex);
+  });
+  return roundings;
+}
 
 }  // namespace
 
@@ -147,11 +165,17 @@ std::vector<Rounding> measure_roundings(std::vector<Pair> pairs, Tiling tiling,
       *tensor = &entry->second;
     }
   }
-  std::vector<Rounding> roundings(pairs.size());
-  std::mutex mutex;
-  stream_tiles(pairs, tiling, resources, [&](const PairedTile& tile) {
-    TileRounding(pairs[tile.pair], tile).add_to(roundings[tile.pair], mutex);
-  });
+  std::vector<Rounding> roundings =
+      measure(pairs, std::vector(pairs.size(), INFINITY), tiling, resources);
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    const Coding coding = as_quantized(*pairs[i].subject.tensor)->scales().coding;
+    const RoundingCounts counts = roundings[i].counts;
+    const float needed = counts.largest_original / half_step_of(coding).largest_code;
+    const float limit = needed * coarseness_limit(coding);
+    if (counts.beyond > 0 || counts.largest_scale <= limit) continue;
+    roundings[i] = measure({pairs[i]}, {limit}, tiling, resources)[0];
+    roundings[i].coarseness = counts.largest_scale / needed;
+  }
   return roundings;
 }
 

@@ -22,6 +22,8 @@ struct Rounding {
   int64_t blocks = 0;
   std::vector<bool> is_wrong;  // For each block. Empty if none is.
   std::map<int64_t, BlockSums> first_wrong;
+  // If a scale is so large that its rounding could hide anything: how many times too large.
+  float coarseness = 0;
 };
 
 // Every subject must be quantised.

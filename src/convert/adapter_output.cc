@@ -172,7 +172,7 @@ Output adapter_output(ModelSource source, const ConvertOptions& options, Notes& 
       options.tree != TreeKind::kLinen) {
     fail(
         "--train-state, --average, --devices and --tree do not apply to a PEFT adapter. Leave them "
-        "out.");
+        "out, or merge it with `convert BASE DST lora.lora_restore_path=ADAPTER`.");
   }
   if (options.target.value_or(Target::kMaxText) == Target::kMaxText)
     return maxtext_adapter(std::move(source), options, notes);

@@ -6,6 +6,7 @@
 #include "config/settings/value.h"
 #include "convert/adapter_output.h"
 #include "convert/average.h"
+#include "convert/fp8_import.h"
 #include "convert/orbax_step.h"
 #include "convert/output.h"
 #include "convert/tunix_output.h"
@@ -116,8 +117,8 @@ Output output_of_one_step(const ConvertOptions& options, Notes& notes) {
   if (options.tree == TreeKind::kTunix &&
       options.target.value_or(Target::kMaxText) == Target::kMaxText)
     return tunix_output(std::move(source), options, notes);
-  if (options.target ? options.target == Target::kMaxText
-                     : is_import && !options.quantization.scheme) {
+  const bool stays_hf = options.quantization.scheme && !asks_for_maxtext_fp8(options.request);
+  if (options.target ? options.target == Target::kMaxText : is_import && !stays_hf) {
     return maxtext_output(std::move(source), options, notes);
   }
   require_orbax_options_unused();

@@ -55,17 +55,12 @@ Json quantization_config(Fp8Scheme scheme, const std::set<std::string>& unquanti
           {"ignore", unquantized}};
 }
 
-// A loader that joins two kernels joins their scales too, so each must end with a whole block.
-bool fills_its_blocks(const Weight& kernel) {
-  const Shape& shape = kernel.hf.shape;
-  return shape[1] % kFp8BlockSize == 0 &&
-         (shape[0] % kFp8BlockSize == 0 || kernel.role == Role::kKvDown);
-}
-
 }  // namespace
 
 std::optional<Fp8Scheme> exported_scheme(const Identity& known, const ConvertOptions& options,
                                          Notes& notes) {
+  if (options.quantization.scheme && options.request.overrides.contains("unquantized_modules"))
+    fail("unquantized_modules= is for MaxText output. Pass --unquantized-modules instead.");
   if (options.quantization.scheme) return options.quantization.scheme;
   if (options.request.keeps_fp8()) return stored_fp8(known.tree).value_or(StoredFp8()).scheme;
   explain_wider_export(known, options.request, notes);
@@ -76,26 +71,31 @@ Json export_as_fp8(const Model& target, Fp8Scheme scheme, const ConvertOptions& 
                    const std::function<std::string(const std::string&)>& stored_name, Plan& plan,
                    Notes& notes) {
   const std::vector<Weight> weights = weights_of(target);
-  const QuantizedModules modules(
+  QuantizedModules modules(
       weights, options.quantization.unquantized_modules,
       [&](const Weight& weight) { return stored_name(weight.location(Side::kHf, 0).name); }, notes);
   std::map<std::string, const Weight*> by_name;
   for (const Weight& weight : weights) by_name.emplace(weight.hf.name, &weight);
-  const bool only_keeps = !options.quantization.scheme;
-  const bool has_codes = std::ranges::any_of(
-      plan.sources, [](const Tensor& source) { return as_quantized(source) != nullptr; });
-  // A tied head is a module too.
-  std::set<std::string> unquantized = {module_of(kHfHead), module_of(stored_name(kHfHead))};
-  std::string misfit;
-  const auto form_of = [&](size_t number) -> std::optional<Fp8Form> {
-    OutputTensor& output = plan.outputs[number];
+  const auto weight_of = [&](const OutputTensor& output) {
     auto found = by_name.find(output.name);
     if (found == by_name.end()) found = by_name.find(for_any_expert(output.name));
-    const Weight* weight = found == by_name.end() ? nullptr : found->second;
+    return found == by_name.end() ? nullptr : found->second;
+  };
+  const auto has_codes = [](const Tensor& source) { return as_quantized(source) != nullptr; };
+  if (!options.quantization.scheme && std::ranges::any_of(plan.sources, has_codes)) {
+    for (size_t number = 0; number < plan.outputs.size(); ++number) {
+      const Weight* weight = weight_of(plan.outputs[number]);
+      if (weight != nullptr && !has_codes(plan.sources[plan.moves[number][0].source]))
+        modules.leave_out(*weight);
+    }
+  }
+  // A tied head is a module too.
+  std::set<std::string> unquantized = {module_of(kHfHead), module_of(stored_name(kHfHead))};
+  const auto form_of = [&](size_t number) -> std::optional<Fp8Form> {
+    OutputTensor& output = plan.outputs[number];
+    const Weight* weight = weight_of(output);
     output.name = stored_name(output.name);
-    const bool stays = only_keeps && has_codes &&
-                       as_quantized(plan.sources[plan.moves[number][0].source]) == nullptr;
-    if (weight == nullptr || !modules.has(*weight) || is_stacked_in_hf(*weight) || stays) {
+    if (weight == nullptr || !modules.has(*weight) || is_stacked_in_hf(*weight)) {
       if (output.shape.size() > 1) unquantized.insert(module_of(output.name));
       // Loaders hold all of a layer's experts in one module.
       if (weight != nullptr && weight->experts > 0) {
@@ -104,18 +104,11 @@ Json export_as_fp8(const Model& target, Fp8Scheme scheme, const ConvertOptions& 
       }
       return std::nullopt;
     }
-    if (misfit.empty() && scheme == Fp8Scheme::kBlocks && !fills_its_blocks(*weight))
-      misfit = fmt::format("{} is {}", output.name, format_shape(output.shape));
     return hf_fp8_form(scheme, output);
   };
   store_as_fp8(plan, form_of, fp8_codes_for(options), notes);
   warn_of_stacked_experts(weights, notes);
-  if (!misfit.empty()) {
-    notes.warn(fmt::format(
-        "{}, which blocks of {} do not divide, so vLLM and transformers may not load it. "
-        "--quantize fp8-channel suits any size.",
-        misfit, kFp8BlockSize));
-  }
+  if (scheme == Fp8Scheme::kBlocks) warn_of_partial_blocks(weights, modules, notes);
   return quantization_config(scheme, unquantized);
 }
 

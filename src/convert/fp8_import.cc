@@ -14,9 +14,14 @@ namespace {
 std::optional<Fp8Scheme> imported_scheme(const Settings& settings, const WeightTree& source,
                                          const ConvertOptions& options) {
   const ModelRequest& request = options.request;
-  if (options.quantization.scheme) return options.quantization.scheme;
-  if (Settings().with(request.file).with(request.overrides).flag("fp8_moe"))
+  if (Settings().with(request.file).with(request.overrides).flag("fp8_moe")) {
+    if (options.quantization.scheme == Fp8Scheme::kBlocks)
+      fail(
+          "fp8_moe=true has a scale for each channel. Pass --quantize fp8-channel, or leave it "
+          "out.");
     return Fp8Scheme::kChannels;
+  }
+  if (options.quantization.scheme) return options.quantization.scheme;
   const std::optional<StoredFp8> stored = stored_fp8(source);
   if (request.keeps_fp8()) return stored.value_or(StoredFp8()).scheme;
   if (options.dtype || request.overrides.contains("fp8_moe")) return std::nullopt;
@@ -47,6 +52,13 @@ void require_fp8_model(const Model& target, Fp8Scheme scheme, const ConvertOptio
 }
 
 }  // namespace
+
+bool asks_for_maxtext_fp8(const ModelRequest& request) {
+  const Settings named =
+      request.name().empty() ? Settings() : find_preset(request.name()).settings();
+  const Settings settings = named.with(request.file).with(request.overrides);
+  return settings.flag("fp8_moe") || has_fp8_weight_dtype(settings);
+}
 
 Fp8Codes fp8_codes_for(const ConvertOptions& options) {
   if (options.average.value_or(1) == 1)

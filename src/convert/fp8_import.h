@@ -7,6 +7,9 @@
 
 namespace tensorferry {
 
+// Whether the request has settings that only MaxText's FP8 models have.
+bool asks_for_maxtext_fp8(const ModelRequest& request);
+
 // Only --quantize may change a weight's values.
 Fp8Codes fp8_codes_for(const ConvertOptions& options);
 

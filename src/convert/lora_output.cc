@@ -43,6 +43,11 @@ Output peft_output(ModelSource source, const ConvertOptions& options, Notes& not
   const Identity identity = identify(std::move(source), Purpose::kExport, notes);
   const Model& model = identity.model;
   warn_of_assumptions(identity, notes);
+  if (identity.differs_from_config) {
+    notes.warn(
+        "an adapter has no config.json, so give its base the values that Tunix trained with, or "
+        "export the merged model with --to hf.");
+  }
   PeftAdapter peft =
       plan_peft_adapter(adapter, model, is_loaded_nested(identity, notes), options.dtype);
   if (identity.tree.side == Side::kMaxText) announce_folds(model, peft.kernels, notes);
@@ -56,8 +61,13 @@ Output peft_output(ModelSource source, const ConvertOptions& options, Notes& not
   output.destination.open = [](StagedOutput& staged, const std::vector<OutputTensor>& tensors) {
     return write_safetensors_file(staged, tensors, kAdapterFile);
   };
-  output.destination.write_companions = [config = peft.config](const Path& folder) {
+  output.destination.write_companions = [config = peft.config,
+                                         qtype = adapter.weight_qtype](const Path& folder) {
     write_file(folder / kPeftConfigFile, config);
+    if (qtype.empty()) return;
+    write_file(folder / kModelCardFile,
+               fmt::format("This adapter was trained on quantised base weights.\n\n{}{}\n",
+                           kWeightQtypeLabel, qtype));
   };
   return output;
 }

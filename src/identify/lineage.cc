@@ -199,9 +199,13 @@ Path base_of(const Lineage& lineage, const WeightTree& tree, const ModelRequest&
   if (!request.base.empty()) {
     if (!is_present(request.base))
       fail("--base {} does not exist. Check the path.", request.base.string());
-    return request.base;
+    // The run's own folder would stand for its latest step.
+    Path import = import_before(tree);
+    const bool is_run =
+        !import.empty() && real_path(import.parent_path().parent_path()) == real_path(request.base);
+    return is_run ? import : request.base;
   }
-  if (const Path import = import_before(tree); !import.empty()) {
+  if (Path import = import_before(tree); !import.empty()) {
     notes.say(fmt::format("reading {}, from which the run started.", import.string()));
     return import;
   }

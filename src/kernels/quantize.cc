@@ -105,9 +105,14 @@ RoundingCounts rounding_of(const float* values, const float* originals, const fl
   const Floats d;
   auto beyond = all(0);
   auto off_grid = all(0);
+  auto largest_original = hn::Zero(d);
+  auto largest_scale = hn::Zero(d);
   for (int64_t i = 0; i < count; i += static_cast<int64_t>(hn::Lanes(d))) {
     const auto scale = hn::Max(hn::Abs(hn::LoadU(d, scales + i)), hn::Set(d, FLT_MIN));
     const auto original = hn::LoadU(d, originals + i);
+    largest_original = hn::Max(largest_original, hn::Abs(original));
+    largest_scale =
+        hn::Max(largest_scale, hn::IfThenZeroElse(hn::Eq(original, hn::Zero(d)), scale));
     const auto size = hn::Div(hn::Abs(original), scale);
     const auto largest = hn::Set(d, step.largest_code);
     const auto power = hn::And(hn::Min(size, largest), hn::BitCast(d, all(0x7F800000)));
@@ -129,7 +134,9 @@ RoundingCounts rounding_of(const float* values, const float* originals, const fl
     off_grid = hn::Add(off_grid, unless_within(error));
   }
   return {hn::GetLane(hn::SumOfLanes(Ints(), beyond)),
-          hn::GetLane(hn::SumOfLanes(Ints(), off_grid))};
+          hn::GetLane(hn::SumOfLanes(Ints(), off_grid)),
+          hn::GetLane(hn::MaxOfLanes(d, largest_original)),
+          hn::GetLane(hn::MaxOfLanes(d, largest_scale))};
 }
 
 }  // namespace tensorferry::HWY_NAMESPACE

@@ -33,6 +33,15 @@ struct HalfStep {
 struct RoundingCounts {
   int64_t beyond = 0;    // Further from the original than rounding takes a value.
   int64_t off_grid = 0;  // Further than the rounding of wider floats does.
+  float largest_original = 0;
+  float largest_scale = 0;  // Where the original is not zero.
+
+  void add(const RoundingCounts& other) {
+    beyond += other.beyond;
+    off_grid += other.off_grid;
+    largest_original = std::max(largest_original, other.largest_original);
+    largest_scale = std::max(largest_scale, other.largest_scale);
+  }
 };
 
 // Holds dequantised `values` against their `originals`. Element i has the scale `scales[i]`, and

@@ -79,12 +79,12 @@ void read_settings(Adapter& adapter, const Checkpoint& checkpoint, const ModelRe
     if (known != 0) adapter.alpha = known;
   }
   adapter.module_path = recorded.text("lora_module_path", said(run, "lora.lora_module_path"));
-  const std::string type = recorded.text("lora_weight_qtype", said(run, "lora.lora_weight_qtype"));
-  if (!type.empty()) {
+  adapter.weight_qtype = recorded.text("lora_weight_qtype", said(run, "lora.lora_weight_qtype"));
+  if (!adapter.weight_qtype.empty()) {
     notes.warn(fmt::format(
         "the LoRA factors were trained on base weights quantised to {0} (lora.lora_weight_qtype). "
         "On the unquantised base they give other results than the trained model did.",
-        type));
+        adapter.weight_qtype));
   }
 }
 

@@ -20,7 +20,8 @@ struct Adapter {
   std::map<std::string, Tensor> factors;
   int64_t rank = 0;
   std::optional<double> alpha;
-  std::string module_path;  // If it was recorded.
+  std::string module_path;   // If it was recorded.
+  std::string weight_qtype;  // How the base was quantised in training, if it was.
   // The MaxText model that the factors are laid out for, where the base is Hugging Face's.
   std::optional<Model> model;
   // Says what the factors do to a model, and refuses those that fit none of its weights.
@@ -37,6 +38,10 @@ struct Adapter {
   double known_alpha() const;
   double scale() const { return known_alpha() / static_cast<double>(rank); }
 };
+
+// PEFT's config has no place for `weight_qtype`, so it follows this in the adapter's model card.
+inline constexpr const char* kModelCardFile = "README.md";
+inline constexpr const char* kWeightQtypeLabel = "lora_weight_qtype: ";
 
 // lora.lora_restore_path, or nothing.
 std::string adapter_path(const ModelRequest& request);

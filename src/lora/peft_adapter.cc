@@ -88,8 +88,9 @@ std::string trace_of_quantised_base(const Adapter& adapter, const Path& folder) 
     if (contains(name, mark)) return fmt::format("it names {} as its base", base);
   }
   // Older releases wrote bitsandbytes' settings into the model card.
-  if (const Path card = folder / "README.md"; is_file(card)) {
+  if (const Path card = folder / kModelCardFile; is_file(card)) {
     const std::string text = read_file(card, kMaxMetadataBytes);
+    if (contains(text, kWeightQtypeLabel)) return "its README.md has a lora_weight_qtype";
     for (const char* line : {"load_in_4bit: True", "load_in_8bit: True"}) {
       if (contains(text, line)) return fmt::format("its README.md has {}", line);
     }

@@ -88,7 +88,7 @@ QuantizedModules::QuantizedModules(const std::vector<Weight>& weights, const Str
       if (!names_module(pattern, name)) continue;
       matches = true;
       is_named[i] = true;
-      left_out_.emplace(weights[i].layer, first_of_fused(weights[i]));
+      leave_out(weights[i]);
     }
     if (matches) continue;
     fail("--unquantized-modules {} matches no module. Give a part of a name such as {}.", pattern,
@@ -109,6 +109,10 @@ bool QuantizedModules::has(const Weight& weight) const {
   return first != Role::kOther && !left_out_.contains({weight.layer, first});
 }
 
+void QuantizedModules::leave_out(const Weight& weight) {
+  left_out_.emplace(weight.layer, first_of_fused(weight));
+}
+
 void lay_out_for_fp8(Fp8Scheme scheme, Model& model) {
   if (std::ranges::count(model.architecture.family->hf.splits_experts_in, scheme) == 0) return;
   model.variant.fused_hf_experts = false;
@@ -126,6 +130,22 @@ void warn_of_stacked_experts(const std::vector<Weight>& weights, Notes& notes) {
       "the routed experts stay unquantised, since transformers would pass over the scales of a "
       "stack such as {}.",
       stack->hf.name));
+}
+
+void warn_of_partial_blocks(const std::vector<Weight>& weights, const QuantizedModules& modules,
+                            Notes& notes) {
+  // A loader that joins two kernels joins their scales too, so each must end with a whole block.
+  const auto misfit = std::ranges::find_if(weights, [&](const Weight& kernel) {
+    const Shape& shape = kernel.hf.shape;
+    return modules.has(kernel) && !is_stacked_in_hf(kernel) &&
+           (shape[1] % kFp8BlockSize != 0 ||
+            (shape[0] % kFp8BlockSize != 0 && kernel.role != Role::kKvDown));
+  });
+  if (misfit == weights.end()) return;
+  notes.warn(fmt::format(
+      "{} is {}, which blocks of {} do not divide, so vLLM and transformers may not load it. "
+      "--quantize fp8-channel suits any size.",
+      misfit->location(Side::kHf, 0).name, format_shape(misfit->hf.shape), kFp8BlockSize));
 }
 
 Fp8Form hf_fp8_form(Fp8Scheme scheme, const TensorInfo& kernel) {

@@ -25,6 +25,8 @@ class QuantizedModules {
                    const std::function<std::string(const Weight&)>& name_of, Notes& notes);
 
   bool has(const Weight& weight) const;
+  // With those that are fused with it.
+  void leave_out(const Weight& weight);
 
  private:
   std::set<std::pair<int64_t, Role::Kind>> left_out_;
@@ -37,6 +39,8 @@ void lay_out_for_fp8(Fp8Scheme scheme, Model& model);
 // unquantised in Hugging Face's files.
 bool is_stacked_in_hf(const Weight& weight);
 void warn_of_stacked_experts(const std::vector<Weight>& weights, Notes& notes);
+void warn_of_partial_blocks(const std::vector<Weight>& weights, const QuantizedModules& modules,
+                            Notes& notes);
 
 // As transformers and vLLM have a matrix, or vLLM a stack of them. The inputs are axis 1.
 Fp8Form hf_fp8_form(Fp8Scheme scheme, const TensorInfo& kernel);

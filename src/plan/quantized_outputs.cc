@@ -95,7 +95,8 @@ class Fp8Plan {
           : source->name + " is not FP8";
   fail(
       "{} is to be FP8 in blocks of {}, but {}. To quantise it, which changes its values, pass "
-      "--quantize fp8, or fp8-channel for a scale for each channel.",
+      "--quantize fp8, or fp8-channel for a scale for each channel, and name the output's format "
+      "with --to. To leave it unquantised in MaxText, add it to unquantized_modules=[...].",
       plan.outputs[output].name, format_shape(form.block), cause);
 }
 

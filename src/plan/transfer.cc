@@ -223,11 +223,16 @@ const std::byte* Transfer::compute(TaskContext& context) {
 
 void Transfer::refuse_non_finite(size_t task) const {
   const OutputTensor& output = plan_.outputs[tile(task).output];
-  const std::string& source = plan_.sources[task_moves_[first_moves_[task]]->source].name;
+  Strings sources;
+  for (size_t move = first_moves_[task]; move < first_moves_[task + 1]; ++move) {
+    const std::string& name = plan_.sources[task_moves_[move]->source].name;
+    if (name != output.name && !is_one_of(name, sources)) sources.push_back(name);
+  }
+  const char* origin = sources.size() > 1 ? ", from one of " : ", from ";
   throw NonFiniteError(fmt::format(
       "{} has NaN or infinity{}, so nothing is written. `tensorferry validate --checks values` "
       "shows where in the source; use an earlier step, or download it again.",
-      output.name, source == output.name ? "" : ", from " + source));
+      output.name, sources.empty() ? "" : origin + list_some(sources)));
 }
 
 Strings Transfer::overflowed() const {

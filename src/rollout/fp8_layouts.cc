@@ -57,7 +57,10 @@ void roll_out_as_fp8(const Model& model, const RolloutOptions& options, RolloutP
   };
   const QuantizedModules modules(weights, options.quantization.unquantized_modules, name_of, notes);
 
-  if (options.sampler == Sampler::kHf) warn_of_stacked_experts(weights, notes);
+  if (options.sampler == Sampler::kHf) {
+    warn_of_stacked_experts(weights, notes);
+    if (scheme == Fp8Scheme::kBlocks) warn_of_partial_blocks(weights, modules, notes);
+  }
 
   std::vector<ShardStack> stacks;
   const auto form_of = [&](size_t number) -> std::optional<Fp8Form> {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/quantized/block_scales.h"
 #include "identify/identify.h"
 #include "identify/observe.h"
 #include "identify/padding.h"
@@ -55,6 +56,17 @@ void refuse_lora_on_live_arrays(const WeightTree& tree, const RolloutOptions& op
   fail(
       "the source has LoRA factors, and live arrays are only moved. Merge them first, or roll the "
       "factors out with their kernels to the direct target, which has a place for them.");
+}
+
+// Codes that were moved without their scales would be wrong weights.
+void refuse_live_fp8(const WeightTree& tree) {
+  for (const auto& [name, tensor] : tree.tensors) {
+    if (as_quantized(tensor) == nullptr &&
+        (!is_float(tensor.dtype) || is_plain_float(tensor.dtype)))
+      continue;
+    fail("{} is quantised, and live arrays must not be. Dequantise them, or roll out a saved step.",
+         tree.stored_name(name));
+  }
 }
 
 // A sampler that got the base alone would run the untrained model. The direct target has a place
@@ -263,7 +275,10 @@ RolloutSource identify_source(Checkpoint checkpoint, const RolloutOptions& optio
   const bool is_peft = is_peft_adapter(checkpoint);
   WeightTree tree =
       is_peft ? weight_tree(std::move(checkpoint)) : maxtext_tree(std::move(checkpoint));
-  if (!is_stored) refuse_lora_on_live_arrays(tree, options);
+  if (!is_stored) {
+    refuse_lora_on_live_arrays(tree, options);
+    refuse_live_fp8(tree);
+  }
   const bool is_tunix = tree.is_tunix;
   ModelSource opened = source_of(
       std::move(tree), about_source(options.request),

@@ -19,16 +19,16 @@ constexpr double kMostBesideReference = 1.05;
 constexpr double kMostAboveBase = 2;
 
 Path path_of_base(const ValidateOptions& options) {
-  if (!options.request.takes_base_from_run) return options.request.base;
   Notes said_before;
   const auto [ours, theirs] = paths_at_step(options.path, options.reference, options.request.step);
   for (const Path& path : {ours, theirs}) {
     if (path.empty()) continue;
     WeightTree tree = open_weights(path, said_before);
-    if (tree.side == Side::kMaxText)
+    if (options.request.takes_base_from_run ? tree.side == Side::kMaxText : tree.is_tunix)
       return source_of(std::move(tree), options.request, JoinBase::kNever, said_before)
           .lineage.base;
   }
+  if (!options.request.takes_base_from_run) return options.request.base;
   fail("--base run needs a MaxText run. Give the path of the base instead.");
 }
 

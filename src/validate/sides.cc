@@ -75,7 +75,7 @@ void require_same_architecture(const Subject& subject, const Subject& reference)
     if (subject.basis == Basis::kNone) return;
     fail(
         "the reference {} is no model: it has no config.json, and no MaxText names. Give the "
-        "model's folder.",
+        "model's folder, or for one of Tunix's own models, its base with --base.",
         path);
   }
   if (subject.basis == Basis::kNone) return;

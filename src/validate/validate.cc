@@ -179,7 +179,7 @@ Report diff_with(const std::string& name, const Path& first, const Path& second,
       examine_paths(first, second, request, notes);
       fail(
           "{} and {} have no tensor name in common, and are not both models of a supported family. "
-          "`tensorferry inspect` shows what each is.",
+          "`tensorferry inspect` shows what each is. A Tunix adapter needs its base as --base.",
           first.string(), second.string());
     }
   }

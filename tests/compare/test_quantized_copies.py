@@ -138,3 +138,27 @@ def test_forward_names_the_modules_to_leave_out(original, tmp_path):
     part = cost("--unquantized-modules", ",".join(modules[:4]))
     assert sorted(row["module"] for row in part["quantization"]) == sorted(modules[4:])
     assert 0 < part["quantization_kl"] < whole["quantization_kl"] / 2
+
+
+@pytest.mark.parametrize("factor", [1e5, 1e9])
+def test_a_scale_that_rounds_its_block_away_is_named(original, factor, tmp_path):
+    def coarsen(tensors):
+        tensors[SCALES][2, 1] *= factor
+        wide = spread(tensors[SCALES], tensors[UP].shape, (128, 128))
+        tensors[UP] = (load_hf(original)[UP] / wide).clip(-448, 448).astype(FP8)
+
+    copy = copy_with(original, tmp_path / "copy", coarsen)
+    error = report_of("diff", copy, original, status=1).error
+    assert (error["code"], error["tensor"]) == ("quantisation-scales", UP)
+    assert "too large a scale in 1 of its 6 blocks" in error["message"]
+    report_of("diff", original, copy, status=1)
+
+
+def test_forward_names_experts_as_a_pattern_can(golden, tmp_path, out):
+    original = golden("qwen3-moe").hf
+    words = ["--force", "--quantize", "fp8-channel"]
+    run("convert", original, out, *words)
+    rows = validate(out, "--reference", original).check("forward")["quantization"]
+    experts = next(row["module"] for row in rows if "mlp" in row["module"])
+    assert experts.endswith(".mlp.experts")
+    run("convert", original, out, *words, "--unquantized-modules", experts)

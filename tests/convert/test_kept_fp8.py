@@ -174,7 +174,7 @@ def test_checks_see_the_scales(published, tmp_path, out):
 def test_only_quantize_changes_values(golden, published, tmp_path, out):
     source, _ = published
     refused(source, out, "fp8_moe=true", naming=["cannot serve", "fp8-channel"])
-    run("convert", source, out, "--to", "maxtext", "--quantize", "fp8-channel", UNSCANNED)
+    run("convert", source, out, "fp8_moe=true", "--quantize", "fp8-channel", UNSCANNED)
     run("convert", source, tmp_path / "wide", "--dtype", "float32", UNSCANNED)
     name = f"{TREE}layers_1.mlp.routed_experts.wi_0"
     codes, scales = quantized(restore(tmp_path / "wide/0/items")[name], (1, 256, 1))
@@ -186,7 +186,8 @@ def test_only_quantize_changes_values(golden, published, tmp_path, out):
 
     run("convert", source, tmp_path / "plain", "--to", "hf")
     refused(tmp_path / "plain", tmp_path / "fp8", *PRESET, naming=["is not FP8", "--quantize fp8"])
-    run("convert", tmp_path / "plain", tmp_path / "fp8", *PRESET, "--to=maxtext", "--quantize=fp8")
+    run("convert", tmp_path / "plain", tmp_path / "fp8", *PRESET, "--quantize=fp8")
+    assert (tmp_path / "fp8/0/items").is_dir()
     validate(tmp_path / "fp8", "--reference", tmp_path / "plain")
     refused(
         golden("llama").hf, tmp_path / "llama", "--to=maxtext", "--quantize=fp8", naming=["Llama"]

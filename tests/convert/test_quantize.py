@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import tensorferry
-from quantized_support import FP8, quantized_model, stored_tensors
+from quantized_support import FP8, fp8_config, quantized_model, stored_tensors
 from support import (
     BF16,
     IS_SANITIZED,
@@ -17,6 +17,7 @@ from support import (
     random_llama,
     refused,
     run,
+    save_hf,
     validate,
 )
 
@@ -146,6 +147,8 @@ def test_a_weight_that_is_not_finite_is_refused(llama, name, value, tmp_path, ou
         ("--quantize fp8 --unquantized-modules layers.2", ["layers.2", "matches no module"]),
         ("--quantize fp8 --unquantized-modules *", ["no kernel is left"]),
         ("--quantize fp8 --to safetensors", ["--to hf"]),
+        ("--quantize fp8 unquantized_modules=[mlp]", ["--unquantized-modules"]),
+        ("--quantize fp8 fp8_moe=true", ["--quantize fp8-channel"]),
         ("--quantize fp8 --tree tunix", ["Tunix"]),
         ("--to hf --dtype float8_e4m3fn", ["is not FP8", "--quantize"]),
     ],
@@ -171,3 +174,20 @@ def test_no_stack_of_experts_gets_scales(golden, family, is_quantized, out):
     codes = {name: t for name, t in stored_tensors(out).items() if t.dtype == FP8}
     assert {tensor.ndim for tensor in codes.values()} == {2}
     assert any(".experts." in name for name in codes) == is_quantized
+
+
+def test_kept_codes_never_split_what_vllm_fuses(llama, tmp_path, out):
+    key = "model.layers.1.self_attn.k_proj"
+    mixed = quantized_model(load_hf(llama), "fp8", leaving=[key])
+    config = load_config(llama) | {"quantization_config": fp8_config()}
+    run(
+        "convert",
+        save_hf(tmp_path / "mixed", mixed, config),
+        out,
+        "--to=hf",
+        "--dtype",
+        FP8.__name__,
+    )
+    written = stored_tensors(out)
+    types = [written[f"model.layers.{i}.self_attn.q_proj.weight"].dtype for i in range(2)]
+    assert types == [FP8, BF16]

@@ -304,6 +304,9 @@ def test_alpha_argument_beats_the_runs(runs, out):
 
 def test_qlora_merge_says_that_the_base_was_quantised(runs, q3, out):
     assert "quantised to nf4" in run("convert", runs / "qlora", out, "--base", q3).stderr
+    run("convert", runs / "qlora", out.parent / "adapter")
+    merged = run("convert", out.parent / "adapter", out.parent / "merged", "--base", q3, "--to=hf")
+    assert "(QLoRA)" in merged.stderr
 
 
 def test_run_that_lost_its_weights_is_told_why(runs, out):

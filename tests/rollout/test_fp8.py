@@ -117,3 +117,9 @@ def test_a_live_weight_that_is_not_finite_is_refused(params):
     spoilt.flat[77] = np.nan
     with pytest.raises(tensorferry.InputError, match=r"up_proj.weight has NaN.*wi_1"):
         rolled(params | {name: spoilt}, target="hf", quantize="fp8")
+
+
+def test_live_codes_are_refused_by_name(params):
+    name = next(name for name in params if name.endswith("wi_1"))
+    with pytest.raises(tensorferry.InputError, match=r"wi_1 is quantised"):
+        rolled(params | {name: params[name].astype(FP8)}, target="direct", shards=1)

@@ -135,6 +135,7 @@ def test_run_that_continues_an_import_needs_no_base(tunix, tmp_path, out):
     copy_of(folder / FULL / "1", root / "1")
     assert "assumed" not in run("convert", root, out).stderr
     assert_has_logits_of(folder / "full", out, tmp_path)
+    assert "assumed" not in run("convert", root, out, "--force", "--base", root).stderr
 
 
 def test_without_a_base_the_model_must_be_named(runs, tmp_path, out):

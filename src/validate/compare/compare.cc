@@ -118,6 +118,7 @@ void add_largest_first(std::vector<Finding> findings, CheckResult& result) {
 bool looks_like_training(const std::vector<Pair>& pairs, const std::vector<Tally>& tallies,
                          const std::map<size_t, Diagnosis>& diagnoses) {
   constexpr double kFarthest = 0.5;
+  constexpr double kNearest = 1e-6;   // Nearer than this is the rounding of float32.
   constexpr int64_t kSparsest = 100;  // In bfloat16, a small step moves only the small elements.
   size_t near = 0;
   size_t far = 0;
@@ -128,7 +129,8 @@ bool looks_like_training(const std::vector<Pair>& pairs, const std::vector<Tally
     if (tally.zero_in_reference == tally.differing) continue;
     if (diagnosis.explanation.code != kUnexplained && !diagnosis.explanation.is_harmless)
       return false;
-    if (diagnosis.explanation.is_harmless || tally.differing * kSparsest < pairs[i].count())
+    if (diagnosis.explanation.is_harmless || tally.differing * kSparsest < pairs[i].count() ||
+        diagnosis.relative_error < kNearest)
       continue;
     ++(diagnosis.relative_error < kFarthest ? near : far);
   }

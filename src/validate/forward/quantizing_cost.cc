@@ -40,7 +40,8 @@ QuantizingCost::QuantizingCost(const Subject& subject, const Subject& reference,
   for (const Weight& weight : weights_of(subject.known.model)) {
     const std::string name = published_name(*subject.architecture().family, weight.hf.name);
     const size_t start = name.starts_with("model.") ? name.find('.') + 1 : 0;
-    names[{weight.layer, weight.role}] = name.substr(start, name.rfind('.') - start);
+    names[{weight.layer, weight.role}] =
+        name.substr(start, std::min(name.rfind('.'), name.find(".{}")) - start);
   }
   for (const Pair& pair : pairs) {
     const QuantizedStorage* copy =
