@@ -140,7 +140,7 @@ def test_forward_names_the_modules_to_leave_out(original, tmp_path):
     assert 0 < part["quantization_kl"] < whole["quantization_kl"] / 2
 
 
-@pytest.mark.parametrize("factor", [1e5, 1e9])
+@pytest.mark.parametrize("factor", [1e4, 1e5])
 def test_a_scale_that_rounds_its_block_away_is_named(original, factor, tmp_path):
     def coarsen(tensors):
         tensors[SCALES][2, 1] *= factor
