@@ -45,6 +45,7 @@ faults: venv
 	$(PYTHON) -m faults
 	$(PYTHON) -m faults.rollout
 	$(PYTHON) -m faults.sync
+	$(PYTHON) -m faults.deltas
 
 fuzz: venv
 	@scripts/system-packages.sh sanitize
@@ -62,7 +63,8 @@ interop: venv
 	@scripts/peer-env.sh airflow
 	@scripts/peer-env.sh airflow211
 	@scripts/peer-env.sh airflow32
-	@scripts/build-wheel.sh build/peers/maxtext/bin/python build/peer-wheel
+	@scripts/build-wheel.sh build/peers/maxtext/bin/python build/peer-wheel/maxtext
+	@scripts/build-wheel.sh build/peers/vllm/bin/python build/peer-wheel/vllm
 	$(PYTHON) -m pytest tests/interop
 
 install-test: wheel

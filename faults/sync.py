@@ -19,7 +19,7 @@ Weights = dict[str, np.ndarray]
 Say = Callable[[Message, np.ndarray], None]
 Tamper = Callable[[Say, Message, np.ndarray], None]
 
-ADDRESSES = {"shared memory": None, "Flight": "grpc://127.0.0.1"}
+ADDRESSES = {"shared memory": None, "TCP": "tcp://127.0.0.1"}
 PATIENCE = 300  # Seconds; no trial waits on it unless something hangs.
 DTYPES = [np.float32, ml_dtypes.bfloat16]
 SHAPES = {"norm": (64,), "q_proj": (96, 64), "experts": (8, 64, 160)}
@@ -45,8 +45,8 @@ class FaultySender(Sender):
         super().__init__(address, timeout=PATIENCE)
         self.victim, self.tamper = victim, tamper
 
-    def _dial(self) -> Outgoing:
-        link = super()._dial()
+    def _dial(self, address: str) -> Outgoing:
+        link = super()._dial(address)
         say = link.say_tensor
 
         def say_wrongly(message: Message, array: np.ndarray) -> None:

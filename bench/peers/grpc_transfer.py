@@ -1,4 +1,4 @@
-"""`grpc_transfer SIZE` times plain gRPC, the alternative to Arrow Flight, on loopback.
+"""`grpc_transfer SIZE` times plain gRPC on loopback.
 
 It only moves the bytes into another process's arrays, and takes no digests. One transfer goes
 untimed, and then three are timed.

@@ -4,12 +4,14 @@ One sync goes untimed, which touches every buffer, and then three are timed.
 """
 
 import multiprocessing
+import socket
 import statistics
 import sys
+import time
 import zlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 import numpy as np
@@ -17,16 +19,15 @@ from tensorferry import rollout
 from tensorferry.arrays import empty
 from tensorferry.sync import Receiver, Sender
 
-from bench.moe import MODEL, SIZES
+from bench.moe import MODEL, PERIOD, SIZES
+from bench.peers.links import bytes_of, limit_to_a_gigabit, receive_plainly, send_plainly
 from bench.peers.live_rollout import seconds_of
 from bench.workspace import CORES, MIB
 
 SYNCS = 4
 SHARDS = 2
-
-
-def bytes_of(array: np.ndarray) -> np.ndarray:
-    return array.reshape(-1).view(np.uint8)
+CHANGED = 0.02
+SLOW = ("slow-full", "slow-delta")
 
 
 def sampler(way: str, trainer: Connection) -> None:
@@ -41,12 +42,29 @@ def sampler(way: str, trainer: Connection) -> None:
         list(pool.map(np.copyto, *parts))
 
     callback = {"verify": lambda name, array: None, "load": load}.get(way)
-    address = "grpc://127.0.0.1" if way == "flight" else None
-    with Receiver(callback, address, into=None if callback else model) as receiver:
-        trainer.send(receiver.address)
+    if way == "plain":
+        listener = socket.create_server(("127.0.0.1", 0))
+        trainer.send(listener.getsockname()[1])
         for _ in range(SYNCS):
-            receiver.receive(600)
+            receive_plainly(listener, model.values())
+    else:
+        address = "tcp://127.0.0.1" if way in ("tcp", "delta", *SLOW) else None
+        with Receiver(callback, address, into=None if callback else model) as receiver:
+            port = receiver.address.rpartition(":")[2]
+            slow = f"tcp://:{limit_to_a_gigabit(int(port))}" if way in SLOW else None
+            trainer.send(slow or receiver.address)
+            for _ in range(SYNCS):
+                receiver.receive(600)
     trainer.send({name: zlib.crc32(bytes_of(array).data) for name, array in model.items()})
+
+
+def train(weights: dict[str, np.ndarray], step: int) -> None:
+    """Flips the last bit of elements that are chosen at random."""
+    (places,) = np.nonzero(np.random.default_rng(step).random(PERIOD) < CHANGED)
+    for array in weights.values():
+        bits = array.reshape(-1).view(np.uint16)
+        for start in range(0, bits.size, PERIOD):
+            bits[start + places[places < bits.size - start]] ^= 1
 
 
 def main(way: str, size: str) -> None:
@@ -54,7 +72,7 @@ def main(way: str, size: str) -> None:
     context = multiprocessing.get_context("spawn")
     context.Process(target=sampler, args=(way, theirs), daemon=True).start()
     theirs.close()
-    weights = SIZES[size].weights()
+    weights = (replace(SIZES[size], layers=1) if way in SLOW else SIZES[size]).weights()
     plan = rollout.Plan(weights, model=MODEL, target="native", shards=SHARDS)
     ours.send(dict(plan.tensors))
     if way != "convert":
@@ -63,10 +81,22 @@ def main(way: str, size: str) -> None:
     def tensors() -> Iterable[tuple[str, np.ndarray]]:
         return plan.stream(weights) if way == "convert" else weights.items()
 
-    sender, versions = Sender(ours.recv()), count()
-    times = [
-        seconds_of(lambda: sender.send(tensors(), version=next(versions))) for _ in range(SYNCS)
-    ]
+    address, times = ours.recv(), []
+    if way == "plain":
+        times = [seconds_of(lambda: send_plainly(address, weights.values())) for _ in range(SYNCS)]
+    else:
+        sender = Sender(address, delta=way.endswith("delta"))
+        receipts = []
+        for version in range(SYNCS):
+            if way.endswith("delta"):
+                train(weights, version)
+            start = time.perf_counter()
+            receipts.append(sender.send(tensors(), version=version))
+            times.append(time.perf_counter() - start)
+        share = receipts[-1].sent_bytes / receipts[-1].bytes
+        print(f"sent {share:.1%} of {receipts[-1].bytes / 1e9:.2f} GB", file=sys.stderr)
+        if way.endswith("delta") and share > 0.1:
+            sys.exit("wrong output: the delta is more than a tenth of the bytes")
     if way != "verify":
         sent = {name: zlib.crc32(bytes_of(array).data) for name, array in tensors()}
         if ours.recv() != sent:

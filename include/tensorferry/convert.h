@@ -66,6 +66,11 @@ struct Output {
   Destination destination;
   std::string tunix_code;  // Python that loads it, if it is one of Tunix's own models.
   int64_t step = 0;        // The folder of an Orbax output.
+  // Of a Hugging Face model: its config.json, its other files by name, and the step that it is
+  // from.
+  std::string hf_config;
+  std::map<std::string, Path> hf_files;
+  std::optional<int64_t> source_step;
 };
 
 // Constructing one plans it and checks everything that can be checked without writing.

@@ -26,6 +26,15 @@ Array describe(nb::object numpy, DType dtype) {
 
 }  // namespace
 
+Box box_from(nb::handle ranges) {
+  Box box;
+  for (const nb::handle range : ranges) {
+    box.start.push_back(nb::cast<int64_t>(range[0]));
+    box.size.push_back(nb::cast<int64_t>(range[1]) - box.start.back());
+  }
+  return box;
+}
+
 Shape shape_from(nb::handle sizes) {
   Shape shape;
   for (const nb::handle size : sizes) shape.push_back(nb::cast<int64_t>(size));

@@ -42,5 +42,7 @@ DType dtype_from(nb::handle dtype, std::string_view name);
 nb::tuple to_tuple(const Shape& shape);
 
 Shape shape_from(nb::handle sizes);
+// From a (start, stop) for each axis.
+Box box_from(nb::handle ranges);
 
 }  // namespace tensorferry::python

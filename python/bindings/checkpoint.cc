@@ -24,11 +24,7 @@ nb::tuple open(nb::handle path, nb::handle step) {
 }
 
 nb::object read(const Tensor& tensor, const nb::list& ranges, nb::handle threads) {
-  Box box;
-  for (const nb::handle range : ranges) {
-    box.start.push_back(nb::cast<int64_t>(range[0]));
-    box.size.push_back(nb::cast<int64_t>(range[1]) - box.start.back());
-  }
+  const Box box = box_from(ranges);
   require_inside(tensor, box);
   const int workers = resources_from(nb::none(), threads).threads;
   const Array array = new_array(tensor.dtype, box.size);

@@ -6,10 +6,11 @@
 
 #include "base/error.h"
 #include "bindings/array.h"
+#include "bindings/reading.h"
 #include "formats/orbax/steps.h"
 #include "plan/computation.h"
 #include "plan/fp8_forms.h"
-#include "rollout/checkpoint_stream.h"
+#include "plan/selection.h"
 #include "rollout/live_rollout.h"
 #include "rollout/rollout_plan.h"
 #include "rollout/source.h"
@@ -30,16 +31,6 @@ std::vector<TensorInfo> infos_from(nb::handle tensors) {
   return infos;
 }
 
-template <typename Tensors>
-nb::list to_list(const Tensors& tensors) {
-  nb::list list;
-  for (const TensorInfo& tensor : tensors) {
-    list.append(
-        nb::make_tuple(to_python(tensor.name), to_tuple(tensor.shape), numpy_dtype(tensor.dtype)));
-  }
-  return list;
-}
-
 class Stored {
  public:
   Stored(nb::handle path, nb::handle step) {
@@ -51,6 +42,7 @@ class Stored {
   }
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
+  nb::object step() const { return checkpoint_.step ? nb::cast(*checkpoint_.step) : nb::none(); }
   nb::list tensors() const { return to_list(checkpoint_.tensors); }
 
  private:
@@ -64,37 +56,15 @@ Checkpoint checkpoint_from(nb::handle source) {
   return live;
 }
 
-class Reading {
- public:
-  Reading(Plan plan, const Resources& resources, const std::shared_ptr<BufferPool>& pool)
-      : outputs_(plan.outputs) {
-    run_with_notes([&](Notes& notes) { stream_.emplace(std::move(plan), resources, pool, notes); });
-  }
-
-  nb::list next(int64_t bytes) {
-    std::vector<CheckpointStream::Finished> batch;
-    run_with_notes([&](Notes& notes) { batch = stream_->next(bytes, notes); });
-    nb::list pairs;
-    for (const auto& [index, data] : batch) {
-      const OutputTensor& output = outputs_[index];
-      pairs.append(nb::make_tuple(to_python(output.name),
-                                  wrap_array(data.get(), output.dtype, output.shape, data)));
-    }
-    return pairs;
-  }
-
- private:
-  std::vector<OutputTensor> outputs_;
-  std::optional<CheckpointStream> stream_;
-};
-
 class Planned {
  public:
   Planned(nb::handle source, nb::handle target, int64_t shards, int64_t lanes, bool pad_down,
           int64_t expert_shards, nb::handle dtype, const nb::list& settings, nb::handle like,
           nb::handle memory, nb::handle threads, nb::handle base, nb::handle run_config,
-          nb::handle quantize, nb::handle unquantized_modules)
-      : resources_(resources_from(memory, threads)),
+          nb::handle quantize, nb::handle unquantized_modules, nb::handle rank,
+          bool is_in_layer_order)
+      : is_in_layer_order_(is_in_layer_order),
+        resources_(resources_from(memory, threads)),
         pool_(BufferPool::create(resources_.memory / 8)) {
     RolloutOptions options{parse_sampler(text_from(target)), shards, lanes, pad_down,
                            expert_shards};
@@ -108,6 +78,8 @@ class Planned {
       return text.is_none() ? std::nullopt : std::optional(text_from(text));
     };
     options.quantization = parse_quantization(given(quantize), given(unquantized_modules));
+    if (!rank.is_none()) options.rank = nb::cast<int64_t>(rank);
+    options.is_in_layer_order = is_in_layer_order;
     if (!like.is_none()) options.like = infos_from(like);
     Checkpoint checkpoint = checkpoint_from(source);
     run_with_notes(
@@ -125,6 +97,9 @@ class Planned {
   bool computes() const { return !computed_from_.empty(); }
   nb::list sources() const { return to_list(plan_.sources); }
   nb::list outputs() const { return to_list(plan_.outputs); }
+  void keep(const nb::list& outputs) {
+    plan_ = select_outputs(plan_, with_all_results(plan_, numbers_from(outputs)));
+  }
   bool follows(size_t output) const { return count_results(plan_, output) == 0; }
   void check(nb::handle target) const {
     require_matching_target(plan_.outputs, infos_from(target));
@@ -183,10 +158,11 @@ class Planned {
           "plan for each checkpoint.",
           computed_from_.string());
     }
-    return new Reading(std::move(plan), resources_, pool_);
+    return new Reading(std::move(plan), is_in_layer_order_, resources_, pool_);
   }
 
  private:
+  bool is_in_layer_order_;
   Resources resources_;
   std::shared_ptr<BufferPool> pool_;
   Plan plan_;
@@ -207,22 +183,25 @@ void define_rollout(nb::module_& module) {
       nb::arg("size"), nb::arg("setting"), "The bytes in a size such as 512MiB.");
   nb::class_<Stored>(module, "Stored", "A checkpoint's weights, of which only metadata is read.")
       .def(nb::init<nb::handle, nb::handle>(), nb::arg("path"), nb::arg("step").none())
+      .def("step", &Stored::step)
       .def("tensors", &Stored::tensors);
   nb::class_<Reading>(module, "Reading", "A plan that is running on a checkpoint.")
       .def("next", &Reading::next, nb::arg("size"), "The next (name, array) pairs; [] at the end.");
   nb::class_<Planned>(module, "Planned", "A plan. Tensors are given as (name, shape, dtype).")
       .def(nb::init<nb::handle, nb::handle, int64_t, int64_t, bool, int64_t, nb::handle,
                     const nb::list&, nb::handle, nb::handle, nb::handle, nb::handle, nb::handle,
-                    nb::handle, nb::handle>(),
+                    nb::handle, nb::handle, nb::handle, bool>(),
            nb::arg("source"), nb::arg("target"), nb::arg("shards"), nb::arg("lanes"),
            nb::arg("pad_down"), nb::arg("expert_shards"), nb::arg("dtype").none(),
            nb::arg("settings"), nb::arg("like").none(), nb::arg("memory").none(),
            nb::arg("threads").none(), nb::arg("base").none(), nb::arg("run_config").none(),
-           nb::arg("quantize").none(), nb::arg("unquantized_modules").none())
+           nb::arg("quantize").none(), nb::arg("unquantized_modules").none(),
+           nb::arg("rank").none(), nb::arg("is_in_layer_order"))
       .def("memory", &Planned::memory)
       .def("computes", &Planned::computes)
       .def("sources", &Planned::sources)
       .def("outputs", &Planned::outputs)
+      .def("keep", &Planned::keep, nb::arg("outputs"), "Leaves the others out. It must come first.")
       .def("follows", &Planned::follows, nb::arg("output"),
            "Whether it is computed together with the output before it.")
       .def("check", &Planned::check, nb::arg("target"))

@@ -19,9 +19,9 @@ __version__: str = _core.version
 
 __all__ = [
     "Change", "Check", "Checkpoint", "Conversion", "DamageError", "Error", "Finding", "Generation",
-    "InputError", "Inspection", "MachineError", "Model", "Perplexity", "Report", "SyncError",
-    "Tensor", "TensorferryWarning", "blueprint", "check_config", "convert", "diff", "generate",
-    "inspect", "logits", "models", "open", "perplexity", "show_config", "validate",
+    "HfView", "InputError", "Inspection", "MachineError", "Model", "Perplexity", "Report",
+    "SyncError", "Tensor", "TensorferryWarning", "blueprint", "check_config", "convert", "diff",
+    "generate", "inspect", "logits", "models", "open", "perplexity", "show_config", "validate",
 ]  # fmt: skip
 
 TYPE_CHECKING = False  # Importing `typing` would slow every start of the command.
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tensorferry import ray as ray
     from tensorferry import rollout as rollout
     from tensorferry import sync as sync
+    from tensorferry import vllm as vllm
     from tensorferry.checkpoint import Checkpoint, Tensor, open
     from tensorferry.commands import (
         blueprint,
@@ -57,11 +58,12 @@ if TYPE_CHECKING:
         Perplexity,
         Report,
     )
+    from tensorferry.view import HfView
 else:
 
     def __getattr__(name):
         if name in __all__:
-            for part in ("results", "commands", "checkpoint"):
+            for part in ("results", "commands", "checkpoint", "view"):
                 module = importlib.import_module(f"{__name__}.{part}")
                 if hasattr(module, name):
                     return globals().setdefault(name, getattr(module, name))

@@ -21,7 +21,13 @@ class MachineError(Error, OSError):
 
 
 class SyncError(Error):
-    """A weight sync was refused or broke off, so its version is not applied."""
+    """A weight sync was refused or broke off, so its version is not applied.
+
+    Attributes:
+        failed: At the sender, the reason for each address that did not apply it.
+    """
+
+    failed: dict[str, str] = {}
 
 
 class TensorferryWarning(UserWarning):

@@ -18,7 +18,8 @@ namespace {
 
 RolloutOptions options_from(const Arguments& arguments, const CheckpointArguments& source,
                             Notes& notes) {
-  if (!arguments.has("--target")) fail("say what the sampler runs: --target direct, native or hf.");
+  if (!arguments.has("--target"))
+    fail("say what the sampler runs, with --target and one of {}.", join(sampler_names(), ", "));
   RolloutOptions options{parse_sampler(arguments.text("--target"))};
   if (!arguments.has("--shards") && options.sampler != Sampler::kHf) {
     fail("this layout depends on the sampler's tensor parallelism. Give it with --shards.");
@@ -29,6 +30,7 @@ RolloutOptions options_from(const Arguments& arguments, const CheckpointArgument
   options.shards = count("--shards").value_or(1);
   options.lanes = arguments.text("--lanes") == "0" ? 0 : count("--lanes").value_or(0);
   options.expert_shards = count("--expert-shards").value_or(0);
+  if (arguments.has("--rank")) options.rank = arguments.text("--rank") == "0" ? 0 : count("--rank");
   options.pads_down = arguments.has("--pad-down");
   options.request = checkpoint_request(source, notes);
   if (arguments.has("--dtype")) {
@@ -99,11 +101,11 @@ Command rollout_command() {
       with_run_options(
           {{"SRC", "", "The MaxText checkpoint to read"},
            {"DST", "", "The .safetensors file to create, or a folder for several"},
-           {"--target",
-            "LAYOUT",
-            "direct (MaxText's, unscanned), native (vLLM's) or hf",
-            {"direct", "native", "hf"}},
+           {"--target", "LAYOUT",
+            "hf, vllm, tpu-inference, direct (MaxText's, unscanned) or native (MaxText's for vLLM)",
+            sampler_names()},
            {"--shards", "T", "The sampler's tensor parallelism"},
+           {"--rank", "R", "Only the share of this rank, which counts from 0"},
            {"--expert-shards", "T", "The shards of an expert's width (default: --shards)"},
            {"--lanes", "128", "Interleave the experts' gate and up every 128 columns"},
            {"--pad-down", "", "Pad the experts' down projection too"},

@@ -161,6 +161,16 @@ void refuse_unrelated_folder(const Output& output, const ConvertOptions& options
 
 }  // namespace
 
+Output plan_hf_view(ConvertOptions options, Notes& notes) {
+  options.target = Target::kHf;
+  Output output = plan_output(with_weight_dtype(options), notes);
+  if (output.hf_config.empty()) {
+    fail("{} is an adapter, and no whole model. Give the model that it adapts as base=.",
+         options.source.string());
+  }
+  return output;
+}
+
 struct Conversion::State {
   State(ConvertOptions given, Notes& notes)
       : options(with_weight_dtype(std::move(given))),

@@ -5,3 +5,10 @@
 // it needs. `Conversion` chooses among them, checks the destination and has the plan carried out.
 
 #include <tensorferry/convert.h>
+
+namespace tensorferry {
+
+// What a conversion to Hugging Face would write, for a caller that reads it in memory.
+Output plan_hf_view(ConvertOptions options, Notes& notes);
+
+}  // namespace tensorferry

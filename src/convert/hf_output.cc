@@ -42,12 +42,15 @@ std::function<std::string(const std::string&)> stored_names(const KnownModel& kn
 
 Output hf_output(ModelSource source, const ConvertOptions& given, Notes& notes) {
   ConvertOptions options = given;
+  const std::optional<int64_t> step =
+      (source.adapter ? *source.adapter : source.tree).checkpoint.step;
   Identity known = exported_source(std::move(source), options, notes);
 
   Output output;
   describe_source(known, options, output);
   output.target_text = "Hugging Face";
   output.destination.path = options.destination;
+  output.source_step = step;
   const Architecture& architecture = known.model.architecture;
   Model target = known.model;
   target.variant = architecture.family->hf.published;
@@ -83,7 +86,9 @@ Output hf_output(ModelSource source, const ConvertOptions& given, Notes& notes) 
                                 StagedOutput& staged, const std::vector<OutputTensor>& tensors) {
     return write_safetensors_folder(staged, tensors, bytes);
   };
-  output.destination.write_companions = [files, text = format_json(config)](const Path& folder) {
+  output.hf_config = format_json(config);
+  output.hf_files = files;
+  output.destination.write_companions = [files, text = output.hf_config](const Path& folder) {
     copy_files(files, folder);
     write_file(folder / kHfConfigFile, text);
   };

@@ -134,6 +134,7 @@ struct VllmTraits {
   bool fuses_mlp_without_experts = true;
   bool repeats_tied_head = false;
   bool takes_vision_tower = false;
+  bool quantizes_router = false;  // It passes its quantisation config to the router.
   const char* why_no_layout = nullptr;
 };
 

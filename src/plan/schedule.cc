@@ -91,6 +91,32 @@ std::vector<TaskGroup> group_tasks(const Workload& workload, const std::vector<b
   return groups;
 }
 
+// Joins the groups whose tasks lie among each other's, so that the groups follow one another.
+std::vector<TaskGroup> in_task_order(std::vector<TaskGroup> groups) {
+  if (!groups.empty() && groups.back().sources.empty()) {
+    const std::vector<size_t> direct = std::move(groups.back().tasks);
+    groups.pop_back();
+    for (const size_t task : direct) groups.emplace_back().tasks = {task};
+  }
+  std::ranges::sort(groups, {}, [](const TaskGroup& group) { return group.tasks.front(); });
+  std::vector<TaskGroup> joined;
+  size_t end = 0;
+  for (const TaskGroup& group : groups) {
+    const bool joins =
+        !joined.empty() &&
+        (group.tasks.front() < end || (group.sources.empty() && joined.back().sources.empty()));
+    TaskGroup& whole = joins ? joined.back() : joined.emplace_back();
+    whole.tasks.insert(whole.tasks.end(), group.tasks.begin(), group.tasks.end());
+    whole.sources.insert(whole.sources.end(), group.sources.begin(), group.sources.end());
+    end = std::max(end, group.tasks.back());
+  }
+  for (TaskGroup& group : joined) {
+    std::ranges::sort(group.tasks);
+    std::ranges::sort(group.sources);
+  }
+  return joined;
+}
+
 // The steps of an average are decoded side by side, if each task reads from all of them.
 bool suits_stream(const Workload& workload, const TaskGroup& group) {
   const auto is_in_order = [&](size_t source) {
@@ -182,7 +208,10 @@ Schedule make_schedule(const Workload& workload, const Resources& resources,
   is_direct.reserve(workload.demands.size());
   for (const Demand& demand : workload.demands)
     is_direct.push_back(reads_directly(demand, scheduling.job_memory));
-  for (TaskGroup& group : group_tasks(workload, is_direct)) add_jobs(scheduling, std::move(group));
+  std::vector<TaskGroup> groups = group_tasks(workload, is_direct);
+  if (latitude.keeps_whole_order) groups = in_task_order(std::move(groups));
+  for (TaskGroup& group : groups) add_jobs(scheduling, std::move(group));
+  if (latitude.keeps_whole_order) return schedule;
   // Long steps go first, so that the end is not one thread decoding alone.
   std::stable_sort(schedule.jobs.begin(), schedule.jobs.end(),
                    [](const Job& a, const Job& b) { return a.longest_step > b.longest_step; });

@@ -14,6 +14,8 @@ struct Latitude {
   // For a caller that holds each output until it is whole. Otherwise tasks run in the order of the
   // chunks that they read.
   bool keeps_order = false;
+  // Tasks that read different sources keep their order too, which may take more scratch.
+  bool keeps_whole_order = false;
   // Whether what a task reads may wait where its output will lie.
   bool borrows_output = false;
   // The disk that is free for scratch. By default, that of `scratch_folder()`.

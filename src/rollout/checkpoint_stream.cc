@@ -1,6 +1,7 @@
 #include "rollout/checkpoint_stream.h"
 
 #include "base/interrupt.h"
+#include "plan/selection.h"
 #include "rollout/rollout_file.h"
 #include "rollout/rollout_plan.h"
 
@@ -13,13 +14,14 @@ constexpr std::chrono::milliseconds kInterruptInterval(50);
 
 // The executor gets half of the memory and the outputs here a quarter. The rest is for the reader's
 // batch and the pool.
-CheckpointStream::CheckpointStream(Plan plan, const Resources& resources,
+CheckpointStream::CheckpointStream(Plan plan, bool is_ordered, const Resources& resources,
                                    std::shared_ptr<BufferPool> pool, Notes& notes)
-    : transfer_(tiled_within(std::move(plan), resources.memory / 2), notes),
+    : transfer_(tiled_within(without_unused_sources(std::move(plan)), resources.memory / 2), notes),
       schedule_(make_schedule(transfer_.workload(), {resources.memory / 2, resources.threads},
-                              {.keeps_order = true})),
+                              {.keeps_order = true, .keeps_whole_order = is_ordered})),
       pool_(std::move(pool)),
       budget_(resources.memory / 4),
+      is_ordered_(is_ordered),
       runner_([this] { run(); }) {}
 
 CheckpointStream::~CheckpointStream() {
@@ -84,11 +86,15 @@ void CheckpointStream::end_task(std::span<const Transfer::Result> results, bool 
     Open& open = open_.at(tile.output);
     if (is_done)
       open.unwritten -= tile.box.count() * size_of(transfer_.plan().outputs[tile.output].dtype);
-    if (open.unwritten > 0) continue;
-    finished_.push_back({tile.output, std::move(open.data)});
-    open_.erase(tile.output);
+    if (open.unwritten == 0 && !is_ordered_) finish(tile.output);
   }
+  while (is_ordered_ && open_.contains(due_) && open_.at(due_).unwritten == 0) finish(due_++);
   changed_.notify_all();
+}
+
+void CheckpointStream::finish(size_t output) {
+  finished_.push_back({output, std::move(open_.at(output).data)});
+  open_.erase(output);
 }
 
 std::vector<CheckpointStream::Finished> CheckpointStream::next(int64_t bytes, Notes& notes) {

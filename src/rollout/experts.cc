@@ -33,8 +33,9 @@ int64_t shards_of(const RolloutOptions& options) {
 
 int64_t padded_width(int64_t width, int64_t stated, const RolloutOptions& options) {
   const int64_t shards = shards_of(options);
+  if (stated == 0 && options.sampler == Sampler::kVllm) return width;
   if (stated == 0) {
-    const int64_t step = shards * (options.sampler == Sampler::kNative ? kLanes : 2 * kLanes);
+    const int64_t step = shards * (is_vllm(options.sampler) ? kLanes : 2 * kLanes);
     return ceil_div(width, step) * step;
   }
   // A width that the shards do not divide is the fault to report first.
@@ -60,7 +61,7 @@ std::map<std::string, Kernels> kernels_by_layer(const LayoutContext& context) {
   sampler.form.fused_experts = stated_settings(context.options.request).flag("prefuse_moe_weights");
   const std::vector<Weight> weights = weights_of(source.model);
   const std::vector<Weight> flat = weights_of(sampler);
-  const bool is_native = context.options.sampler == Sampler::kNative;
+  const bool is_native = is_vllm(context.options.sampler);
   std::map<std::string, Kernels> layers;
   for (size_t i = 0; i < weights.size(); ++i) {
     // The native target refuses what only MaxText has, along with the other tensors.
@@ -144,6 +145,8 @@ std::vector<ShardStack> expert_stacks(const LayoutContext& context) {
   for (ShardStack& stack : stacks) {
     stack.shards = shards_of(options);
     stack.in_lanes = options.lanes > 0;
+    // Under expert parallelism, a rank has some of the experts whole.
+    stack.rank_axis = stack.shards == options.shards ? stack.axis : 0;
   }
   return stacks;
 }

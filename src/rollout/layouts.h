@@ -32,6 +32,11 @@ struct LayoutContext {
 std::vector<ShardStack> direct_layout(const LayoutContext& context);
 std::vector<ShardStack> native_layout(const LayoutContext& context);
 std::vector<ShardStack> hf_layout(const LayoutContext& context);
+// For the vllm and tpu-inference targets.
+std::vector<ShardStack> released_layout(const LayoutContext& context);
+
+// What all of vLLM's layouts start from, still under Hugging Face's names.
+std::vector<ShardStack> fused_stacks(const LayoutContext& context);
 
 // What the hf target calls a tensor, from the family's name for it.
 std::string exported_name(const Architecture& a, const std::string& name);

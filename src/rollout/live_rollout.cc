@@ -37,6 +37,7 @@ std::map<size_t, Box> source_boxes(const Plan& plan, size_t first, size_t last) 
   std::map<size_t, Box> boxes;
   for (size_t output = first; output < last; ++output) {
     for (const Move& move : plan.moves.at(output)) {
+      if (element_count(move.block) == 0) continue;
       const Box box = move.from.bounds(move.block, Box::whole(move.block));
       Box& all = boxes.emplace(move.source, box).first->second;
       all = enclose(all, box);

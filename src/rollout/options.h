@@ -10,10 +10,19 @@ namespace tensorferry {
 
 // The model that the sampler runs.
 enum class Sampler : uint8_t {
-  kDirect,  // MaxText's own, unscanned.
-  kNative,  // vLLM's, with its fused tensors.
-  kHf,      // Any that has a loader for Hugging Face's tensors.
+  kDirect,        // MaxText's own, unscanned.
+  kNative,        // vLLM's, as MaxText's converter writes it.
+  kHf,            // Any that has a loader for Hugging Face's tensors.
+  kVllm,          // vLLM 0.36 on a GPU or a CPU.
+  kTpuInference,  // vLLM's model in tpu-inference 0.32.
 };
+
+// In the order of their enumeration.
+Strings sampler_names();
+// Whether it is one of vLLM's, whose tensors are Hugging Face's, fused by shard.
+inline bool is_vllm(Sampler sampler) {
+  return sampler != Sampler::kDirect && sampler != Sampler::kHf;
+}
 
 Sampler parse_sampler(const std::string& name);
 
@@ -28,6 +37,8 @@ struct RolloutOptions {
   // The sampler's own tensors. Each must be written exactly once, and gets its own dtype.
   std::optional<std::vector<TensorInfo>> like;
   Quantization quantization;
+  std::optional<int64_t> rank;  // Only what this one of the shards holds.
+  bool is_in_layer_order = false;
 };
 
 // The settings that the user gave, over MaxText's defaults. Those that describe the sampler are

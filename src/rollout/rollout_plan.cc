@@ -15,6 +15,15 @@ namespace {
 
 constexpr int64_t kMaxShards = 65536;
 
+void require_sane_rank(const RolloutOptions& options, int64_t rank) {
+  if (!is_vllm(options.sampler))
+    fail("this sampler divides whole tensors among its ranks by itself. Leave the rank out.");
+  if (rank < 0 || rank >= options.shards)
+    fail("the rank must be from 0 to {}, not {}.", options.shards - 1, rank);
+  if (options.expert_shards > 1 && options.expert_shards != options.shards)
+    fail("a rank's share needs the experts' shard count to be 1 or {}.", options.shards);
+}
+
 void require_sane(const RolloutOptions& options) {
   if (options.shards < 1 || options.shards > kMaxShards) {
     fail("the shard count must be from 1 to {}, not {}.", kMaxShards, options.shards);
@@ -25,22 +34,36 @@ void require_sane(const RolloutOptions& options) {
   }
   if (options.request.keeps_fp8() && !options.quantization.scheme)
     fail("weight_dtype is FP8, which needs scales. Pass --quantize fp8 (quantize=).");
+  if (options.rank) require_sane_rank(options, *options.rank);
   if (options.lanes != 0 && options.lanes != kLanes) {
     fail("lanes must be {} or left out, not {}.", kLanes, options.lanes);
   }
 }
 
-// `weight_dtype` is MaxText's way to say --dtype.
+// The embedding comes before the layers, and the rest after them.
+std::pair<int, int64_t> place_in_model(const ShardStack& stack) {
+  const auto& [layer, role] = stack.weight;
+  if (role.tower != Tower::kNone) return {3, layer};
+  return {role == Role::kEmbedding ? 0 : layer >= 0 ? 1 : 2, layer};
+}
+
 std::vector<ShardStack> layout_of(const LayoutContext& context) {
-  std::vector<ShardStack> stacks;
-  if (context.options.sampler == Sampler::kDirect) stacks = direct_layout(context);
-  if (context.options.sampler == Sampler::kNative) stacks = native_layout(context);
-  if (context.options.sampler == Sampler::kHf) stacks = hf_layout(context);
-  std::sort(stacks.begin(), stacks.end(), [](const ShardStack& a, const ShardStack& b) {
+  const RolloutOptions& options = context.options;
+  std::vector<ShardStack> stacks = options.sampler == Sampler::kDirect   ? direct_layout(context)
+                                   : options.sampler == Sampler::kNative ? native_layout(context)
+                                   : options.sampler == Sampler::kHf     ? hf_layout(context)
+                                                                         : released_layout(context);
+  std::sort(stacks.begin(), stacks.end(), [&](const ShardStack& a, const ShardStack& b) {
+    if (options.is_in_layer_order && place_in_model(a) != place_in_model(b))
+      return place_in_model(a) < place_in_model(b);
     const size_t first = a.members[0].planned.moves[0].source;
     const size_t second = b.members[0].planned.moves[0].source;
     return first != second ? first < second : natural_less(a.name, b.name);
   });
+  for (ShardStack& stack : stacks) {
+    stack.rank = options.rank.value_or(0);
+    stack.ranks = options.rank ? options.shards : 1;
+  }
   return stacks;
 }
 

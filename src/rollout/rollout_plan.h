@@ -5,7 +5,8 @@
 
 namespace tensorferry {
 
-// From a trainer's tensors to a sampler's. Outputs that read the same source are neighbours.
+// From a trainer's tensors to a sampler's. Outputs that read the same source are neighbours, unless
+// they are in layer order.
 struct RolloutPlan {
   Plan plan;                       // Tiles are not yet chosen.
   std::vector<ShardStack> stacks;  // What each output was arranged from.

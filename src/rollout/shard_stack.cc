@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <set>
-#include <stdexcept>
 
 #include "base/error.h"
+#include "plan/selection.h"
 
 namespace tensorferry {
 namespace {
@@ -27,17 +27,6 @@ void add_run(std::vector<Run>& runs, const Run& run) {
   }
 }
 
-// Whether a part of the move's block lies in the source as a block of its own size would.
-bool is_block(const Move& move, const Box& part) {
-  const Shape ones(move.from.axes.size(), 1);
-  const Shape before = move.from.block_strides(move.block, ones);
-  const Shape after = move.from.block_strides(part.size, ones);
-  for (size_t axis = 0; axis < part.rank(); ++axis) {
-    if (part.size[axis] > 1 && before[axis] != after[axis]) return false;
-  }
-  return true;
-}
-
 // Adds to `target` the moves that bring these runs of `draft` to their new places.
 void relocate(const PlannedTensor& planned, size_t axis, const std::vector<Run>& runs,
               PlannedTensor& target) {
@@ -45,16 +34,10 @@ void relocate(const PlannedTensor& planned, size_t axis, const std::vector<Run>&
     Box region = Box::whole(planned.shape);
     region.start[axis] = run.from;
     region.size[axis] = run.count;
-    for (const Move& move : planned.moves) {
-      if (!move.to.reaches(move.block, region)) continue;
-      for (const Box& part : move.to.parts_in(move.block, region)) {
-        if (!is_block(move, part)) throw std::logic_error("a shard cuts a head apart");
-        Move& moved = target.moves.emplace_back(move);
-        moved.block = part.size;
-        moved.from.origin = move.from.bounds(move.block, part).start;
-        moved.to.origin = move.to.bounds(move.block, part).start;
-        moved.to.origin[axis] += run.to - run.from;
-      }
+    for (Move& move : moves_within(planned.moves, region)) {
+      if (element_count(move.block) == 0) continue;
+      move.to.origin[axis] += run.to;
+      target.moves.push_back(std::move(move));
     }
   }
 }
@@ -108,24 +91,7 @@ PlannedTensor widen(const ShardStack& stack, const StackMember& member, const La
        join({indivisible.begin(), indivisible.end()}, " or the "), first.name, join(fitting, ", "));
 }
 
-}  // namespace
-
-PlannedTensor section(const PlannedTensor& planned, size_t axis, int64_t first, int64_t count) {
-  PlannedTensor part{planned.shape, {}};
-  part.shape[axis] = count;
-  relocate(planned, axis, {{first, count, 0}}, part);
-  return part;
-}
-
-void require_dividing(const std::vector<ShardStack>& stacks) {
-  for (const ShardStack& stack : stacks) {
-    for (const StackMember& member : stack.members) {
-      if (!divides(stack.shards, member)) refuse_shards(stack, stacks);
-    }
-  }
-}
-
-PlannedTensor arrange(const ShardStack& stack, const LayoutFault& fault) {
+PlannedTensor deal_out(const ShardStack& stack, const LayoutFault& fault) {
   if (stack.members[0].units == 0) return stack.members[0].planned;
   const size_t axis = stack.axis;
   std::vector<PlannedTensor> members;
@@ -152,6 +118,52 @@ PlannedTensor arrange(const ShardStack& stack, const LayoutFault& fault) {
     offset += share;
   }
   return whole;
+}
+
+}  // namespace
+
+PlannedTensor section(const PlannedTensor& planned, size_t axis, int64_t first, int64_t count) {
+  PlannedTensor part{planned.shape, {}};
+  part.shape[axis] = count;
+  relocate(planned, axis, {{first, count, 0}}, part);
+  return part;
+}
+
+void require_dividing(const std::vector<ShardStack>& stacks) {
+  for (const ShardStack& stack : stacks) {
+    for (const StackMember& member : stack.members) {
+      if (!divides(stack.shards, member)) refuse_shards(stack, stacks);
+    }
+  }
+}
+
+void transpose(ShardStack& stack) {
+  const size_t last = stack.members[0].planned.shape.size() - 1;
+  const auto swap_last_two = [&](auto& by_axis) { std::swap(by_axis[last - 1], by_axis[last]); };
+  const auto swapped = [&](size_t axis) { return axis + 1 < last ? axis : 2 * last - 1 - axis; };
+  for (StackMember& member : stack.members) {
+    swap_last_two(member.planned.shape);
+    for (Move& move : member.planned.moves) {
+      swap_last_two(move.to.axes);
+      swap_last_two(move.to.origin);
+    }
+  }
+  stack.axis = swapped(stack.axis);
+  if (stack.rank_axis) stack.rank_axis = swapped(*stack.rank_axis);
+}
+
+PlannedTensor arrange(const ShardStack& stack, const LayoutFault& fault) {
+  PlannedTensor whole = deal_out(stack, fault);
+  if (!stack.rank_axis || stack.ranks == 1) return whole;
+  const size_t axis = *stack.rank_axis;
+  Box share = Box::whole(whole.shape);
+  if (share.size[axis] % stack.ranks != 0) {
+    fail("{} is {}, whose axis {} cannot be divided among {} ranks. Use fewer shards.", stack.name,
+         format_shape(whole.shape), axis, stack.ranks);
+  }
+  share.size[axis] /= stack.ranks;
+  share.start[axis] = stack.rank * share.size[axis];
+  return {share.size, moves_within(whole.moves, share)};
 }
 
 }  // namespace tensorferry

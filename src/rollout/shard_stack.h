@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,7 +42,15 @@ struct ShardStack {
   bool in_lanes = false;
   // The layer and role of the weight that it holds, or of one of them.
   std::pair<int64_t, Role> weight = {-1, {}};
+  // The axis that ranks divide among them. Without one, each has the whole.
+  std::optional<size_t> rank_axis;
+  // Only this one of so many ranks' shares is wanted.
+  int64_t rank = 0;
+  int64_t ranks = 1;
 };
+
+// Swaps the last two axes of the arranged tensor.
+void transpose(ShardStack& stack);
 
 // How a converter might go wrong and still give the right shape. The default is not to.
 struct LayoutFault {

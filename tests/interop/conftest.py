@@ -1,11 +1,10 @@
 """The peers, and the tiny models that several test files share."""
 
 import os
-import zipfile
 from pathlib import Path
 
 import pytest
-from interop_support import ROOT, Peer
+from interop_support import Peer, unpacked_wheel
 from tiny_models import MODELS, TOKENS
 
 from tests.support.servers import google_cloud
@@ -22,12 +21,7 @@ def bucket(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def package(tmp_path_factory):
-    """A folder from which the peers import tensorferry."""
-    folder = tmp_path_factory.mktemp("package")
-    wheels = list((ROOT / "build/peer-wheel").glob("*.whl"))
-    assert len(wheels) == 1, "`make interop` builds the wheel for the peers"
-    zipfile.ZipFile(wheels[0]).extractall(folder)
-    return folder
+    return unpacked_wheel("maxtext", tmp_path_factory.mktemp("package"))
 
 
 @pytest.fixture(scope="session")

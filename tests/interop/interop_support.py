@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,14 @@ def import_model(source, destination, *options, version=VERSION):
     if len(lines) != 1:
         raise Failed(f"expected one line of MaxText arguments in:\n{output}")
     return shlex.split(lines[0])
+
+
+def unpacked_wheel(peer, folder):
+    """A folder from which that peer imports tensorferry, and finds its entry points."""
+    wheels = list((ROOT / "build/peer-wheel" / peer).glob("*.whl"))
+    assert len(wheels) == 1, "`make interop` builds the wheel for the peers"
+    zipfile.ZipFile(wheels[0]).extractall(folder)
+    return folder
 
 
 class Results:

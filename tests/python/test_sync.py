@@ -8,31 +8,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support import BF16, DATA, assert_same
+from sync_support import copying_to, sync
 from tensorferry import InputError, MachineError
 from tensorferry.arrays import empty
 from tensorferry.sync import Receiver, Sender, SyncError, digest, preflight, resolve_transport
 
 from faults import sync as faults
 
-both = pytest.mark.parametrize("address", [None, "grpc://"], ids=["shm", "flight"])
+both = pytest.mark.parametrize("address", [None, "grpc://"], ids=["shm", "tcp"])
 ROWS = json.loads((DATA / "transport.json").read_text())
-
-
-def sync(receiver, tensors, version, sender=None, **options):
-    """Both ends' receipts. If the receiver refuses, the sender must hear of it too."""
-    sender = sender or Sender(receiver.address, timeout=60, **options)
-    with ThreadPoolExecutor(1) as trainer:
-        sent = trainer.submit(sender.send, tensors, version=version)
-        try:
-            received = receiver.receive(60)
-        except SyncError as error:
-            assert str(error) in str(sent.exception())
-            raise
-        return sent.result(), received
-
-
-def copying_to(model):
-    return lambda name, array: model.update({name: array.copy()})
 
 
 def noise(seed, size):
@@ -308,3 +292,50 @@ def test_preflight_explains_both_sides():
         preflight(trainer, resolve_transport(proxy=False, use_ffi="1", wheel=False))
     with pytest.raises(InputError, match="RAIDEN_USE_FFI=maybe"):
         resolve_transport(proxy=True, use_ffi="maybe", wheel=True)
+
+
+@both
+def test_one_sender_serves_several_and_converts_once(address):
+    models, asked = [{}, {}, {}], []
+
+    def tensors(version):
+        for name, array in faults.weights(version).items():
+            asked.append(name)
+            yield name, array
+
+    receivers = [Receiver(copying_to(model), address) for model in models]
+    sender = Sender([receiver.address for receiver in receivers], connect_timeout=0)
+    with ThreadPoolExecutor(3) as samplers:
+        received = [samplers.submit(receiver.receive, 60) for receiver in receivers]
+        sent = sender.send(tensors(1), version=1)
+        assert all(each.result().digests == sent.digests for each in received)
+        assert asked == faults.NAMES
+
+        receivers[0].close()
+        received = [samplers.submit(receiver.receive, 60) for receiver in receivers[1:]]
+        with pytest.raises(SyncError, match="1 of 3 receivers") as failure:
+            sender.send(tensors(2), version=2)
+    assert list(failure.value.failed) == [receivers[0].address]
+    for receiver, model, version in zip(receivers, models, [1, 2, 2], strict=True):
+        receiver.require(version)
+        assert_same(model, faults.weights(version))
+        receiver.close()
+
+
+def test_refusal_reaches_a_sender_that_is_within_a_large_tensor():
+    refusal = pytest.raises(SyncError, match="b is not a tensor")
+    with Receiver(print, "tcp://", expect=["a"]) as receiver, refusal:
+        sync(receiver, {"b": np.zeros(2**27, np.uint8)}, 1)
+
+
+def test_arrays_that_are_kept_from_a_connection_stay_whole():
+    kept = {}
+
+    def keep_small(name, array):
+        if name != "large":
+            kept[name] = array
+
+    tensors = {"large": noise(0, 2**22), "a": noise(1, 64), "b": noise(2, 2**21), "c": noise(3, 8)}
+    with Receiver(keep_small, "tcp://") as receiver:
+        sync(receiver, tensors, 1)
+    assert_same(kept, {name: tensors[name] for name in "abc"})

@@ -147,7 +147,7 @@ BAD = {
     "no shards": (TREE, NATIVE | {"shards": 0}, "from 1 to"),
     "fractional shards": (TREE, NATIVE | {"shards": 2.5}, "integer"),
     "lanes": (TREE, NATIVE | {"lanes": 64}, "128"),
-    "target": (TREE, NATIVE | {"target": "vllm"}, "direct, native or hf"),
+    "target": (TREE, NATIVE | {"target": "sglang"}, "direct, native, hf, vllm"),
     "cycle": (
         HYBRID,
         DIRECT | {"model": "qwen3.5-35b-a3b", "overrides": {"base_num_decoder_layers": 10}},

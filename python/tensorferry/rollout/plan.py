@@ -1,6 +1,7 @@
 """Plans that are made once and run at every step."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal
@@ -10,14 +11,15 @@ import numpy as np
 from tensorferry import _core
 from tensorferry._arguments import as_settings, as_text, setting_words
 from tensorferry._integers import integer
+from tensorferry._names import Names, chosen
 from tensorferry.arrays import empty, to_numpy
 from tensorferry.checkpoint import Checkpoint
-from tensorferry.errors import InputError
+from tensorferry.errors import InputError, TensorferryWarning
 from tensorferry.rollout import trees
 from tensorferry.rollout.trees import TensorSpec
 
 Source = str | os.PathLike[str] | Mapping[Any, Any]
-Target = Literal["direct", "native", "hf"]
+Target = Literal["direct", "native", "hf", "vllm", "tpu-inference"]
 Piece = dict[str, np.ndarray]
 Progress = Callable[[int, int], object]
 
@@ -33,7 +35,8 @@ class Plan:
         source: A MaxText checkpoint, or a Linen or NNX tree, scanned or not, whole or in part.
             Its leaves need no data: `jax.ShapeDtypeStruct` and `(shape, dtype)` will do.
         model: MaxText's `model_name`. Sizes that `overrides` leaves out come from the shapes.
-        target: "direct" (MaxText's, unscanned), "native" (vLLM's) or "hf".
+        target: "hf", "vllm", "tpu-inference", "direct" (MaxText's, unscanned) or "native" (that of
+            MaxText's converter for vLLM).
         shards: The sampler's tensor parallelism. "hf" needs none.
         lanes: 128 interleaves the experts' gate and up every 128 columns.
         overrides: MaxText settings. `prefuse_moe_weights` and `padded_base_moe_mlp_dim` describe
@@ -52,6 +55,14 @@ class Plan:
         quantize: "fp8" or "fp8-channel" gives each kernel in FP8, followed by its scales.
         unquantized_modules: Patterns for the modules that `quantize` leaves out, such as
             "layers.0" or "down_proj".
+        order: "layer" gives the embedding, then each layer in turn, and then the rest. From a
+            scanned checkpoint whose layers share chunks, that may take scratch space.
+        names: Only these tensors: a name, a pattern with `*`, a list of those, or a function of the
+            name. Quantised codes and their scales stay together.
+        rank: Only the share of this one of the `shards`, counting from 0.
+
+    A plan can be pickled. One that was made from a checkpoint opens that step again where it is
+    unpickled.
 
     Attributes:
         tensors: The name, shape and dtype of every tensor that a stream yields.
@@ -78,13 +89,20 @@ class Plan:
         run_config: str | os.PathLike[str] | None = None,
         quantize: Literal["fp8", "fp8-channel"] | None = None,
         unquantized_modules: str | Sequence[str] | None = None,
+        order: Literal["layer"] | None = None,
+        names: Names | None = None,
+        rank: int | None = None,
     ) -> None:
+        if order not in (None, "layer"):
+            raise InputError(f"order must be 'layer' or left out, not {order!r}.")
         if shards is None and target != "hf":
             raise InputError("this layout depends on the sampler's shard count. Give shards=.")
         self._step = None if step is None else integer(step, "step")
         opened = _open(source, self._step)
-        self._core = _core.rollout.Planned(
-            _describe(opened) if isinstance(opened, dict) else opened,
+        self._origin: Any = (
+            _describe(opened) if isinstance(opened, dict) else _pinned(source, opened)
+        )
+        self._options: tuple[Any, ...] = (
             str(target),
             integer(1 if shards is None else shards, "shards"),
             integer(lanes or 0, "lanes"),
@@ -99,10 +117,27 @@ class Plan:
             run_config,
             quantize,
             as_text("unquantized_modules", unquantized_modules) if unquantized_modules else None,
+            None if rank is None else integer(rank, "rank"),
+            order == "layer",
         )
+        self._plan(self._origin if isinstance(opened, dict) else opened, names)
+        self._piece_size = _piece_size(piece_size, self._core.memory())
+
+    def _plan(self, source: Any, names: Names | None) -> None:
+        self._core = _core.rollout.Planned(source, *self._options)
+        if names is not None:
+            self._core.keep(chosen([name for name, _, _ in self._core.outputs()], names))
         self._sources = _specs(self._core.sources())
         self.tensors: Mapping[str, TensorSpec] = MappingProxyType(_specs(self._core.outputs()))
-        self._piece_size = _piece_size(piece_size, self._core.memory())
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._origin, self._options, list(self.tensors), self._step, self._piece_size
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._origin, self._options, names, self._step, self._piece_size = state
+        is_stored = isinstance(self._origin, tuple)
+        with warnings.catch_warnings(action="ignore", category=TensorferryWarning):
+            self._plan(_open(*self._origin) if is_stored else self._origin, names)
 
     @property
     def nbytes(self) -> int:
@@ -131,7 +166,8 @@ class Plan:
         """Converts `source`, which has the tensors that the plan was made for, piece by piece.
 
         Live arrays are read as each piece is asked for, so they must not change until the last.
-        They give the order of `tensors`; a checkpoint gives the order that reads fastest.
+        They give the order of `tensors`. So does a checkpoint if the plan has an `order`, and
+        otherwise it gives the order that reads fastest.
 
         Args:
             source: A checkpoint, or a tree of NumPy, JAX or PyTorch arrays.
@@ -275,6 +311,12 @@ def _open(source: Source, step: int | None = None) -> "dict[str, Any] | _core.ro
     if isinstance(source, str | os.PathLike):
         return _core.rollout.Stored(source, step)
     return trees.weights_in(source)
+
+
+def _pinned(source: Any, opened: "_core.rollout.Stored") -> tuple[str, Any]:
+    """The path and the step that open the same checkpoint later, and from any folder."""
+    path = os.path.expanduser(source.path if isinstance(source, Checkpoint) else source)
+    return os.path.abspath(path) if os.path.exists(path) else path, opened.step()
 
 
 def _describe(opened: "dict[str, Any] | _core.rollout.Stored") -> list[Any]:

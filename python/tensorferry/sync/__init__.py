@@ -6,8 +6,8 @@
     sender = Sender("shm://sampler")                       # in the trainer
     sender.send(tensorferry.rollout.stream(params, ...), version=step)
 
-An address is `shm://NAME` on one host, or `grpc://HOST:PORT` or `grpc+tls://HOST:PORT` across
-hosts.
+An address is `shm://NAME` on one host, `tcp://HOST:PORT` or `tcp+tls://HOST:PORT` across hosts, or
+`file:///FOLDER` or `gs://BUCKET/FOLDER` where the two ends do not meet.
 """
 
 from tensorferry.errors import SyncError

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,14 @@ def digest(
     With `copy_to`, a writable array of as many bytes, it copies the elements in the same pass.
     """
     array = _readable(array, name, c_order=True)
+    return digest_of_blocks(name, array, _core.sync.checksum_blocks(array, copy_to, threads))
+
+
+def digest_of_blocks(name: str, array: np.ndarray, checksums: bytes) -> str:
     label = json.dumps([name, array.dtype.name, array.shape]).encode()
-    checksums = _core.sync.checksum_blocks(array, copy_to, threads)
     return hashlib.blake2b(label + checksums, digest_size=16).hexdigest()
+
+
+def digest_of_all(digests: Mapping[str, str]) -> str:
+    """Stands for all the tensors of a sync, in whatever order they came."""
+    return hashlib.blake2b("".join(sorted(digests.values())).encode(), digest_size=16).hexdigest()

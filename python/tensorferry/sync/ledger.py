@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorferry.arrays import to_dtype
 from tensorferry.errors import InputError, SyncError
+from tensorferry.sync.digest import digest_of_all
 from tensorferry.sync.link import Message, bytes_of
 
 # By name: the dtype's name and the shape, where they are known.
@@ -25,6 +26,13 @@ def expectation_of(expect: Mapping[str, Any] | Iterable[str]) -> Expectation:
 
 def some(names: list[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def require_digest(message: Message, found: str) -> None:
+    if found != message["digest"]:
+        raise SyncError(
+            f"{message['name']} changed on the way: its digest is {found}, not {message['digest']}."
+        )
 
 
 class Ledger:
@@ -58,15 +66,14 @@ class Ledger:
 
     def match(self, message: Message, found: str) -> None:
         name = message["name"]
-        if found != message["digest"]:
-            raise SyncError(
-                f"{name} changed on the way: its digest is {found}, not {message['digest']}."
-            )
+        require_digest(message, found)
         self.digests[name] = found
         self.bytes += bytes_of(message)
 
     def close(self, message: Message) -> None:
         self.require_in_turn(message)
+        if "digest" in message and message["digest"] != digest_of_all(self.digests):
+            raise SyncError("its tensors are not those that its manifest lists. Send it again.")
         if not self.seen:
             raise SyncError("it has no tensors. An iterator can be sent only once.")
         missing = [name for name in self.expected or {} if name not in self.seen]

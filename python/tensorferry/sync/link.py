@@ -2,6 +2,9 @@
 
 The sender says `begin`, `tensor` for each tensor, and `commit`. The receiver answers each message
 in turn; an answer with `error` ends the sync.
+
+A `begin` with `offers_delta` is answered with the `base` that the receiver holds, as a digest. A
+delta travels as a tensor of bytes, whose message has the whole tensor's as `patches`.
 """
 
 import hmac
@@ -26,17 +29,24 @@ WRONG_TOKEN = "the token is missing or wrong. Give the sender and the receiver t
 
 @dataclass(frozen=True)
 class Receipt:
-    """A sync that was applied."""
+    """A sync that was applied.
+
+    Attributes:
+        bytes: The size of its tensors.
+        sent_bytes: What was sent of them, which is less for a delta. With several receivers, it is
+            the most that any of them was sent.
+    """
 
     version: int
     digests: dict[str, str]
     bytes: int
     seconds: float
+    sent_bytes: int = 0
 
     def __repr__(self) -> str:
         return (
             f"Receipt(version={self.version}, {len(self.digests)} tensors, "
-            f"bytes={self.bytes}, seconds={self.seconds:.3f})"
+            f"bytes={self.bytes}, sent_bytes={self.sent_bytes}, seconds={self.seconds:.3f})"
         )
 
 
@@ -45,6 +55,7 @@ class Outgoing:
 
     def __init__(self) -> None:
         self.unanswered: deque[range] = deque()  # The bytes that each message holds on to.
+        self.last_answer: Message = {}
 
     def say(self, message: Message) -> None:
         raise NotImplementedError
@@ -60,20 +71,21 @@ class Outgoing:
         raise NotImplementedError
 
     def take_answer(self) -> None:
-        answer = self.hear()
-        if "error" in answer:
-            raise SyncError(f"the receiver refused the sync: {answer['error']}")
+        self.last_answer = self.hear()
+        if "error" in self.last_answer:
+            raise SyncError(f"the receiver refused the sync: {self.last_answer['error']}")
         self.unanswered.popleft()
 
     def wait_while(self, is_full: Callable[[], bool]) -> None:
         while self.unanswered and (len(self.unanswered) >= MOST_UNANSWERED or is_full()):
             self.take_answer()
 
-    def ask(self, message: Message) -> None:
+    def ask(self, message: Message) -> Message:
         """Returns when this and all earlier messages have been accepted."""
         self.unanswered.append(range(0))
         self.say(message)
         self.wait_while(lambda: True)
+        return self.last_answer
 
 
 class Incoming(Protocol):
@@ -133,7 +145,7 @@ class Options:
 
     @property
     def credential(self) -> str:
-        """The token in ASCII, as a header needs it."""
+        """The token in ASCII."""
         return (self.token or "").encode().hex()
 
     def admits(self, credential: str) -> bool:

@@ -3,15 +3,16 @@
 import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from tensorferry.arrays import empty, to_numpy
+from tensorferry import _core
+from tensorferry.arrays import empty, to_dtype, to_numpy
 from tensorferry.errors import InputError, SyncError
-from tensorferry.sync.ledger import Ledger, expectation_of, some
-from tensorferry.sync.link import Incoming, Listener, Message, Options, Receipt
+from tensorferry.sync.digest import digest, digest_of_all
+from tensorferry.sync.ledger import Ledger, expectation_of, require_digest, some
+from tensorferry.sync.link import Incoming, Listener, Message, Options, Receipt, bytes_of
 from tensorferry.sync.transports import transport_for
 
 
@@ -33,8 +34,9 @@ class Receiver:
         callback: Called with a name and a NumPy array whose digest has matched, on the thread that
             calls `receive`. The array may be read-only. It can be kept, but it is faster to copy
             it into the model and let it go.
-        address: `shm://NAME`, `grpc://HOST:PORT` or `grpc+tls://HOST:PORT`. By default, shared
-            memory under a new name. Without a host it is loopback; without a port, a free one.
+        address: `shm://NAME`, `tcp://HOST:PORT`, `tcp+tls://HOST:PORT`, `file:///FOLDER` or
+            `gs://BUCKET/FOLDER`. By default, shared memory under a new name. Without a host it is
+            loopback; without a port, a free one.
         into: The model's NumPy or PyTorch arrays by name, if they are in host memory. Tensors are
             written straight there as their digests are taken, which saves a pass over the memory.
             It takes the place of `expect`, and makes the callback optional.
@@ -45,10 +47,13 @@ class Receiver:
         hold: Call back only when the whole sync has matched. That takes the memory of a second
             model, but a broken sync then leaves the first untouched.
         token: A secret that the sender must know. Required beyond loopback.
-        certificate: For `grpc+tls`, this end's certificate in PEM.
+        certificate: For TLS, this end's certificate in PEM.
         key: Its private key, in PEM.
         timeout: Seconds of silence after which a sync that has begun is given up.
         threads: For digests. By default, all available cores.
+        delta: Keep a copy of the last sync in host memory, as `weights`, so that a sender can send
+            only what changed. The callback is then optional, and is called as with `hold`. A
+            receiver with `into` takes deltas without this, and needs no copy.
 
     Attributes:
         address: What to give the sender.
@@ -69,8 +74,9 @@ class Receiver:
         key: bytes | None = None,
         timeout: float = 600,
         threads: int | None = None,
+        delta: bool = False,
     ) -> None:
-        if not callable(callback) and (callback is not None or into is None):
+        if not callable(callback) and (callback is not None or (into is None and not delta)):
             raise InputError("give a callback, which takes a name and an array, or `into`.")
         if into is not None:
             if hold or expect is not None:
@@ -79,6 +85,9 @@ class Receiver:
                 _writable(name, into[name])
             expect = into
         self._into = into
+        self._copy: dict[str, np.ndarray] | None = {} if delta and into is None else None
+        self._is_copy_whole = False
+        self._base_names: list[str] = []  # Those of the last sync that was applied.
         self.version: int | None = None
         self._callback = callback
         self._expected = None if expect is None else expectation_of(expect)
@@ -98,8 +107,17 @@ class Receiver:
         """Whether the model holds tensors of a sync that is unfinished, or that broke off."""
         return bool(self._stray)
 
+    @property
+    def weights(self) -> Mapping[str, np.ndarray]:
+        """With `delta`, the tensors of `version`. The next `receive` changes them in place."""
+        if self._copy is None or not self._is_copy_whole:
+            raise SyncError("the receiver holds no whole sync. Set `delta`, and call `receive`.")
+        return {name: self._copy[name] for name in self._base_names}
+
     def receive(self, timeout: float | None = None) -> Receipt:
         """Waits for one sync, and returns when all of it has arrived, matched and been handed over.
+
+        From a folder or a bucket, it takes the latest version.
 
         Raises:
             TimeoutError: No sender came within `timeout` seconds.
@@ -155,32 +173,81 @@ class Receiver:
 
     def _receive(self, link: Incoming) -> Receipt:
         ledger = Ledger(self._expected, self._partial)
-        version = self._hear(link, ledger)["version"]
+        begin = self._hear(link, ledger)
+        version = begin["version"]
         if self.version is not None and version <= self.version:
             raise SyncError(f"version {version} is stale: version {self.version} is applied.")
-        link.answer({})
+        if begin.get("needs_base") and self._into is None and self._copy is None:
+            raise SyncError(
+                f"version {version} is a delta. Give the receiver `into`, or set its `delta`."
+            )
+        link.answer({"base": self._base_digest()} if begin.get("offers_delta") else {})
         start = time.perf_counter()
         held: dict[str, np.ndarray] = {}
-
-        def use(message: Message, array: np.ndarray, found: str) -> None:
-            ledger.match(message, found)
-            (held.__setitem__ if self._hold else self._hand_over)(message["name"], array)
-
-        while (message := self._hear(link, ledger))["kind"] == "tensor":
-            ledger.admit(message)
-            link.lend(message, partial(use, message), self._place_for(message))
+        sent_bytes = 0
+        while True:
+            message = self._hear(link, ledger)
+            if message["kind"] == "tensor":
+                self._take(link, message, ledger, held)
+                sent_bytes += bytes_of(message)
+            else:
+                ledger.close(message)
+                if not message.get("more"):
+                    break
+                ledger = Ledger(self._expected, self._partial)
             link.answer({})
-        ledger.close(message)
         if left := sorted(self._stray - ledger.seen.keys()):
             raise SyncError(f"it leaves out {some(left)}, which a broken sync overwrote.")
-        for name in list(held):
-            self._hand_over(name, held.pop(name))
+        if self._copy is None:
+            for name in list(held):
+                self._hand_over(name, held.pop(name))
+        elif self._callback is not None:
+            for name in ledger.seen:  # The callback may keep its array, and a delta changes ours.
+                self._hand_over(name, self._copy[name].copy())
 
         self.version = version
         self._stray.clear()
+        self._base_names, self._is_copy_whole = list(ledger.seen), True
         if self._expected is None and not self._partial:
             self._expected = ledger.seen
-        return Receipt(version, ledger.digests, ledger.bytes, time.perf_counter() - start)
+        seconds = time.perf_counter() - start
+        return Receipt(version, ledger.digests, ledger.bytes, seconds, sent_bytes)
+
+    def _take(
+        self, link: Incoming, message: Message, ledger: Ledger, held: dict[str, np.ndarray]
+    ) -> None:
+        name = message["name"]
+        whole = message | message["patches"] if "patches" in message else message
+        ledger.admit(whole)
+
+        def use(array: np.ndarray, found: str) -> None:
+            ledger.match(whole, found)
+            is_held = self._hold or self._copy is not None
+            (held.__setitem__ if is_held else self._hand_over)(name, array)
+
+        def patch(delta: np.ndarray, found: str) -> None:
+            require_digest(message, found)
+            array = self._place_for(whole)
+            is_patched = array is not None and _core.sync.apply_delta(delta, array)
+            found = digest(name, array, threads=self._options.threads) if is_patched else ""
+            if array is None or found != whole["digest"]:
+                raise SyncError(f"the base of {name} is damaged. The next sync will be a full one.")
+            use(array, found)
+
+        if whole is message:
+            link.lend(message, use, self._place_for(message))
+        else:
+            link.lend(message, patch, None)
+
+    def _base_digest(self) -> str | None:
+        """Of what the arrays hold now, so that damage since the last sync shows too."""
+        arrays = self._copy if self._into is None else self._into
+        if arrays is None or not self._base_names:
+            return None
+        threads = self._options.threads
+        return digest_of_all(
+            {name: digest(name, arrays[name], threads=threads) for name in self._base_names}
+        )
 
     def _hand_over(self, name: str, array: np.ndarray) -> None:
         self._stray.add(name)
@@ -188,10 +255,17 @@ class Receiver:
             self._callback(name, array)
 
     def _place_for(self, message: Message) -> np.ndarray | None:
-        if self._into is None:
-            return empty(message["shape"], message["dtype"]) if self._hold else None
-        self._stray.add(message["name"])  # It is overwritten before its digest is known.
-        return _writable(message["name"], self._into[message["name"]])
+        name, shape, dtype = message["name"], tuple(message["shape"]), to_dtype(message["dtype"])
+        if self._into is not None:
+            self._stray.add(name)  # It is overwritten before its digest is known.
+            return _writable(name, self._into[name])
+        if self._copy is None:
+            return empty(shape, dtype) if self._hold else None
+        self._is_copy_whole = False
+        old = self._copy.get(name)
+        if old is None or (old.shape, old.dtype) != (shape, dtype):
+            self._copy[name] = empty(shape, dtype)
+        return self._copy[name]
 
     def _hear(self, link: Incoming, ledger: Ledger) -> Message:
         try:

@@ -1,28 +1,31 @@
-"""Chooses the transport for an address. Each is imported on first use, since Flight is an extra."""
+"""Chooses the transport for an address. Each is imported on first use."""
 
+import importlib
 from types import ModuleType
 
 from tensorferry.errors import InputError
 from tensorferry.sync.link import Options
 
+# The grpc schemes are release 0.1.0's names for the links between hosts.
+TLS_SCHEMES = ("tcp+tls", "grpc+tls")
+MODULES = {
+    "shm": "shared_memory",
+    **dict.fromkeys(("tcp", "grpc", *TLS_SCHEMES), "tcp"),
+    **dict.fromkeys(("file", "gs"), "folder"),
+}
+
 
 def transport_for(address: str, options: Options) -> ModuleType:
     """The module with the address's `listen` and `dialer`."""
-    scheme = address.partition("://")[0]
-    if (options.certificate or options.key) and scheme != "grpc+tls":
-        raise InputError(f"{address} would not use the certificate. Write grpc+tls://HOST:PORT.")
-    if scheme == "shm":
-        from tensorferry.sync import shared_memory
-
-        return shared_memory
-    if scheme not in ("grpc", "grpc+tls"):
+    scheme, separator, _ = str(address).partition("://")
+    if scheme not in MODULES or not separator:
         raise InputError(
-            f"'{address}' is not an address. Write shm://NAME on one host, or grpc://HOST:PORT."
+            f"'{address}' is not an address. Write shm://NAME on one host, tcp://HOST:PORT across "
+            "hosts, or file:///FOLDER or gs://BUCKET/FOLDER."
         )
-    try:
-        from tensorferry.sync import flight
-    except ImportError as error:
+    if (options.certificate or options.key) and scheme not in TLS_SCHEMES:
         raise InputError(
-            f"{address} needs Arrow Flight ({error}). Install the `flight` extra, which is pyarrow."
-        ) from error
-    return flight
+            f"{address} would not use the certificate. Write tcp+tls://HOST:PORT, or its other "
+            "name, grpc+tls://HOST:PORT."
+        )
+    return importlib.import_module(f"tensorferry.sync.{MODULES[scheme]}")

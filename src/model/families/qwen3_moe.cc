@@ -59,6 +59,7 @@ Family qwen3_moe_family() {
                  .default_num_experts = 128,
                  .read = read_hf_qwen3_moe,
                  .write = write_hf_qwen3_moe},
+          .vllm = {.quantizes_router = true},
           .describe_layer = describe_qwen3_moe_layer,
           .disagreements = {{Property::kSlidingWindow, kMaxTextHasNoWindow}}};
 }
