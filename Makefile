@@ -74,6 +74,7 @@ bench: venv
 	@scripts/system-packages.sh bench
 	@scripts/peer-env.sh maxtext
 	@scripts/peer-env.sh llmcompressor
+	@scripts/peer-env.sh vllm
 	$(PYTHON) -m bench $(BENCH)
 
 clean:

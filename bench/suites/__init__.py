@@ -17,6 +17,7 @@ from bench.suites import (
     rollout,
     runs,
     scale,
+    serving,
     small,
     sync,
     threads,
@@ -43,5 +44,6 @@ SUITES: dict[str, Callable[[Workspace], Iterator[Race]]] = {
     "families": families.races,
     "rollout": rollout.races,
     "sync": sync.races,
+    "serving": serving.races,
     "cloud": cloud.races,
 }

@@ -45,6 +45,8 @@ NOT_RUN = {
     "airflow dags trigger validate_checkpoint --conf $(cat trigger.json)": (
         "tests/interop/test_airflow.py"
     ),
+    "vllm serve run/checkpoints --load-format tensorferry": "tests/interop/test_vllm_plugin.py",
+    "from tensorferry import vllm as plugin": "tests/interop/test_vllm_plugin.py",
     "import ray": "tests/python/test_ray.py",
 }
 # A block that starts so waits for the next one, so it gets a thread.

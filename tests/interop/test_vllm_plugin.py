@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import time
+import urllib.error
 import urllib.request
 
 import numpy as np
@@ -162,7 +163,8 @@ def test_it_follows_a_full_sync_and_a_delta_and_no_bad_one(served, case):
     assert found["version"] == "5"
 
 
-def test_vllm_serve_needs_only_the_run(folder, served, variables):
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_vllm_serve_needs_only_the_run(folder, served, variables, ranks):
     run, port = folder / "qwen3", free_port()
     peer = Peer("vllm", "vllm_command.py", folder)
     on_cpu = "--dtype float32 --enforce-eager --max-model-len 128 --kv-cache-memory-bytes 67108864"
@@ -170,7 +172,7 @@ def test_vllm_serve_needs_only_the_run(folder, served, variables):
         ' --compilation-config {"custom_ops":["none"]} --kernel-config {"enable_jit_warmup":false}'
     )
     command = [peer.python, peer.script, "serve", run, "--load-format", "tensorferry"]
-    command += ["--host", "127.0.0.1", "--port", str(port), *on_cpu.split()]
+    command += ["--host", "127.0.0.1", "--port", str(port), "-tp", str(ranks), *on_cpu.split()]
     command += ["--weight-transfer-config", '{"backend":"tensorferry"}']
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -185,6 +187,11 @@ def test_vllm_serve_needs_only_the_run(folder, served, variables):
         return post("v1/completions", **asked, logprobs=0)["choices"][0]["logprobs"][
             "token_logprobs"
         ][0]
+
+    def publish(address, export):
+        send = "import sys, tensorferry as t; "
+        send += "t.sync.Sender(sys.argv[1]).send(t.open(sys.argv[2], 'hf').stream(), version=1)"
+        subprocess.run([peer.python, "-c", send, address, folder / export], env=env, check=True)
 
     def best_of(export):
         return pytest.approx(served[export]["logprobs"][-1].max(), abs=1e-5)
@@ -205,19 +212,28 @@ def test_vllm_serve_needs_only_the_run(folder, served, variables):
         asked = {"model": str(run), "messages": chat, "max_tokens": 2, "temperature": 0}
         assert post("v1/chat/completions", **asked)["usage"]["prompt_tokens"] > len("1+2")
 
-        address = f"file://{folder}/served-syncs"
+        address = f"file://{folder}/served-syncs-{ranks}"
         post("init_weight_transfer_engine", init_info={"address": address})
-        send = "import sys, tensorferry as t; "
-        send += "t.sync.Sender(sys.argv[1]).send(t.open(sys.argv[2], 'hf').stream(), version=1)"
-        subprocess.run(
-            [peer.python, "-c", send, address, folder / "qwen3-next"], env=env, check=True
-        )
+        publish(address, "qwen3-next")
         post("start_weight_update")
         post("update_weights", update_info={"version": 1})
         assert first_logprob() == best_of("qwen3-export")
         post("finish_weight_update")
         post("reset_prefix_cache")
         assert first_logprob() == best_of("qwen3-next")
+
+        if ranks == 2:  # Only the first gets this sync.
+            addresses = [f"{address}-{rank}" for rank in range(ranks)]
+            post("init_weight_transfer_engine", init_info={"address": addresses})
+            publish(addresses[0], "qwen3-first")
+            post("start_weight_update")
+            for route, body in (
+                ("update_weights", {"update_info": {"timeout": 1}}),
+                ("finish_weight_update", {}),
+            ):
+                with pytest.raises(urllib.error.HTTPError):
+                    post(route, **body)
+            assert first_logprob() == best_of("qwen3-next")
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)

@@ -195,3 +195,12 @@ def test_damaged_files_are_refused_and_a_full_sync_mends_it(damage, naming, tmp_
 def test_bad_addresses(address, options, naming):
     with pytest.raises(InputError, match=naming):
         Sender(address, **options)
+
+
+def test_only_the_last_of_a_chain_must_be_complete(tmp_path):
+    address, now = f"file://{tmp_path}", weights(1)
+    sender = Sender(address, delta=True)
+    sender.send(dict(list(now.items())[1:]), version=1)
+    sender.send(now, version=2)
+    Receiver(address=address, into=(model := weights(0))).receive(5)
+    assert_same(model, now)

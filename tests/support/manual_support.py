@@ -5,6 +5,7 @@ import re
 import shlex
 import textwrap
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import tensorferry
@@ -100,7 +101,7 @@ def write_workspace(folder, golden, runs):
 
 
 class Training:
-    """The trainer and the sampler that the page on rollout takes for granted."""
+    """The trainer and the sampler that the pages on rollout and sync take for granted."""
 
     def __init__(self, checkpoint):
         self.params = {name: np.asarray(t) for name, t in tensorferry.open(checkpoint).items()}
@@ -113,6 +114,7 @@ class Training:
         empty = {name: np.zeros_like(array) for name, array in self.params.items()}
         return {
             "params": self.params,
+            "folder": Path("syncs").resolve(),
             "train": lambda params: {name: array + 1 for name, array in params.items()},
             "sampler_params": self.laid_out(empty, target="direct", shards=4),
             "load": self.loaded.append,

@@ -77,7 +77,7 @@ class Ledger:
         if not self.seen:
             raise SyncError("it has no tensors. An iterator can be sent only once.")
         missing = [name for name in self.expected or {} if name not in self.seen]
-        if missing and not self.partial:
+        if missing and not self.partial and not message.get("more"):
             raise SyncError(f"{some(missing)} never arrived. Send every tensor, or set `partial`.")
 
     def require_in_turn(self, message: Message) -> None:

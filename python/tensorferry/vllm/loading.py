@@ -1,5 +1,6 @@
 """Puts tensors into vLLM's model, and keeps a model that got only some of them from answering."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -35,8 +36,11 @@ def reload(model: Any, model_config: Any, device: Any, weights: Weights) -> None
     start_reload(model)
     try:
         load(model, model_config, weights)
-    finally:
-        finish_reload(model, model_config, device)
+    except BaseException:
+        with contextlib.suppress(Exception):  # It would only say that tensors are missing.
+            finish_reload(model, model_config, device)
+        raise
+    finish_reload(model, model_config, device)
     del own["compute_logits"]
 
 

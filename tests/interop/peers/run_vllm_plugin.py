@@ -89,7 +89,7 @@ def ranks(path: str, shards: int) -> dict[str, Any]:
 
 
 def in_transformers(path: str, tokens: list[int]) -> dict[str, Any]:
-    model = tensorferry.open(path, target="hf").to_transformers()
+    model = tensorferry.open(path, target="hf").to_transformers(experts_implementation="eager")
     return {"logits": model(to_torch(np.array([tokens]))).logits[0].detach().numpy()}
 
 
