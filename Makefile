@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # With relative paths, ccache serves the wheel and other installs from the objects of build/.
 export CCACHE_BASEDIR ?= $(CURDIR)
 
-.PHONY: build venv wheel demo test lint format faults fuzz sanitize interop install-test bench clean
+.PHONY: build venv wheel lock demo test lint format faults fuzz sanitize interop install-test bench clean
 
 build:
 	@scripts/system-packages.sh build
@@ -20,8 +20,14 @@ venv:
 	@scripts/develop.sh $(CMAKE_FLAGS)
 	@cmake --build build
 
-wheel: venv
+wheel:
+	@scripts/system-packages.sh wheel
+	@scripts/venv.sh
 	@scripts/wheel.sh
+
+lock:
+	@scripts/venv.sh
+	@scripts/lock.sh $(LOCK)
 
 demo: build
 	@scripts/demo.sh
@@ -67,7 +73,8 @@ interop: venv
 	@scripts/build-wheel.sh build/peers/vllm/bin/python build/peer-wheel/vllm
 	$(PYTHON) -m pytest tests/interop
 
-install-test: wheel
+install-test: venv wheel
+	@scripts/system-packages.sh install-test
 	$(PYTHON) -m pytest tests/install
 
 bench: venv

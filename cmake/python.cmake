@@ -3,7 +3,7 @@
 if(NOT SKBUILD)
   set(Python_EXECUTABLE ${TENSORFERRY_PYTHON})
 endif()
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
@@ -18,10 +18,10 @@ else()
 endif()
 
 file(GLOB BINDING_SOURCES CONFIGURE_DEPENDS python/bindings/*.cc)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE ${BINDING_SOURCES})
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE ${BINDING_SOURCES})
 compile_by_folder(_core)
 target_include_directories(_core PRIVATE python)
-# The program loads libcurl on first use. Here it is named, so that auditwheel takes it along.
+# The program loads libcurl on first use. Here it is named, so that a wheel takes it along.
 target_link_libraries(_core PRIVATE tensorferry_program
   -Wl,--push-state,--no-as-needed ${CURL_LINK_LIBRARIES} -Wl,--pop-state)
 # Frameworks in the same process carry their own copies of fmt, Highway and oneDNN.

@@ -11,7 +11,7 @@ env=build/peers/$name
 stamp=$env/requirements.txt
 
 [[ $name =~ ^[a-z0-9]+$ && -f requirements/$name.in ]] || die "no peer '$name' in requirements/"
-[[ -f $lock ]] || die "$lock is missing; run 'scripts/lock-peers.sh $name'"
+[[ -f $lock ]] || die "$lock is missing; run 'scripts/lock.sh $name'"
 
 install() {
   local version

@@ -1,4 +1,4 @@
-# What peer-env.sh and lock-peers.sh share. They source it from the root of the project.
+# What peer-env.sh, lock.sh and wheel.sh share. They source it from the root of the project.
 uv=build/venv/bin/uv
 
 die() {
@@ -20,7 +20,13 @@ find_python() {
   echo "$1" # Given only a version, uv looks further and then downloads one.
 }
 
-[[ -x $uv ]] || die "$uv is missing; run 'make venv' first"
+require_micromamba() {
+  command -v micromamba >/dev/null ||
+    die "release builds take their toolchain from conda-forge, with micromamba. Install it as" \
+      "https://mamba.readthedocs.io describes, or with 'conda install -c conda-forge micromamba'."
+}
+
+[[ -x $uv ]] || die "$uv is missing; run 'scripts/venv.sh' first"
 
 # uv carries its own certificates, so behind a proxy it fails where pip and apt work.
 if [[ -z ${SSL_CERT_FILE:-} && -f /etc/ssl/certs/ca-certificates.crt ]]; then

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Makes sure of one group of system packages: build, python, lint, sanitize or bench.
+# Makes sure of one group of system packages: build, python, lint, sanitize, bench, wheel or
+# install-test.
 # On Debian and Ubuntu it installs what is missing; elsewhere it names it.
 # With --check it only prints those that are missing and that `pip install` needs.
 set -euo pipefail
@@ -38,6 +39,9 @@ LIST
     lint) printf '%s\n' 'clang-format has_program clang-format' 'clang-tidy has_program clang-tidy' ;;
     sanitize) printf '%s\n' 'clang has_program clang++' 'libclang-rt-dev true' 'libomp-dev true' ;;
     bench) printf '%s\n' 'zstd has_program zstd' 'fio has_program fio' ;;
+    wheel) printf '%s\n' 'python3-venv has_module ensurepip' 'ccache true' \
+      'libprotozero-dev has_header protozero/pbf_reader.hpp' ;;
+    install-test) echo 'debootstrap has_program debootstrap' ;;
     *) echo "unknown package group: $1" >&2 && exit 2 ;;
   esac
 }

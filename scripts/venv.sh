@@ -14,7 +14,7 @@ fi
 echo "Installing the Python test libraries in build/venv." >&2
 python3 -m venv build/venv
 pip=(build/venv/bin/python -m pip install --quiet --disable-pip-version-check)
-"${pip[@]}" uv
+"${pip[@]}" "$(grep ^uv== "$wanted")"
 # uv is many times faster, but it carries its own certificates and does not read pip's settings.
 if [[ -z ${SSL_CERT_FILE:-} && -f /etc/ssl/certs/ca-certificates.crt ]]; then
   export SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt

@@ -1,10 +1,50 @@
 #!/usr/bin/env bash
-# Builds dist/tensorferry-*.whl, with every library that it needs inside, bar the system's own.
+# Builds into dist/ the wheels for Python 3.11 and for 3.12 and later, and an archive of the program.
+# Each carries every library that it needs, and runs where glibc is 2.28 or later.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/peer-tools.sh
 
-export PATH=$PWD/build/venv/bin:$PATH
-python -m pip install --quiet --disable-pip-version-check --requirement requirements/wheel.txt
-scripts/build-wheel.sh build/venv/bin/python build/wheel
-rm -f dist/tensorferry-*.whl
-auditwheel repair --wheel-dir dist build/wheel/*.whl
+[[ $(uname -m) == x86_64 ]] || die "release builds are for x86-64. Elsewhere, use 'pip install .'."
+release=$PWD/build/release
+prefix=$release/toolchain
+python=$PWD/build/venv/bin/python
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+
+lock=requirements/conda/release.txt
+if ! cmp -s $lock "$prefix/release.txt"; then
+  require_micromamba
+  rm -rf "$release"
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge --file $lock
+  # conda-forge lacks this library, which is only headers.
+  ln -s /usr/include/protozero "$prefix/include"
+  cp $lock "$prefix/release.txt"
+fi
+"$uv" pip install --quiet --python "$python" --requirements requirements/wheel.txt
+
+export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig
+export CXX=$prefix/bin/x86_64-conda-linux-gnu-c++ CXXFLAGS="-isystem $prefix/include"
+export LDFLAGS="-L$prefix/lib -Wl,-rpath,$prefix/lib"
+# An old system's libgcc_s lacks helpers that the compiler calls, such as those for float16.
+helpers=CMAKE_CXX_STANDARD_LIBRARIES=-lgcc
+
+mkdir -p dist
+rm -rf dist/tensorferry-* "$release/out"
+mkdir "$release/out"
+# A third of planning a large model is new and delete, and conda-forge's mimalloc leaves them alone.
+header=$(find "$prefix/include" -name mimalloc-new-delete.h)
+allocator=$release/libmimalloc_new.so
+$CXX -x c++ -O2 -shared -fPIC -I"$(dirname "$header")" "$header" $LDFLAGS -lmimalloc -o "$allocator"
+bundle=("$python" scripts/bundle.py --libraries "$prefix/lib" --allocator "$allocator")
+
+# The three build folders are as deep as each other, so ccache compiles the library once.
+for interpreter in 3.11 3.12; do
+  "$uv" build --quiet --wheel --python "$(find_python $interpreter)" --out-dir "$release/out/$interpreter" \
+    --config-setting build-dir="$release/$interpreter" --config-setting cmake.define.$helpers
+  "${bundle[@]}" wheel "$release/out/$interpreter"/*.whl dist
+done
+
+cmake -S . -B "$release/program" -G Ninja --log-level=WARNING -DTENSORFERRY_TESTS=OFF -D$helpers >/dev/null
+cmake --build "$release/program" --target tensorferry_cli >/dev/null
+"${bundle[@]}" program "$release/program/bin/tensorferry" "dist/tensorferry-$version-linux-x86_64.tar.gz"
+ls dist/tensorferry-*

@@ -49,6 +49,7 @@ struct Command {
   std::vector<Option> options;
   bool takes_settings = false;
   std::function<int(const Arguments&, Notes&)> run;
+  std::string remarks;  // What --help says below the options.
 };
 
 // Options that several commands share.

@@ -172,22 +172,26 @@ int convert_and_print(const ConvertOptions& options, const ConvertArguments& giv
 }
 
 Command convert_command() {
-  return {"convert",
-          "Convert between MaxText and Hugging Face, rescan, or flatten to safetensors",
-          "tensorferry convert hf://Qwen/Qwen3-4B qwen3-maxtext scan_layers=false\n"
-          "tensorferry convert run/checkpoints qwen3-hf",
-          with_conversion_options(
-              {{"SRC", "", "An Orbax run, step or tree, a Hugging Face folder, or hf://org/name"},
-               {"DST", "", "The folder to create; a file for --to safetensors"},
-               {"--to", "FORMAT",
-                "hf, maxtext, safetensors or peft (default: the format that SRC is not in, and hf "
-                "with --quantize)",
-                target_names()},
-               {"--train-state", "",
-                "Also carry the optimizer's state, the step and the data iterator"},
-               {"--average", "N", "Take the mean of the run's last N steps"}}),
-          true,
-          convert};
+  return {
+      "convert",
+      "Convert between MaxText and Hugging Face, rescan, or flatten to safetensors",
+      "tensorferry convert hf://Qwen/Qwen3-4B qwen3-maxtext scan_layers=false\n"
+      "tensorferry convert run/checkpoints qwen3-hf",
+      with_conversion_options(
+          {{"SRC", "", "An Orbax run, step or tree, a Hugging Face folder, or hf://org/name"},
+           {"DST", "", "The folder to create; a file for --to safetensors"},
+           {"--to", "FORMAT",
+            "hf, maxtext, safetensors or peft (default: the format that SRC is not in, and hf "
+            "with --quantize)",
+            target_names()},
+           {"--train-state", "",
+            "Also carry the optimizer's state, the step and the data iterator"},
+           {"--average", "N", "Take the mean of the run's last N steps"}}),
+      true,
+      convert,
+      "Only the weights are converted. Optimizer state is left out unless you pass --train-state,\n"
+      "which carries it to another MaxText or Tunix checkpoint. --to safetensors copies every "
+      "tensor."};
 }
 
 }  // namespace tensorferry

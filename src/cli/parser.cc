@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cli/option_groups.h"
 #include "commands/secrets.h"
 #include "config/loader/config_file.h"
 #include "storage/hub/hub.h"
@@ -65,14 +66,18 @@ std::string flag_hint(const Strings& words, const Command& command) {
 
 void declare(const Command& command, CLI::App& parent, Strings& settings) {
   CLI::App* app = parent.add_subcommand(command.name, command.summary);
-  app->footer(examples(command.example));
+  app->footer(command.remarks + (command.remarks.empty() ? "" : "\n\n") +
+              examples(command.example));
   for (const Option& option : command.options) {
     if (!option.name.starts_with('-')) {
       app->add_option(option.name, option.help)->required(option.value_name != kOptional);
     } else if (option.value_name.empty()) {
-      app->add_flag(option.name)->description(option.help);
+      app->add_flag(option.name)->description(option.help)->group(group_of(option.name));
     } else {
-      app->add_option(option.name, option.help)->type_name(option.value_name)->take_last();
+      app->add_option(option.name, option.help)
+          ->type_name(option.value_name)
+          ->take_last()
+          ->group(group_of(option.name));
     }
   }
   if (command.takes_settings) {

@@ -214,8 +214,15 @@ std::string format_inspection(const Inspection& inspection) {
   if (!inspection.base.empty()) rows.push_back({"base", inspection.base});
   if (!checkpoint.other_leaves.empty())
     rows.push_back({"text leaves", list_some(checkpoint.other_leaves)});
-  return format_table(rows) + "\n" + format_settings(inspection) +
-         format_tensor_table({checkpoint.tensors.begin(), checkpoint.tensors.end()});
+  std::vector<TensorInfo> weights;
+  std::vector<TensorInfo> others;
+  for (const Tensor& tensor : checkpoint.tensors)
+    (is_weight(tensor.name) ? weights : others).push_back(tensor);
+  std::string text = format_table(rows) + "\n";
+  if (!weights.empty()) text += format_tensor_table(weights) + "\n";
+  text += format_settings(inspection);
+  if (!others.empty()) text += "These are not weights:\n" + format_tensor_table(others);
+  return text.substr(0, text.find_last_not_of('\n') + 1) + "\n";
 }
 
 std::string format_inspection_json(const Inspection& inspection) {

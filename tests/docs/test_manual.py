@@ -135,7 +135,9 @@ def test_examples(page, workspace, blueprints, bucket, hub, tmp_path, monkeypatc
     for future in reader.waiting:
         future.result(timeout=60)
     if page == "docs/rollout.md":
-        assert training.loaded and len(training.rolled_out) == 2
+        assert training.loaded
+    if page == "docs/sync.md":
+        assert len(training.rolled_out) == 2
         assert_same(training.rolled_out[-1], training.laid_out(reader.names["params"], target="hf"))
 
 
