@@ -31,11 +31,14 @@ from manual_support import (
     write_workspace,
 )
 from support import PROGRAM, ROOT, assert_same, copy_of, full_size, run
+from tensorferry.sync import Receiver
 
 # What this test cannot run, and what does run it. A Python block goes by its first line.
 NOT_RUN = {
     "make demo": ".ci/run",
     "make test": ".ci/run",
+    "pip install dist/tensorferry-*-abi3-*.whl": "tests/install/test_installs.py",
+    "tar -xzf dist/tensorferry-*-linux-x86_64.tar.gz": "tests/install/test_installs.py",
     "pip install .": "tests/install/test_installs.py",
     "cmake --install build --prefix $HOME/.local": "tests/include/test_cmake_package.py",
     "cmake -S examples/cpp -B build/example -DCMAKE_PREFIX_PATH=$HOME/.local": (
@@ -49,6 +52,8 @@ NOT_RUN = {
     "from tensorferry import vllm as plugin": "tests/interop/test_vllm_plugin.py",
     "import ray": "tests/python/test_ray.py",
 }
+# The manual names these too, and they are vLLM's.
+OTHER_FLAGS = {"--load-format", "--model-loader-extra-config"}
 # A block that starts so waits for the next one, so it gets a thread.
 IN_BACKGROUND = "# The sampler."
 
@@ -119,7 +124,7 @@ def in_background(function, *arguments):
 
 @pytest.mark.filterwarnings("ignore::tensorferry.TensorferryWarning", "ignore:os.fork")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)])
-def test_examples(page, workspace, blueprints, bucket, hub, tmp_path, monkeypatch):
+def test_examples(page, workspace, golden, blueprints, bucket, hub, tmp_path, monkeypatch):
     folder = copy_of(workspace, tmp_path / "work")
     (folder / "llama/0").mkdir(parents=True)
     full_size(blueprints, "llama3.1-8b", folder / "llama/0/items")  # A copy would not be sparse.
@@ -128,6 +133,8 @@ def test_examples(page, workspace, blueprints, bucket, hub, tmp_path, monkeypatc
     monkeypatch.setenv("TENSORFERRY_PYTHON", sys.executable)
     hub.publish("Qwen/Qwen3-4B", folder / "Qwen3-4B")
     bucket.upload(folder / "Qwen3-4B", "hf")
+    if page == "docs/large-model.md":
+        bucket.upload(golden("deepseek3").hf, "kimi-k2")
     training = Training(folder / "moe/checkpoints")
     reader = Reader(training.names())
     for block in blocks_of(page):
@@ -136,6 +143,9 @@ def test_examples(page, workspace, blueprints, bucket, hub, tmp_path, monkeypatc
         future.result(timeout=60)
     if page == "docs/rollout.md":
         assert training.loaded
+    if page == "docs/rl.md":
+        late = Receiver(address="gs://bucket/syncs", delta=True)
+        assert late.receive(timeout=60).version == 3
     if page == "docs/sync.md":
         assert len(training.rolled_out) == 2
         assert_same(training.rolled_out[-1], training.laid_out(reader.names["params"], target="hf"))
@@ -190,7 +200,7 @@ def test_flags_in_the_prose_exist():
     known = set(re.findall(r"--[\w-]+", "".join(helps)))
     spans = [span for page in PAGES for span in re.findall(r"`([^`]+)`", prose_of(page))]
     ours = [span for span in spans if span.split()[0] in commands or span.startswith("--")]
-    assert set(re.findall(r"--[\w-]+", " ".join(ours))) - known == set()
+    assert set(re.findall(r"--[\w-]+", " ".join(ours))) - known - OTHER_FLAGS == set()
 
 
 def test_pages_that_the_code_names_exist():
