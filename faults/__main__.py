@@ -51,15 +51,15 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     seed = parser.parse_args().seed
 
-    row("Kind", "Fault", "Trials", *CHECKS, "Named", "As")
-    row("---", "---", *["---:"] * (len(CHECKS) + 2), "---")
+    row("Fault", "Trials", *CHECKS, "Named", "Code")
+    row("---", *["---:"] * (len(CHECKS) + 2), "---")
     everything: list[Outcome] = []
-    for fault in sorted(CATALOGUE, key=lambda fault: int(fault.kind[1:])):
+    for fault in sorted(CATALOGUE, key=lambda fault: fault.kind):
         outcomes = try_fault(fault, 1000 * seed + len(everything))
         everything += outcomes
         caught = [sum(check in o.failed_checks for o in outcomes) or "" for check in CHECKS]
         named = sum(outcome.named for outcome in outcomes)
-        row(fault.kind, fault.title, len(outcomes), *caught, named, f"`{fault.code}`")
+        row(fault.title, len(outcomes), *caught, named, f"`{fault.code}`")
 
     clean = try_clean(seed)
     alarms = sum(bool(outcome.findings) for outcome in clean)

@@ -126,9 +126,17 @@ FAULTS = [
     Fault("The receiver restarts", restart_receiver, FULL),
     Fault("The sender restarts", Trial.start_sender, FULL),
     Fault("The receiver misses a version", miss_a_version, FULL, in_a_folder=DELTA),
-    Fault("The receiver's base is damaged", lambda trial: flip_a_bit(trial.base()), FULL),
-    Fault("It is damaged during the sync", damage_during_sync, f"the base of {VICTIM} is damaged"),
-    Fault("The delta before broke off", break_off, DELTA, in_a_folder=FULL),
+    Fault(
+        "The receiver's weights are damaged before the sync",
+        lambda trial: flip_a_bit(trial.base()),
+        FULL,
+    ),
+    Fault(
+        "The receiver's weights are damaged during the sync",
+        damage_during_sync,
+        f"the base of {VICTIM} is damaged",
+    ),
+    Fault("The previous delta was interrupted", break_off, DELTA, in_a_folder=FULL),
 ]
 
 
@@ -175,7 +183,10 @@ def main() -> int:
         ]
         missed |= counts != [len(cases), 0, len(cases)]
         ending = fault.ends_in.replace(VICTIM, "*name*")
-        ending += f", or from a folder {fault.in_a_folder}" if fault.in_a_folder else ""
+        if fault.ends_in not in (FULL, DELTA):
+            ending = f'the error "{ending}"'
+        if fault.in_a_folder:
+            ending += f" ({fault.in_a_folder} if sent through a folder)"
         print(
             "|", " | ".join(map(str, [fault.title, len(cases), ending, *counts])), "|", flush=True
         )

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from faults.catalogue import fault
+from faults.catalogue import Kind, fault
 from faults.models import Array
 from faults.victim import Victim
 
@@ -36,51 +36,53 @@ def fill_from(victim: Victim, pattern: str, own: str, other: str) -> None:
     replace(victim, name, victim.tensors[name.replace(own, other)])
 
 
-@fault("F3", "Indexer's keys reshaped where axes had to move", "axis-order", INDEXED)
+@fault(Kind.RESHAPE, "Indexer's keys reshaped where axes had to move", "axis-order", INDEXED)
 def indexer_reshaped(victim: Victim) -> None:
     reshape_instead_of_transposing(victim, r"indexer\.wk\.kernel")
 
 
-@fault("F4", "Indexer's gate filled from its keys", "wrong-source", COMPRESSED)
+@fault(Kind.WRONG_SOURCE, "Indexer's gate filled from its keys", "wrong-source", COMPRESSED)
 def indexer_gate(victim: Victim) -> None:
     fill_from(victim, r"indexer\.gate_proj", "gate_proj", "kv_proj")
 
 
-@fault("F4", "Compressor's gate filled from its keys", "wrong-source", COMPRESSED)
+@fault(Kind.WRONG_SOURCE, "Compressor's gate filled from its keys", "wrong-source", COMPRESSED)
 def compressor_gate(victim: Victim) -> None:
     fill_from(victim, r"hca_compressor\.gate_proj", "gate_proj", "kv_proj")
 
 
-@fault("F24", "Compressor's position bias never filled", "all-zero", COMPRESSED)
+@fault(Kind.UNFILLED, "Compressor's position bias never filled", "all-zero", COMPRESSED)
 def position_bias(victim: Victim) -> None:
     victim.tensors[some_tensor(victim, r"csa_compressor\.position_bias")][...] = 0
 
 
-@fault("F4", "Hyper-connection's output filled from its input", "wrong-source", COMPRESSED)
+@fault(
+    Kind.WRONG_SOURCE, "Hyper-connection's output filled from its input", "wrong-source", COMPRESSED
+)
 def hyper_connection_source(victim: Victim) -> None:
     fill_from(victim, r"\.post_alpha$", "post_alpha", "pre_alpha")
 
 
-@fault("F3", "Hyper-connection reshaped where axes had to move", "axis-order", COMPRESSED)
+@fault(Kind.RESHAPE, "Hyper-connection reshaped where axes had to move", "axis-order", COMPRESSED)
 def hyper_connection_reshaped(victim: Victim) -> None:
     reshape_instead_of_transposing(victim, r"\.res_alpha$")
 
 
-@fault("F24", "Layer scalar left at its initial 1", "unexplained", ["gemma4-31b"])
+@fault(Kind.UNFILLED, "Layer scalar left at its initial 1", "unexplained", ["gemma4-31b"])
 def layer_scalar(victim: Victim) -> None:
     victim.tensors[some_tensor(victim, r"\.layer_scalar")][...] = 1
 
 
-@fault("F4", "Tower's values filled from its keys", "wrong-source", TOWERS)
+@fault(Kind.WRONG_SOURCE, "Vision tower's values filled from its keys", "wrong-source", TOWERS)
 def tower_source(victim: Victim) -> None:
     fill_from(victim, r"vision_encoder.*\.value\.kernel", ".value.", ".key.")
 
 
-@fault("F3", "Tower's MLP reshaped where axes had to move", "axis-order", TOWERS)
+@fault(Kind.RESHAPE, "Vision MLP reshaped where axes had to move", "axis-order", TOWERS)
 def tower_reshaped(victim: Victim) -> None:
     reshape_instead_of_transposing(victim, r"vision_encoder.*\.(mlp_out|wo)\.kernel")
 
 
-@fault("F22", "Indexer's top-k differs", "config-mismatch", [*INDEXED, *COMPRESSED])
+@fault(Kind.BEHAVIOUR, "Indexer's top-k differs", "config-mismatch", [*INDEXED, *COMPRESSED])
 def top_k(victim: Victim) -> None:
     victim.settings.append("indexer_topk=5")

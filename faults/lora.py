@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import safetensors.numpy
 
-from faults.catalogue import fault
+from faults.catalogue import Kind, fault
 from faults.models import DENSE, LAYERS, Array, Tensors
 from faults.victim import Victim
 
@@ -45,27 +45,27 @@ def mismerge(
     victim.settings += [f"lora.lora_restore_path={adapter}", f"lora.lora_alpha={ALPHA}"]
 
 
-@fault("F26", "LoRA not merged", "lora-not-merged", DENSE)
+@fault(Kind.LORA, "LoRA not merged", "lora-not-merged", DENSE)
 def unmerged(victim: Victim) -> None:
     mismerge(victim, list(range(LAYERS)), np.zeros_like)
 
 
-@fault("F26", "LoRA merged for some tensors only", "lora-not-merged", DENSE)
+@fault(Kind.LORA, "LoRA merged for some tensors only", "lora-not-merged", DENSE)
 def partly_merged(victim: Victim) -> None:
     mismerge(victim, [victim.one_layer()], np.zeros_like, victim.chance.choice(ADAPTED))
 
 
-@fault("F26", "LoRA merged with the wrong scale", "lora-scale", DENSE)
+@fault(Kind.LORA, "LoRA merged with the wrong scale", "lora-scale", DENSE)
 def wrong_scale(victim: Victim) -> None:
     times = victim.chance.choice([RANK, RANK**0.5, RANK / ALPHA, 2, -1])
     mismerge(victim, victim.some_layers(), lambda update: times * update)
 
 
-@fault("F26", "LoRA update left untransposed", "lora-axes", DENSE)
+@fault(Kind.LORA, "LoRA update left untransposed", "lora-axes", DENSE)
 def wrong_axes(victim: Victim) -> None:
     mismerge(victim, victim.some_layers(), np.transpose, victim.chance.choice(ADAPTED))
 
 
-@fault("F26", "LoRA factors left over", "extra-tensor", DENSE)
+@fault(Kind.LORA, "LoRA factors left over", "extra-tensor", DENSE)
 def left_over(victim: Victim) -> None:
     victim.tensors |= random_factors(victim, ("query", "value"))

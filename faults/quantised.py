@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
-from faults.catalogue import fault
+from faults.catalogue import Kind, fault
 from faults.models import DENSE, LAYERS, VOCAB, Array, Tensors
 from faults.victim import Victim
 
@@ -47,22 +47,27 @@ def misread_fp8(victim: Victim, factors: Callable[[Array, Array], Array]) -> Non
     save_quantised(victim.original, stored, described)
 
 
-@fault("F18", "FP8 read without its scales", "quantisation-scales", DENSE)
+@fault(Kind.QUANTISATION, "FP8 read without its scales", "quantisation-scales", DENSE)
 def fp8_unscaled(victim: Victim) -> None:
     misread_fp8(victim, lambda scales, codes: np.ones(codes.shape, np.float32))
 
 
-@fault("F18", "FP8 divided by `weight_scale_inv`", "quantisation-scales", DENSE)
+@fault(Kind.QUANTISATION, "FP8 divided by `weight_scale_inv`", "quantisation-scales", DENSE)
 def fp8_divided(victim: Victim) -> None:
     misread_fp8(victim, lambda scales, codes: spread(1 / scales, codes))
 
 
-@fault("F18", "FP8 scales read column by column", "quantisation-blocks", DENSE)
+@fault(Kind.QUANTISATION, "FP8 scales read column by column", "quantisation-blocks", DENSE)
 def fp8_transposed(victim: Victim) -> None:
     misread_fp8(victim, lambda scales, codes: spread(scales.reshape(scales.shape[::-1]).T, codes))
 
 
-@fault("F18", "FP8 edge blocks evened out", "quantisation-blocks", DENSE)
+@fault(
+    Kind.QUANTISATION,
+    "FP8 matrix cut into equal blocks despite a short last one",
+    "quantisation-blocks",
+    DENSE,
+)
 def fp8_even(victim: Victim) -> None:
     def even(scales: Array, codes: Array) -> Array:
         sizes = (-(-n // blocks) for n, blocks in zip(codes.shape, scales.shape, strict=True))
@@ -112,12 +117,12 @@ def misread_mxfp4(victim: Victim, wrong: Callable[[Array, Array], tuple[Array, A
     save_quantised(victim.original, stored, {"quant_method": "mxfp4"})
 
 
-@fault("F18", "MXFP4 unpacked high half first", "quantisation-packing", ["qwen3"])
+@fault(Kind.QUANTISATION, "MXFP4 unpacked high half first", "quantisation-packing", ["qwen3"])
 def mxfp4_swapped(victim: Victim) -> None:
     misread_mxfp4(victim, lambda blocks, scales: (blocks << 4 | blocks >> 4, scales))
 
 
-@fault("F18", "MXFP4 read without its scales", "quantisation-scales", ["qwen3"])
+@fault(Kind.QUANTISATION, "MXFP4 read without its scales", "quantisation-scales", ["qwen3"])
 def mxfp4_unscaled(victim: Victim) -> None:
     misread_mxfp4(victim, lambda blocks, scales: (blocks, np.full_like(scales, 127)))
 
@@ -142,7 +147,7 @@ def quantise_copy(victim: Victim, spoil: Callable[[Array, Array], None] | None =
     victim.config = (victim.config or {}) | {"quantization_config": described}
 
 
-@fault("F18", "FP8 copy with one scale a tenth too large", "quantisation-scales", DENSE)
+@fault(Kind.QUANTISATION, "FP8 copy with one scale a tenth too large", "quantisation-scales", DENSE)
 def copy_scale(victim: Victim) -> None:
     def enlarge(codes: Array, scales: Array) -> None:
         scales[victim.chance.randrange(len(scales)), 0] *= 1.1
@@ -150,7 +155,12 @@ def copy_scale(victim: Victim) -> None:
     quantise_copy(victim, enlarge)
 
 
-@fault("F18", "FP8 copy that stores the inverse of its scales", "quantisation-scales", DENSE)
+@fault(
+    Kind.QUANTISATION,
+    "FP8 copy that stores the inverse of its scales",
+    "quantisation-scales",
+    DENSE,
+)
 def copy_inverse(victim: Victim) -> None:
     def invert(codes: Array, scales: Array) -> None:
         scales[:] = 1 / scales
@@ -158,7 +168,9 @@ def copy_inverse(victim: Victim) -> None:
     quantise_copy(victim, invert)
 
 
-@fault("F18", "FP8 copy with one block of codes transposed", "quantisation-blocks", DENSE)
+@fault(
+    Kind.QUANTISATION, "FP8 copy with one block of codes transposed", "quantisation-blocks", DENSE
+)
 def copy_block(victim: Victim) -> None:
     def transpose(codes: Array, scales: Array) -> None:
         codes[:BLOCK, :BLOCK] = codes[:BLOCK, :BLOCK].T.copy()
@@ -166,7 +178,7 @@ def copy_block(victim: Victim) -> None:
     quantise_copy(victim, transpose)
 
 
-@fault("F18", "FP8 copy whose codes lost their last bit", "quantisation-blocks", DENSE)
+@fault(Kind.QUANTISATION, "FP8 copy whose codes lost their last bit", "quantisation-blocks", DENSE)
 def copy_coarse(victim: Victim) -> None:
     def coarsen(codes: Array, scales: Array) -> None:
         codes.view(np.uint8)[:] &= 0xFE

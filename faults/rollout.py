@@ -1,4 +1,4 @@
-"""F10: sampler layouts gone wrong. Prints a Markdown table; exits 1 on a miss or a false alarm."""
+"""Sampler layouts gone wrong. Prints a Markdown table; exits 1 on a miss or a false alarm."""
 
 import itertools
 import json
@@ -91,9 +91,17 @@ FAULTS = [
     Fault("KV heads not repeated", {"clamps_heads": True}, "target-mismatch"),
     Fault("Fusion not done per shard", {"joins_whole": True}, "shard-fusion"),
     Fault("Fused for another shard count", {"fuses_for": 2}, "shard-fusion"),
-    Fault("Gate and up in the 128-lane form", {"interleaves_lanes": True}, "lane-order"),
-    Fault("Gate and up padded at the end", {"pads_inputs_at_end": True}, "shard-padding"),
-    Fault("Down projection padded at the end", {"pads_down_at_end": True}, "shard-padding"),
+    Fault("Gate and up interleaved every 128 columns", {"interleaves_lanes": True}, "lane-order"),
+    Fault(
+        "Gate and up padded at the end, not per shard",
+        {"pads_inputs_at_end": True},
+        "shard-padding",
+    ),
+    Fault(
+        "Down projection padded at the end, not per shard",
+        {"pads_down_at_end": True},
+        "shard-padding",
+    ),
 ]
 
 
@@ -130,8 +138,8 @@ def blames(code: str, victim: int) -> Callable[[Any], bool]:
 def main() -> int:
     cases = list(itertools.product(TARGETS, SHARDS, DTYPES.values()))
     victims = np.random.default_rng(0)
-    print("| Kind | Fault | Trials | Caught | Named | As |")
-    print("| --- | --- | ---: | ---: | ---: | --- |")
+    print("| Fault | Trials | Caught | Named | Code |")
+    print("| --- | ---: | ---: | ---: | --- |")
     missed = False
     for fault in FAULTS:
         caught = named = 0
@@ -141,7 +149,7 @@ def main() -> int:
             caught += bool(errors)
             named += bool(errors) and all(map(blames(fault.code, victim), errors))
         missed |= named < len(cases)
-        cells = ["F10", fault.title, len(cases), caught, named, f"`{fault.code}`"]
+        cells = [fault.title, len(cases), caught, named, f"`{fault.code}`"]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
     alarms = sum(bool(errors_of({}, target, t, dtype, 0)) for target, t, dtype in cases)

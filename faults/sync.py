@@ -1,4 +1,4 @@
-"""F29: weight syncs that go wrong. Prints a Markdown table; exits 1 on a miss or a false alarm."""
+"""Weight syncs that go wrong. Prints a Markdown table; exits 1 on a miss or a false alarm."""
 
 import itertools
 import multiprocessing
@@ -178,8 +178,8 @@ def run_trial(fault: Fault, address: str | None, victim: str, dtype: Any) -> Out
 
 def main() -> int:
     cases = list(itertools.product(ADDRESSES.values(), [NAMES[0], NAMES[4], NAMES[-1]], DTYPES))
-    print("| Kind | Fault | Trials | Refused | Named | Next sync right | As |")
-    print("| --- | --- | ---: | ---: | ---: | ---: | --- |")
+    print("| Fault | Trials | Refused | Named | Next sync right | Message |")
+    print("| --- | ---: | ---: | ---: | ---: | --- |")
     missed = False
     for fault in FAULTS:
         outcomes = [(run_trial(fault, *case), fault.message.format(case[1])) for case in cases]
@@ -189,7 +189,7 @@ def main() -> int:
             sum(outcome.recovered for outcome, _ in outcomes),
         ]
         missed |= min(counts) < len(cases)
-        cells = ["F29", fault.title, len(cases), *counts, fault.message.format("*name*")]
+        cells = [fault.title, len(cases), *counts, fault.message.format("*name*")]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
     clean = Fault("", lambda trial: trial.send(trial.tensors), "")
