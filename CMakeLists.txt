@@ -72,6 +72,10 @@ target_include_directories(tensorferry
   PRIVATE ${CURL_INCLUDE_DIRS})
 target_compile_features(tensorferry PUBLIC cxx_std_20)
 target_compile_definitions(tensorferry PUBLIC TENSORFERRY_VERSION="${PROJECT_VERSION}")
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  # Its light header no longer has fmt::format unless it is asked to.
+  target_compile_definitions(tensorferry PUBLIC FMT_DEPRECATED_HEAVY_CORE)
+endif()
 set(PRIVATE_LIBRARIES
   PkgConfig::LIBRARIES PkgConfig::MSGPACK ${ONEDNN} ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
 target_link_libraries(tensorferry

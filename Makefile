@@ -22,7 +22,6 @@ venv:
 
 wheel:
 	@scripts/system-packages.sh wheel
-	@scripts/venv.sh
 	@scripts/wheel.sh
 
 lock:

@@ -13,7 +13,7 @@ install(EXPORT tensorferryTargets NAMESPACE tensorferry:: DESTINATION ${CONFIG_F
 configure_file(${CMAKE_CURRENT_LIST_DIR}/tensorferryConfig.cmake.in
   package-config/tensorferryConfig.cmake @ONLY)
 write_basic_package_version_file(package-config/tensorferryConfigVersion.cmake
-  COMPATIBILITY SameMinorVersion)
+  COMPATIBILITY AnyNewerVersion)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/package-config/ DESTINATION ${CONFIG_FOLDER})
 
 # Gives clang-tidy the flags of these programs. tests/include/test_cmake_package.py builds them as a

@@ -2,7 +2,8 @@
 # Whoever points CMake at libraries elsewhere gets CMake's own search instead.
 if(NOT DEFINED ENV{CMAKE_PREFIX_PATH})
   execute_process(COMMAND bash ${PROJECT_SOURCE_DIR}/scripts/system-packages.sh build --check
-    OUTPUT_VARIABLE MISSING_PACKAGES OUTPUT_STRIP_TRAILING_WHITESPACE)
+    OUTPUT_VARIABLE MISSING_PACKAGES OUTPUT_STRIP_TRAILING_WHITESPACE
+    COMMAND_ERROR_IS_FATAL ANY)
   if(MISSING_PACKAGES)
     message(FATAL_ERROR
       "tensorferry is compiled from source, and some of what that needs is missing. "

@@ -39,14 +39,23 @@ LIST
     lint) printf '%s\n' 'clang-format has_program clang-format' 'clang-tidy has_program clang-tidy' ;;
     sanitize) printf '%s\n' 'clang has_program clang++' 'libclang-rt-dev true' 'libomp-dev true' ;;
     bench) printf '%s\n' 'zstd has_program zstd' 'fio has_program fio' ;;
-    wheel) printf '%s\n' 'python3-venv has_module ensurepip' 'ccache true' \
-      'libprotozero-dev has_header protozero/pbf_reader.hpp' ;;
+    wheel) printf '%s\n' 'ccache true' 'libprotozero-dev has_header protozero/pbf_reader.hpp' ;;
     install-test) echo 'debootstrap has_program debootstrap' ;;
     *) echo "unknown package group: $1" >&2 && exit 2 ;;
   esac
 }
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed* ]]; }
+
+# Their compilers or their Highway are too old.
+if [[ $1 == build && -r /etc/os-release ]]; then
+  system=$(. /etc/os-release && echo "${ID:-} ${VERSION_ID:-}")
+  if [[ $system =~ ^(ubuntu\ (1[0-9]|2[0-3])\.|debian\ (9|10|11)$) ]]; then
+    echo "tensorferry cannot be compiled with the libraries of $system. Install its wheel, which" \
+      "'make wheel' builds here too. docs/installing.md has the steps." >&2
+    exit 3
+  fi
+fi
 
 list=$(needs "$1")
 missing=()

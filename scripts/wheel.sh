@@ -34,12 +34,12 @@ mkdir "$release/out"
 # A third of planning a large model is new and delete, and conda-forge's mimalloc leaves them alone.
 header=$(find "$prefix/include" -name mimalloc-new-delete.h)
 allocator=$release/libmimalloc_new.so
-$CXX -x c++ -O2 -shared -fPIC -I"$(dirname "$header")" "$header" $LDFLAGS -lmimalloc -o "$allocator"
+$CXX -x c++ -w -O2 -shared -fPIC -I"$(dirname "$header")" "$header" $LDFLAGS -lmimalloc -o "$allocator"
 bundle=("$python" scripts/bundle.py --libraries "$prefix/lib" --allocator "$allocator")
 
 # The three build folders are as deep as each other, so ccache compiles the library once.
 for interpreter in 3.11 3.12; do
-  "$uv" build --quiet --wheel --python "$(find_python $interpreter)" --out-dir "$release/out/$interpreter" \
+  "$uv" build --wheel --python "$(find_python $interpreter)" --out-dir "$release/out/$interpreter" \
     --config-setting build-dir="$release/$interpreter" --config-setting cmake.define.$helpers
   "${bundle[@]}" wheel "$release/out/$interpreter"/*.whl dist
 done

@@ -63,9 +63,8 @@ DeliveryRun::DeliveryRun(Transfer& transfer, Destination destination, Notes& not
   const std::vector<Task>& tasks = transfer.workload().tasks;
   staged_ = StagedOutput::open(
       {destination_.path, destination_.replace,
-       fingerprint_of(transfer.plan(), destination_.options + source_.apparent()),
-       transfer.count_tiles(), share, markers(), source_.record(),
-       sha256(source_.exact()).substr(0, 16)},
+       fingerprint_of(transfer, destination_.options + source_.apparent()), transfer.count_tiles(),
+       share, markers(), source_.record(), sha256(source_.exact()).substr(0, 16)},
       notes);
   if (share.role == WorkShare::Role::kCommit && !staged_->was_committed()) require_all_parts();
 

@@ -17,7 +17,7 @@ try:
     from tensorferry.__main__ import main
 except ImportError as error:
     print(f"error: this command runs in the Python package, which {sys.executable} cannot import"
-          f" ({error}). Run `make venv` or `pip install .` in tensorferry's source, or set"
+          f" ({error}). Install tensorferry's wheel, or run `make venv` in its source, or set"
           " TENSORFERRY_PYTHON to an interpreter that has it.", file=sys.stderr)
     sys.exit(3)
 sys.exit(main())

@@ -1,6 +1,7 @@
 """The package as users get it, in new environments outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,15 @@ name = "model.layers.1.mlp.up_proj.weight"
 assert np.array_equal(arrived[name], original[name])
 print(open("/proc/self/maps").read())
 """
+
+
+SYSTEM_LIBRARIES = {"ld-linux-x86-64.so.2", "libc.so.6", "libm.so.6", "libdl.so.2", "librt.so.1"}
+SYSTEM_LIBRARIES |= {"libpthread.so.0", "libresolv.so.2", "libgcc_s.so.1"}
+
+
+def wheel_for(minor):
+    (wheel,) = (ROOT / "dist").glob(f"*-{'cp311' if minor == 11 else 'abi3'}-manylinux_2_28_*.whl")
+    return wheel
 
 
 def run(*words, cwd, status=0, **env):
@@ -63,12 +73,69 @@ def run_main_job(programs, folder):
 
 
 def test_wheel_is_self_contained(programs, tmp_path):
-    (wheel,) = (ROOT / "dist").glob("tensorferry-*manylinux*.whl")
-    run(programs / "pip", "install", wheel, cwd=tmp_path)
+    run(programs / "pip", "install", wheel_for(sys.version_info.minor), cwd=tmp_path)
     mapped = {line.split()[-1] for line in run_main_job(programs, tmp_path).splitlines() if line}
-    for library in ("dnnl", "fmt", "gomp", "hwy", "isal", "msgpack", "yaml-cpp", "zstd"):
-        folders = {Path(file).parent.name for file in mapped if f"/lib{library}" in file}
+    for library in ("dnnl", "fmt", "gomp", "hwy", "isal", "msgpack", "stdc++", "yaml-cpp", "zstd"):
+        folders = {Path(x).parent.name for x in mapped if f"/libtensorferry_{library}" in x}
         assert folders == {"tensorferry.libs"}, library
+
+
+def test_nothing_needs_more_than_manylinux_2_28_has(tmp_path):
+    for packed in (ROOT / "dist").glob("tensorferry-*"):
+        shutil.unpack_archive(
+            packed, tmp_path / packed.name, "zip" if packed.suffix == ".whl" else None
+        )
+    files = [*tmp_path.rglob("*.so*"), *tmp_path.rglob("bin/tensorferry")]
+    assert len(list(tmp_path.iterdir())) == 3 and len(files) > 50
+    carried = {file.name for file in files}
+    for file in files:
+        described = run("objdump", "-p", file, cwd=tmp_path)
+        assert set(re.findall(r"NEEDED +(\S+)", described)) <= carried | SYSTEM_LIBRARIES, file
+        assert all(int(minor) <= 28 for minor in re.findall(r"GLIBC_2\.(\d+)", described)), file
+
+
+@pytest.fixture(scope="module")
+def old_debian(tmp_path_factory):
+    """Debian 11 with nothing installed, and a function that runs a command in it."""
+    if os.geteuid() != 0:
+        pytest.skip("debootstrap needs root")
+    root = tmp_path_factory.mktemp("debian") / "root"
+    run("debootstrap", "--variant=minbase", "bullseye", root, cwd=root.parent)
+    shutil.copytree(ROOT / "examples/tiny-qwen3", root / "model")
+
+    def inside(*words, status=0):
+        enter = ["unshare", "--pid", "--fork", f"--root={root}", "--mount-proc"]
+        return run(*enter, *words, cwd=root, status=status)
+
+    return root, inside
+
+
+def test_the_program_runs_on_an_old_system(old_debian):
+    root, inside = old_debian
+    (archive,) = (ROOT / "dist").glob("*.tar.gz")
+    shutil.unpack_archive(archive, root)
+    program = f"/{archive.name.removesuffix('.tar.gz')}/bin/tensorferry"
+    inside(program, "convert", "model", "maxtext")
+    assert "SUCCESS: 0 errors" in inside(program, "validate", "maxtext", "--reference", "model")
+    inside(program, "convert", "maxtext", "hf")
+    inside(program, "diff", "hf", "model")
+
+
+@pytest.mark.parametrize("minor", [11, 12, 13])
+def test_the_wheels_run_on_an_old_system(old_debian, minor):
+    root, inside = old_debian
+    prefix = root / f"python3.{minor}"
+    create = ["micromamba", "create", "--yes", "--override-channels", "--channel", "conda-forge"]
+    run(*create, "--prefix", prefix, f"python=3.{minor}", "pip", cwd=root)
+    run(prefix / "bin/python", "-m", "pip", "install", wheel_for(minor), cwd=root)
+    shutil.rmtree(root / "again", ignore_errors=True)
+    inside(f"/{prefix.name}/bin/python", "-c", JOB)
+
+
+def test_an_old_system_is_pointed_to_the_wheel(old_debian):
+    root, inside = old_debian
+    shutil.copy(ROOT / "scripts/system-packages.sh", root)
+    assert "make wheel" in inside("/system-packages.sh", "build", status=3)
 
 
 def test_install_from_a_git_url(programs, tmp_path):

@@ -104,7 +104,7 @@ def test_every_model_of_the_installed_maxtext_is_listed():
     listing = json.loads(subprocess.check_output([PROGRAM, "models", "--json"]))
     listed = {model["name"] for model in listing["models"]}
     lacking = sorted(set(choices.strip("{}").split(",")) - listed - {"default"})
-    assert lacking == [], "follow the steps for the next release in docs/architecture.md"
+    assert lacking == [], "follow docs/contributing.md#following-the-next-maxtext-release"
 
 
 @pytest.mark.parametrize("name", LINES, ids=LINES.values())

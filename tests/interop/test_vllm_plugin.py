@@ -158,9 +158,10 @@ def test_it_follows_a_full_sync_and_a_delta_and_no_bad_one(served, case):
     assert_is(found["full"], served, f"{name}-export")
     assert_is(found["delta"], served, f"{name}-next")
     assert "never arrived" in found["short"] and "but the engine's is" in found["misshapen"]
+    assert "is int32" in found["bits"]
     assert_is(found["after_refusals"], served, f"{name}-next")
     assert_is(found["again"], served, f"{name}-export")
-    assert found["version"] == "5"
+    assert found["version"] == "6"
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

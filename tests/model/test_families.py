@@ -37,7 +37,7 @@ SLIGHT = dict.fromkeys(["glm5.1-744b", "glm5.2-744b"], "epsilon of the latent no
 def goldens_of(family, golden):
     names = {model["name"] for model in MODELS if model["family"] == family}
     found = [model for model in golden.all() if model.name in names]
-    assert found, f"{family} has no golden: see docs/architecture.md#adding-a-family"
+    assert found, f"{family} has no golden: see docs/contributing.md#adding-a-family"
     return found
 
 

@@ -52,11 +52,16 @@ def test_ray_is_imported_only_on_use():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def worker_at(port):
-    """The process of our cluster that has this end of a connection."""
+def worker_at(port, server_port):
+    """The process of our cluster that has this end of a connection to the server.
+
+    Connections to different servers may share a local port. By that alone, one of Ray's own
+    processes could be taken for the worker, and the driver exits some time after those are killed.
+    """
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
-            if any(link.laddr.port == port for link in process.net_connections()):
+            links = [link for link in process.net_connections() if link.raddr]
+            if any((link.laddr.port, link.raddr.port) == (port, server_port) for link in links):
                 return process
 
 
@@ -71,7 +76,7 @@ def test_worker_killed_midway(cluster, golden, bucket, out):
             return None
         with bucket.lock:
             if not killed:
-                worker = worker_at(request.port)
+                worker = worker_at(request.port, bucket.server_port)
                 senders[worker] = senders.get(worker, 0) + 1
                 if senders[worker] == 4:
                     killed.append(worker)

@@ -339,3 +339,37 @@ def test_arrays_that_are_kept_from_a_connection_stay_whole():
     with Receiver(keep_small, "tcp://") as receiver:
         sync(receiver, tensors, 1)
     assert_same(kept, {name: tensors[name] for name in "abc"})
+
+
+@both
+def test_a_stalled_receiver_does_not_time_the_others_out(address):
+    with (
+        Receiver(print, address) as stalled,
+        Receiver(copying_to({}), address, timeout=1) as healthy,
+        ThreadPoolExecutor(1) as trainer,
+    ):
+        sender = Sender([stalled.address, healthy.address], timeout=2)
+        sent = trainer.submit(sender.send, {"a": np.ones(2)}, version=1)
+        assert healthy.receive(60).version == 1
+        assert list(sent.exception().failed) == [stalled.address]
+
+
+@both
+def test_a_sender_that_gave_up_does_not_spoil_the_next(address):
+    with Receiver(copying_to({}), address) as receiver:
+        with pytest.raises(SyncError, match="calls `receive`"):
+            Sender(receiver.address, timeout=0.2).send({"a": np.ones(2)}, version=1)
+        assert sync(receiver, {"a": np.ones(2)}, 1)[1].version == 1
+
+
+@both
+def test_a_check_refuses_at_both_ends_and_leaves_the_version_free(address):
+    def check(version, tensors):
+        if tensors["a"].sum() < 0:
+            raise SyncError("it is negative.")
+
+    with Receiver(copying_to(model := {}), address, hold=True, check=check) as receiver:
+        with pytest.raises(SyncError, match="negative"):
+            sync(receiver, {"a": -np.ones(2)}, 1)
+        assert not model
+        sync(receiver, {"a": np.ones(2)}, 1)

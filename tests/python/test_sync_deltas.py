@@ -164,7 +164,10 @@ def test_a_sync_that_breaks_off_publishes_nothing(folder):
 @pytest.mark.parametrize(
     ("damage", "naming"),
     [
-        (lambda folder: flip_bit(largest_file(folder)), "changed on the way"),
+        (
+            lambda folder: flip_bit(largest_file(folder)),
+            "of version 1 in .* is damaged. Send a full sync",
+        ),
         (lambda folder: flip_bit(largest_file(folder), 20), "messages is damaged"),
         (lambda folder: largest_file(folder).unlink(), "is gone"),
         (lambda folder: largest_file(folder).write_bytes(b""), "cut short"),
@@ -204,3 +207,8 @@ def test_only_the_last_of_a_chain_must_be_complete(tmp_path):
     sender.send(now, version=2)
     Receiver(address=address, into=(model := weights(0))).receive(5)
     assert_same(model, now)
+
+
+def test_a_folder_takes_no_partial_syncs(tmp_path):
+    with pytest.raises(InputError, match="may skip versions"):
+        Receiver(print, f"file://{tmp_path}", partial=True)

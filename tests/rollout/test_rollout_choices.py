@@ -132,3 +132,11 @@ def test_the_command_writes_and_verifies_a_rank(saved, tmp_path):
 def test_bad_choices(options, naming):
     with pytest.raises(InputError, match=naming):
         roll(TREE, **{"model": MOE, "target": "vllm", "shards": 2} | options)
+
+
+def test_a_pickled_plan_finds_its_base_from_another_folder(runs, golden, tmp_path, monkeypatch):
+    run("convert", golden("qwen3").hf, tmp_path / "base")
+    monkeypatch.chdir(tmp_path)
+    plan = rollout.Plan(runs / "lora", target="hf", base="base")
+    monkeypatch.chdir(runs)
+    assert_same(dict(pickle.loads(pickle.dumps(plan)).stream("lora")), dict(plan.stream("lora")))

@@ -100,7 +100,7 @@ class Plan:
         self._step = None if step is None else integer(step, "step")
         opened = _open(source, self._step)
         self._origin: Any = (
-            _describe(opened) if isinstance(opened, dict) else _pinned(source, opened)
+            _describe(opened) if isinstance(opened, dict) else (_absolute(source), opened.step())
         )
         self._options: tuple[Any, ...] = (
             str(target),
@@ -113,8 +113,8 @@ class Plan:
             None if like is None else _describe(_open(like)),
             memory,
             threads,
-            base,
-            run_config,
+            base if base in (None, "run") else _absolute(base),
+            run_config if run_config in (None, "none") else _absolute(run_config),
             quantize,
             as_text("unquantized_modules", unquantized_modules) if unquantized_modules else None,
             None if rank is None else integer(rank, "rank"),
@@ -313,10 +313,10 @@ def _open(source: Source, step: int | None = None) -> "dict[str, Any] | _core.ro
     return trees.weights_in(source)
 
 
-def _pinned(source: Any, opened: "_core.rollout.Stored") -> tuple[str, Any]:
-    """The path and the step that open the same checkpoint later, and from any folder."""
+def _absolute(source: Any) -> str:
+    """So that a plan can be unpickled in another working folder."""
     path = os.path.expanduser(source.path if isinstance(source, Checkpoint) else source)
-    return os.path.abspath(path) if os.path.exists(path) else path, opened.step()
+    return os.path.abspath(path) if os.path.exists(path) else path
 
 
 def _describe(opened: "dict[str, Any] | _core.rollout.Stored") -> list[Any]:

@@ -51,6 +51,8 @@ class FolderWriter(Outgoing):
         self.is_committing = False
 
     def ask(self, message: Message) -> Message:
+        if message["kind"] == "wait":
+            return {}
         return self.begin(message) if message["kind"] == "begin" else self.commit(message)
 
     def begin(self, message: Message) -> Message:
@@ -141,7 +143,14 @@ class FolderReader:
 
     def lend(self, message: Message, use: Use, into: np.ndarray | None) -> None:
         assert self.stream is not None
-        self.listener.tensors.lend(self.stream.fill, message, use, into)
+        version = self.stream.manifest.version
+
+        def use_if_sound(array: np.ndarray, found: str) -> None:
+            if found != message["digest"]:
+                raise self.published.lost(f"{message['name']} of version {version}", "is damaged")
+            use(array, found)
+
+        self.listener.tensors.lend(self.stream.fill, message, use_if_sound, into)
 
     def answer(self, message: Message) -> None:
         if self.said == "begin":

@@ -1,7 +1,7 @@
 """What the two ends of a sync ask of a transport.
 
 The sender says `begin`, `tensor` for each tensor, and `commit`. The receiver answers each message
-in turn; an answer with `error` ends the sync.
+in turn; an answer with `error` ends the sync. `wait` says that another receiver is slow.
 
 A `begin` with `offers_delta` is answered with the `base` that the receiver holds, as a digest. A
 delta travels as a tensor of bytes, whose message has the whole tensor's as `patches`.
@@ -9,6 +9,8 @@ delta travels as a tensor of bytes, whose message has the whole tensor's as `pat
 
 import hmac
 import math
+import select
+import socket
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -152,6 +154,13 @@ class Options:
         return self.token is None or hmac.compare_digest(
             self.credential.encode(), credential.encode()
         )
+
+
+def has_hung_up(connection: socket.socket) -> bool:
+    """As a sender has that gave up waiting for `receive`."""
+    poll = select.poll()
+    poll.register(connection, select.POLLRDHUP)
+    return bool(poll.poll(0))
 
 
 def bytes_of(message: Message) -> int:

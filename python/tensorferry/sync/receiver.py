@@ -13,7 +13,7 @@ from tensorferry.errors import InputError, SyncError
 from tensorferry.sync.digest import digest, digest_of_all
 from tensorferry.sync.ledger import Ledger, expectation_of, require_digest, some
 from tensorferry.sync.link import Incoming, Listener, Message, Options, Receipt, bytes_of
-from tensorferry.sync.transports import transport_for
+from tensorferry.sync.transports import FOLDER_SCHEMES, transport_for
 
 
 def _writable(name: str, array: Any) -> np.ndarray:
@@ -54,6 +54,8 @@ class Receiver:
         delta: Keep a copy of the last sync in host memory, as `weights`, so that a sender can send
             only what changed. The callback is then optional, and is called as with `hold`. A
             receiver with `into` takes deltas without this, and needs no copy.
+        check: With `hold` or `delta`, called with the version and all the tensors by name once they
+            have matched. If it raises, the sync is refused at both ends.
 
     Attributes:
         address: What to give the sender.
@@ -75,6 +77,7 @@ class Receiver:
         timeout: float = 600,
         threads: int | None = None,
         delta: bool = False,
+        check: Callable[[int, Mapping[str, np.ndarray]], object] | None = None,
     ) -> None:
         if not callable(callback) and (callback is not None or (into is None and not delta)):
             raise InputError("give a callback, which takes a name and an array, or `into`.")
@@ -84,6 +87,14 @@ class Receiver:
             for name in into:
                 _writable(name, into[name])
             expect = into
+        if check is not None and (into is not None or not (hold or delta)):
+            raise InputError("`check` needs the whole sync. Set `hold` or `delta`, without `into`.")
+        if partial and str(address).partition("://")[0] in FOLDER_SCHEMES:
+            raise InputError(
+                f"a receiver at {address} may skip versions, so each must be whole. Leave "
+                "`partial` out."
+            )
+        self._check = check
         self._into = into
         self._copy: dict[str, np.ndarray] | None = {} if delta and into is None else None
         self._is_copy_whole = False
@@ -109,7 +120,7 @@ class Receiver:
 
     @property
     def weights(self) -> Mapping[str, np.ndarray]:
-        """With `delta`, the tensors of `version`. The next `receive` changes them in place."""
+        """With `delta`, the tensors of the last sync. The next `receive` changes them in place."""
         if self._copy is None or not self._is_copy_whole:
             raise SyncError("the receiver holds no whole sync. Set `delta`, and call `receive`.")
         return {name: self._copy[name] for name in self._base_names}
@@ -190,14 +201,16 @@ class Receiver:
             if message["kind"] == "tensor":
                 self._take(link, message, ledger, held)
                 sent_bytes += bytes_of(message)
-            else:
+            elif message["kind"] != "wait":
                 ledger.close(message)
                 if not message.get("more"):
                     break
-                ledger = Ledger(self._expected, self._partial)
+                ledger, held = Ledger(self._expected, self._partial), {}
             link.answer({})
         if left := sorted(self._stray - ledger.seen.keys()):
             raise SyncError(f"it leaves out {some(left)}, which a broken sync overwrote.")
+        if self._check is not None:
+            self._check(version, dict(held))
         if self._copy is None:
             for name in list(held):
                 self._hand_over(name, held.pop(name))
@@ -231,7 +244,7 @@ class Receiver:
             is_patched = array is not None and _core.sync.apply_delta(delta, array)
             found = digest(name, array, threads=self._options.threads) if is_patched else ""
             if array is None or found != whole["digest"]:
-                raise SyncError(f"the base of {name} is damaged. The next sync will be a full one.")
+                raise SyncError(f"the base of {name} is damaged. Sync again, and it is replaced.")
             use(array, found)
 
         if whole is message:

@@ -17,6 +17,7 @@ from tensorferry.sync.link import Dialer, Message, Options, Outgoing, Receipt
 from tensorferry.sync.transports import transport_for
 
 LONGEST_NAME = 1024
+WAIT_SECONDS = 0.1  # Between the messages that tell a receiver to wait for the others.
 
 
 class Sender:
@@ -161,6 +162,9 @@ class _Call:
         self.last, self.digest = name, str(whole["digest"])
         self.sent_bytes += array.nbytes
 
+    def hold_on(self) -> None:
+        self.link.ask({"kind": "wait"})
+
     def commit(self) -> None:
         self.link.ask({"kind": "commit", "after": self.last})
         self.succeeded = True
@@ -195,8 +199,21 @@ class _Calls:
         self.failures: dict[str, Exception] = {}
 
     def each(self, step: Callable[[_Call], None]) -> None:
-        others = [self.pool.submit(call.failure_of, step) for call in self.going[1:]]
-        failures = [self.going[0].failure_of(step), *(other.result() for other in others)]
+        busy, all_done = set(self.going), threading.Event()
+
+        def step_and_wait(call: _Call) -> Exception | None:
+            try:
+                failure = call.failure_of(step)
+            finally:
+                busy.discard(call)
+                if not busy:
+                    all_done.set()
+            while failure is None and not call.succeeded and not all_done.wait(WAIT_SECONDS):
+                failure = call.failure_of(_Call.hold_on)
+            return failure
+
+        others = [self.pool.submit(step_and_wait, call) for call in self.going[1:]]
+        failures = [step_and_wait(self.going[0]), *(other.result() for other in others)]
         for call, failure in zip(self.going, failures, strict=True):
             if failure is not None:
                 self.failures[call.address] = failure

@@ -30,6 +30,7 @@ from tensorferry.sync.link import (
     Use,
     as_tensor,
     bytes_of,
+    has_hung_up,
 )
 
 LONGEST_MESSAGE = 2**16
@@ -196,7 +197,7 @@ class RingListener:
             waited = time.monotonic() - start
             self.socket.settimeout(None if timeout is None else max(timeout - waited, 1e-6))
             connection, _ = self.socket.accept()
-            if self.admit(connection):
+            if not has_hung_up(connection) and self.admit(connection):
                 return RingReader(self, connection)
             connection.close()
 

@@ -16,7 +16,7 @@ import numpy as np
 from tensorferry.errors import InputError, MachineError, SyncError
 from tensorferry.sync.forks import keep_from_children
 from tensorferry.sync.framing import TensorReader, read_message, write_message, write_tensor
-from tensorferry.sync.link import WRONG_TOKEN, Message, Options, Outgoing, Use
+from tensorferry.sync.link import WRONG_TOKEN, Message, Options, Outgoing, Use, has_hung_up
 from tensorferry.sync.transports import TLS_SCHEMES
 
 GREETING_SECONDS = 10
@@ -244,13 +244,18 @@ class TcpListener:
             self.turn_away()
 
     def accept(self, timeout: float | None) -> TcpReader:
-        try:
-            reader = self.waiting.get(timeout=timeout)
-        except queue.Empty:
-            raise TimeoutError from None
-        if reader is None:
-            raise EOFError
-        return reader
+        start = time.monotonic()
+        while True:
+            left = None if timeout is None else max(timeout - (time.monotonic() - start), 0)
+            try:
+                reader = self.waiting.get(timeout=left)
+            except queue.Empty:
+                raise TimeoutError from None
+            if reader is None:
+                raise EOFError
+            if not has_hung_up(reader.connection.socket):
+                return reader
+            reader.connection.socket.close()
 
     def turn_away(self) -> None:
         with contextlib.suppress(queue.Empty):

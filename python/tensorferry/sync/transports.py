@@ -8,10 +8,11 @@ from tensorferry.sync.link import Options
 
 # The grpc schemes are release 0.1.0's names for the links between hosts.
 TLS_SCHEMES = ("tcp+tls", "grpc+tls")
+FOLDER_SCHEMES = ("file", "gs")
 MODULES = {
     "shm": "shared_memory",
     **dict.fromkeys(("tcp", "grpc", *TLS_SCHEMES), "tcp"),
-    **dict.fromkeys(("file", "gs"), "folder"),
+    **dict.fromkeys(FOLDER_SCHEMES, "folder"),
 }
 
 

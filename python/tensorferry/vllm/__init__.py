@@ -24,7 +24,7 @@ def listen(llm: Any, address: str | list[str], **options: Any) -> None:
 
 
 def take_sync(llm: Any, version: int | None = None, timeout: float = 600) -> None:
-    """Waits for one sync and loads it. If that raises, the engine has the weights that it had."""
+    """Waits for one sync and loads it. If it is refused, the engine keeps its weights."""
     llm.start_weight_update()
     llm.update_weights({"update_info": {"version": version, "timeout": timeout}})
     llm.finish_weight_update(None if version is None else str(version))

@@ -1,5 +1,6 @@
 """The weight transfer backend. A sync waits in host memory until all of it has been verified."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,14 @@ from vllm.distributed.weight_transfer.base import (
 )
 from vllm.model_executor.model_loader.base_loader import get_bound_model_loader
 
+from tensorferry.arrays import to_dtype
 from tensorferry.errors import Error, InputError, SyncError
+from tensorferry.rollout import TensorSpec
 from tensorferry.sync import Receiver
-from tensorferry.sync.digest import digest_of_all
 from tensorferry.view import HfView
-from tensorferry.vllm.loader import Loader, shapes_of
-from tensorferry.vllm.loading import Shapes, on_every_rank, reload, require_shapes
+from tensorferry.vllm.agreement import Agreement
+from tensorferry.vllm.loader import Loader
+from tensorferry.vllm.loading import reload, require_forms
 
 
 @dataclass
@@ -30,7 +33,7 @@ class InitInfo(WeightTransferInitInfo):
         token: The sender's token.
         certificate: For TLS, the path of the workers' certificate in PEM.
         key: The path of its private key.
-        expect: The shape of each tensor by name. By default, those of the model that was loaded.
+        expect: The [shape, dtype] of each tensor by name. By default, those of the loaded model.
     """
 
     address: str | list[str]
@@ -38,7 +41,7 @@ class InitInfo(WeightTransferInitInfo):
     token: str | None = field(default=None, repr=False)
     certificate: str | None = None
     key: str | None = None
-    expect: dict[str, list[int]] | None = None
+    expect: dict[str, Any] | None = None
 
 
 @dataclass
@@ -59,15 +62,16 @@ class Engine(WeightTransferEngine[InitInfo, UpdateInfo]):
 
     def init_transfer_engine(self, init_info: InitInfo) -> None:
         self.shutdown()
-        self.expected = init_info.expect or self.shapes_of_model()
-        self.delta = init_info.delta
-        self.arrived: dict[str, np.ndarray] = {}
+        given = (init_info.expect or {}).items()
+        specs = {name: TensorSpec(tuple(shape), to_dtype(dtype)) for name, (shape, dtype) in given}
+        self.expected = specs or self.view_of_model()
         self.receiver = Receiver(
-            None if self.delta else self.arrived.__setitem__,
+            None if init_info.delta else lambda name, array: None,
             self.own_address(init_info.address),
             expect=list(self.expected),
             hold=True,
-            delta=self.delta,
+            delta=init_info.delta,
+            check=self.check,
             token=init_info.token,
             certificate=Path(init_info.certificate).read_bytes() if init_info.certificate else None,
             key=Path(init_info.key).read_bytes() if init_info.key else None,
@@ -85,16 +89,16 @@ class Engine(WeightTransferEngine[InitInfo, UpdateInfo]):
             raise InputError("each of vLLM's workers needs an address of its own. Give a list.")
         return address[rank]
 
-    def shapes_of_model(self) -> Shapes:
+    def view_of_model(self) -> HfView:
         loader = get_bound_model_loader(self.model)
         if isinstance(loader, Loader) and loader.view is not None:
-            return shapes_of(loader.view)
+            return loader.view
         dtype = "float8_e4m3fn" if self.model_config.quantization else None
         try:
-            return shapes_of(HfView(self.model_config.model, dtype=dtype))
+            return HfView(self.model_config.model, dtype=dtype)
         except Error as error:
             raise InputError(
-                "the tensors that a sync must hold are not known, so give their shapes as "
+                "the tensors that a sync must hold are not known, so give them as "
                 f"`expect`. The engine's model does not show them: {error}"
             ) from None
 
@@ -107,19 +111,19 @@ class Engine(WeightTransferEngine[InitInfo, UpdateInfo]):
         self.receive_weights(self.parse_update_info(update_info))
 
     def receive_weights(self, update_info: UpdateInfo) -> None:
-        self.verified = None
-        _, self.verified = on_every_rank(lambda: self.receive(update_info), lambda got: got[0])
+        self.verified, self.wanted = None, update_info.version
+        with Agreement() as self.ranks:
+            if self.receiver is None:
+                raise InputError("the engine does not listen. Call init_weight_transfer_engine.")
+            self.receiver.receive(update_info.timeout)
 
-    def receive(self, update_info: UpdateInfo) -> tuple[str, dict[str, np.ndarray]]:
-        if self.receiver is None:
-            raise InputError("the engine does not listen. Call init_weight_transfer_engine first.")
-        receipt = self.receiver.receive(update_info.timeout)
-        weights = dict(self.receiver.weights if self.delta else self.arrived)
-        self.arrived.clear()
-        if update_info.version is not None:
-            self.receiver.require(update_info.version)
-        require_shapes({name: x.shape for name, x in weights.items()}, self.expected, "the sync")
-        return f"version {receipt.version} ({digest_of_all(receipt.digests)})", weights
+    def check(self, version: int, weights: Mapping[str, np.ndarray]) -> None:
+        """Comes before the sender hears that the sync was taken."""
+        if self.wanted not in (None, version):
+            raise SyncError(f"it is version {version}, and the engine asked for {self.wanted}.")
+        require_forms(weights, self.expected, "the sync")
+        self.ranks.require(f"version {version}")
+        self.verified = dict(weights)
 
     def finish_weight_update(self) -> None:
         weights, self.verified = self.verified, None

@@ -9,15 +9,12 @@ from vllm.model_executor.model_loader.base_loader import BaseModelLoader
 from tensorferry.arrays import to_torch
 from tensorferry.errors import InputError
 from tensorferry.view import HfView
-from tensorferry.vllm.loading import Shapes, load, on_every_rank, reload, require_shapes
+from tensorferry.vllm.agreement import Agreement
+from tensorferry.vllm.loading import load, reload, require_forms
 from tensorferry.vllm.model_files import SOURCE_KEY
 
 # They may differ between two checkpoints that one engine can run.
 FREE_CONFIG_KEYS = ("dtype", "torch_dtype", "transformers_version")
-
-
-def shapes_of(view: HfView) -> Shapes:
-    return {name: tensor.shape for name, tensor in view.items()}
 
 
 class Loader(BaseModelLoader):
@@ -49,9 +46,9 @@ class Loader(BaseModelLoader):
         self, vllm_config: Any, model_config: Any, model: Any, *, is_checkpoint_format: bool = True
     ) -> None:
         try:
-            view = on_every_rank(
-                lambda: self.fitting(self.open(model_config)), lambda view: f"step {view.step}"
-            )
+            with Agreement() as ranks:
+                view = self.fitting(self.open(model_config))
+                ranks.require(f"step {view.step}")
         finally:
             model_config.model = self.source.get("files", model_config.model)
         device = torch.device(self.load_config.device or vllm_config.device_config.device)
@@ -60,7 +57,7 @@ class Loader(BaseModelLoader):
 
     def fitting(self, view: HfView) -> HfView:
         assert self.view is not None
-        require_shapes(shapes_of(view), shapes_of(self.view), view.path)
+        require_forms(view, self.view, view.path)
         for key in sorted({*view.config, *self.view.config} - {*FREE_CONFIG_KEYS}):
             new, old = view.config.get(key), self.view.config.get(key)
             if new != old:

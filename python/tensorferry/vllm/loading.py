@@ -1,21 +1,22 @@
 """Puts tensors into vLLM's model, and keeps a model that got only some of them from answering."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn
 
 import numpy as np
-import torch
-from vllm.distributed import get_pp_group, get_tp_group
 from vllm.model_executor.model_loader.reload import finish_reload, start_reload
 
 from tensorferry.arrays import to_torch
 from tensorferry.errors import InputError, SyncError
 from tensorferry.sync.ledger import some
+from tensorferry.vllm.agreement import Agreement
 
-Result = TypeVar("Result")
-Shapes = Mapping[str, Sequence[int]]
 Weights = Iterable[tuple[str, np.ndarray]]
+
+# These steps are outside any compiled graph.
+LOGITS_METHODS = ("compute_logits", "compute_logits_local")
+WIDE_FLOATS = {"float32", "bfloat16", "float16"}
 
 
 def load(model: Any, model_config: Any, weights: Weights) -> None:
@@ -30,57 +31,41 @@ def load(model: Any, model_config: Any, weights: Weights) -> None:
 
 
 def reload(model: Any, model_config: Any, device: Any, weights: Weights) -> None:
-    """If it fails part of the way, the model refuses to compute until a later one succeeds."""
+    """If it fails on any rank, the model refuses to compute until a later one succeeds."""
     own = model.__dict__
-    own["compute_logits"] = _refuse  # This step is outside any compiled graph.
-    start_reload(model)
-    try:
-        load(model, model_config, weights)
-    except BaseException:
-        with contextlib.suppress(Exception):  # It would only say that tensors are missing.
-            finish_reload(model, model_config, device)
-        raise
-    finish_reload(model, model_config, device)
-    del own["compute_logits"]
+    guarded = [name for name in LOGITS_METHODS if hasattr(model, name)]
+    own.update(dict.fromkeys(guarded, _refuse))
+    with Agreement() as ranks:
+        start_reload(model)
+        try:
+            load(model, model_config, weights)
+        except BaseException:
+            with contextlib.suppress(Exception):  # It would only say that tensors are missing.
+                finish_reload(model, model_config, device)
+            raise
+        finish_reload(model, model_config, device)
+        ranks.require("the weights")
+    for name in guarded:
+        del own[name]
 
 
 def _refuse(*given: Any, **named: Any) -> NoReturn:
-    raise SyncError("the model is a mixture, since loading new weights failed. Load them again.")
+    raise SyncError(
+        "the model is a mixture, since loading failed. Load a step, or send a new sync."
+    )
 
 
-def require_shapes(found: Shapes, expected: Shapes, source: str) -> None:
+def require_forms(found: Mapping[str, Any], expected: Mapping[str, Any], source: str) -> None:
+    """The values have a shape and a dtype. vLLM casts by value, which suits only wide floats."""
     for name in (*expected, *found):
         if name not in found:
             raise SyncError(f"{source} lacks {name}, which the engine's model has.")
         if name not in expected:
             raise SyncError(f"{name} of {source} is not a tensor of the engine's model.")
-        if list(found[name]) != list(expected[name]):
+        new, old = found[name], expected[name]
+        is_castable = {new.dtype.name, old.dtype.name} <= WIDE_FLOATS or new.dtype == old.dtype
+        if new.shape != old.shape or not is_castable:
             raise SyncError(
-                f"{name} of {source} is {list(found[name])}, but the engine's is "
-                f"{list(expected[name])}."
+                f"{name} of {source} is {new.dtype} {list(new.shape)}, but the engine's is "
+                f"{old.dtype} {list(old.shape)}."
             )
-
-
-def on_every_rank(prepare: Callable[[], Result], label: Callable[[Result], object]) -> Result:
-    """Raises on all of the engine's ranks unless each prepared the same thing.
-
-    Ranks that loaded different weights would be a mixture too.
-    """
-    failure: Exception | None = None
-    try:
-        result = prepare()
-        outcomes = [(False, str(label(result)))]
-    except Exception as error:
-        failure, outcomes = error, [(True, str(error))]
-    for group in (get_tp_group(), get_pp_group()):
-        gathered: list[Any] = [None] * group.world_size
-        torch.distributed.all_gather_object(gathered, outcomes, group.cpu_group)
-        outcomes = sorted({outcome for theirs in gathered for outcome in theirs})
-    if failure is not None:
-        raise failure
-    if reasons := [text for has_failed, text in outcomes if has_failed]:
-        raise SyncError(f"another rank failed, so no rank loads the weights: {reasons[0]}")
-    if len(outcomes) > 1:
-        found = " and ".join(text for _, text in outcomes)
-        raise SyncError(f"the ranks got {found}, so none loads its weights. Try again.")
-    return result

@@ -12,7 +12,7 @@ import tensorferry
 from tensorferry import rollout
 from tensorferry import vllm as plugin
 from tensorferry.arrays import to_torch
-from tensorferry.sync import Sender
+from tensorferry.sync import Sender, SyncError
 
 PLUGIN = {"load_format": "tensorferry", "dtype": "float32"}
 
@@ -51,7 +51,7 @@ def load_steps(run: str, other: str, damaged: str, tokens: list[int]) -> dict[st
 def follow(
     start: str, is_plugin: bool, steps: list[str], address: str, tokens: list[int]
 ) -> dict[str, Any]:
-    """Takes a full sync of the first of `steps`, two bad ones, and a delta of the second."""
+    """Takes a full sync of the first of `steps`, a delta of the second, and bad ones."""
     options = PLUGIN if is_plugin else {"dtype": "float32"}
     with (
         engine(start, weight_transfer_config={"backend": "tensorferry"}, **options) as llm,
@@ -63,9 +63,13 @@ def follow(
 
         def sync(tensors: Any, version: int) -> float:
             sent = trainer.submit(sender.send, tensors, version=version)
-            if address.startswith("file://"):
+            if is_folder := address.startswith("file://"):
                 sent.exception()
-            plugin.take_sync(llm, version, timeout=20)
+            try:
+                plugin.take_sync(llm, version, timeout=20)
+            except SyncError:
+                assert is_folder or sent.exception(), "the trainer must hear of a refusal"
+                raise
             return sent.result().sent_bytes / sent.result().bytes
 
         found["full_share"] = sync(rollout.stream(steps[0], target="hf"), 1)
@@ -75,8 +79,9 @@ def follow(
         *most, (name, last) = ((k, -x) for k, x in rollout.stream(steps[0], target="hf"))
         found["short"] = failure_of(sync, most, 3)
         found["misshapen"] = failure_of(sync, [*most, (name, last[:-1])], 4)
+        found["bits"] = failure_of(sync, [*most, (name, last.view(np.int32))], 5)
         found["after_refusals"] = logprobs(llm, tokens)
-        sync(rollout.stream(steps[0], target="hf"), 5)
+        sync(rollout.stream(steps[0], target="hf"), 6)
         return found | {"again": logprobs(llm, tokens), "version": llm.get_weight_version()}
 
 
