@@ -29,6 +29,9 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 reports an overlap inside every `"text" + std::string`.
   add_compile_options(-Wno-restrict)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 13 reports every reference that is looked up by a temporary name.
+  add_compile_options(-Wno-dangling-reference)
 endif()
 if(TENSORFERRY_WERROR)
   add_compile_options(-Werror)

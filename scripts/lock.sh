@@ -8,6 +8,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/peer-tools.sh
+require_uv
 
 lock() {
   local wishes=requirements/$1.in version pins universal=

@@ -3,6 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/peer-tools.sh
+require_uv
 
 [[ $# -eq 1 ]] || die "usage: scripts/peer-env.sh maxtext|transformers4|vllm|llmcompressor|airflow|airflow211|airflow32"
 name=$1

@@ -26,7 +26,7 @@ require_micromamba() {
       "https://mamba.readthedocs.io describes, or with 'conda install -c conda-forge micromamba'."
 }
 
-[[ -x $uv ]] || die "$uv is missing; run 'scripts/venv.sh' first"
+require_uv() { [[ -x $uv ]] || die "$uv is missing; run 'make venv' first"; }
 
 # uv carries its own certificates, so behind a proxy it fails where pip and apt work.
 if [[ -z ${SSL_CERT_FILE:-} && -f /etc/ssl/certs/ca-certificates.crt ]]; then

@@ -8,19 +8,19 @@ source scripts/peer-tools.sh
 [[ $(uname -m) == x86_64 ]] || die "release builds are for x86-64. Elsewhere, use 'pip install .'."
 release=$PWD/build/release
 prefix=$release/toolchain
-python=$PWD/build/venv/bin/python
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 
 lock=requirements/conda/release.txt
 if ! cmp -s $lock "$prefix/release.txt"; then
   require_micromamba
   rm -rf "$release"
-  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge --file $lock
+  create=(micromamba create --quiet --yes --override-channels --channel conda-forge --prefix)
+  "${create[@]}" "$prefix" --file $lock
+  "${create[@]}" "$release/python3.12" python=3.12
   # conda-forge lacks this library, which is only headers.
   ln -s /usr/include/protozero "$prefix/include"
   cp $lock "$prefix/release.txt"
 fi
-"$uv" pip install --quiet --python "$python" --requirements requirements/wheel.txt
 
 export PATH=$prefix/bin:$PATH CMAKE_PREFIX_PATH=$prefix PKG_CONFIG_LIBDIR=$prefix/lib/pkgconfig
 export CXX=$prefix/bin/x86_64-conda-linux-gnu-c++ CXXFLAGS="-isystem $prefix/include"
@@ -35,13 +35,14 @@ mkdir "$release/out"
 header=$(find "$prefix/include" -name mimalloc-new-delete.h)
 allocator=$release/libmimalloc_new.so
 $CXX -x c++ -w -O2 -shared -fPIC -I"$(dirname "$header")" "$header" $LDFLAGS -lmimalloc -o "$allocator"
-bundle=("$python" scripts/bundle.py --libraries "$prefix/lib" --allocator "$allocator")
+bundle=(python scripts/bundle.py --libraries "$prefix/lib" --allocator "$allocator")
 
 # The three build folders are as deep as each other, so ccache compiles the library once.
-for interpreter in 3.11 3.12; do
-  "$uv" build --wheel --python "$(find_python $interpreter)" --out-dir "$release/out/$interpreter" \
-    --config-setting build-dir="$release/$interpreter" --config-setting cmake.define.$helpers
-  "${bundle[@]}" wheel "$release/out/$interpreter"/*.whl dist
+for interpreter in "$prefix/bin/python3.11" "$release/python3.12/bin/python3.12"; do
+  name=$(basename "$interpreter")
+  python -m pip --python "$interpreter" wheel --quiet --no-deps --wheel-dir "$release/out/$name" \
+    --config-settings build-dir="$release/build-$name" --config-settings cmake.define.$helpers .
+  "${bundle[@]}" wheel "$release/out/$name"/*.whl dist
 done
 
 cmake -S . -B "$release/program" -G Ninja --log-level=WARNING -DTENSORFERRY_TESTS=OFF -D$helpers >/dev/null

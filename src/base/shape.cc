@@ -1,6 +1,7 @@
 #include "base/shape.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

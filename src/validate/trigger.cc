@@ -175,7 +175,7 @@ class Reader {
   void read_decoding(ValidateOptions& options) const {
     const std::string said = lowercase(setting_text(member(document_, "skip_decoding")));
     const std::optional<Json> skip =
-        is_one_of(said, {"", "null", "none"}) ? Json(false) : coerce(said, "bool");
+        is_one_of(said, {"", "null", "none"}) ? std::optional(Json(false)) : coerce(said, "bool");
     if (!skip) refuse("skip_decoding", "must be true or false.");
     if (*skip == true || !has("prompts") || member(document_, "prompts").empty()) return;
     options.forward.decode = true;

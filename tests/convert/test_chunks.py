@@ -227,7 +227,7 @@ def test_heads_that_a_run_fused_in_shards_keep_their_mesh(golden, tmp_path, out)
     refused(*words, naming=["the run had ici_tensor_parallelism=2"])
     refused(*words, "ici_tensor_parallelism=2", "fused_qkv=false", naming=["fused_qkv=true"])
     refused(*words[:-1], "fused_qkv=false", naming=["fused_qkv=true"])
-    refused(*words[:-1], "--to=hf", naming=["fused_qkv", "ici_tensor_parallelism"])
+    refused(*words[:-1], "--to=hf", naming=["fused_qkv with tensor parallelism"])
     run("convert", *words, "ici_tensor_parallelism=2")
 
     again = [out, tmp_path / "again"]

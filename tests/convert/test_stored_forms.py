@@ -25,6 +25,7 @@ from support import (
     run,
     validate,
 )
+from tensorferry.sync import Receiver
 
 VERSIONS = [file.name[len("stored-") : -len(".tar.xz")] for file in DATA.glob("stored-*.tar.xz")]
 
@@ -81,6 +82,18 @@ def test_rollout_is_still_the_right_layout(stored, name):
     run_in(stored, verify)
     flip_bit(largest_file(stored / name) if name == "rollout-hf" else stored / name, -1)
     run_in(stored, verify, status=1)
+
+
+@pytest.mark.parametrize("stored", sorted(set(VERSIONS) - {"0.1.0"}), indirect=True)
+def test_forms_that_came_after_the_first_release(stored):
+    for name in forms.COPIES:
+        run_in(stored, f"validate {name} --reference=source --checks=shapes,values,compare")
+    for command in forms.LATER_ROLLOUTS:
+        run_in(stored, f"{command} --verify")
+    receiver = Receiver(address=f"file://{stored}/syncs", delta=True)
+    receipt = receiver.receive(0)
+    assert receipt.bytes < receipt.sent_bytes < 1.1 * receipt.bytes
+    assert_same(receiver.weights, forms.synced(stored, 2))
 
 
 def test_adapter_is_read_and_written_as_it_was(stored, out):

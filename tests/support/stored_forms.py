@@ -16,6 +16,7 @@ import pytest
 import safetensors.numpy
 from servers import files_in, google_cloud, hugging_face, write_files
 from support import DATA, edited_hf, llama_in_maxtext, load_hf, random_llama, run
+from tensorferry.sync import Sender
 
 SIZES = dict(embed=16, heads=2, kv_heads=1, head=8, mlp=24, layers=2, vocab=32)
 SIZE_WORDS = "base_emb_dim=16 base_mlp_dim=24 base_num_query_heads=2 base_num_kv_heads=1 head_dim=8"
@@ -41,6 +42,17 @@ ROLLOUTS = {
     "native.safetensors": "rollout scanned native.safetensors --target=native --shards=2",
     "rollout-hf": "rollout scanned rollout-hf --target=hf",
 }
+# These are in the archives from 0.2.0 on.
+COPIES = {
+    "fp8": "convert scanned fp8 --quantize=fp8",
+    "fp8-channel": "convert scanned fp8-channel --quantize=fp8-channel",
+    "for-mesh": "convert source for-mesh --devices=2 ici_fsdp_parallelism=2",
+    "tunix": "convert source tunix --tree=tunix",
+}
+LATER_ROLLOUTS = [
+    f"rollout scanned {target}.safetensors --target={target} --shards=2"
+    for target in ("vllm", "tpu-inference")
+]
 ADAPTER = (
     f"--to=peft --model=llama3.1-8b {SIZE_WORDS} base_num_decoder_layers=2 vocab_size=32"
     " lora.lora_alpha=4"
@@ -119,10 +131,20 @@ def write_inputs(folder):
     write_files(folder, {name: text.encode() for name, text in texts.items()})
 
 
+def synced(folder, version):
+    weights = {name: x.copy() for name, x in load_hf(folder / "source").items()}
+    for weight in weights.values():
+        weight.flat[0] = version
+    return weights
+
+
 def write_samples(folder, bucket):
     write_inputs(folder)
-    for command in (TREES | EXPORTS | ROLLOUTS).values():
+    for command in (*(TREES | EXPORTS | ROLLOUTS | COPIES).values(), *LATER_ROLLOUTS):
         run_in(folder, command)
+    sender = Sender(f"file://{folder}/syncs", delta=True)
+    for version in (1, 2):
+        sender.send(synced(folder, version), version=version)
     run_in(folder, f"convert factors.safetensors adapter {ADAPTER}")
     run_in(folder, f"logits scanned {TOKENS} --output=logits.safetensors")
     for destination in ("staged-on-disk/out", "gs://bucket/out"):
@@ -135,6 +157,8 @@ def write_samples(folder, bucket):
     printed |= {"trigger.json": trigger_report(folder), "junit.xml": junit_report(folder)}
     for name, text in printed.items():
         files[f"printed/{name}"] = text.replace(f"{folder}/", "").encode()
+    for name in (name for name in files if "/sources-" in name):
+        files[name] = files[name].replace(f"{folder}/".encode(), b"")
     assert not [name for name, data in files.items() if str(folder).encode() in data]
     return files
 
