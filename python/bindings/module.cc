@@ -53,4 +53,8 @@ Submodule::Submodule(const char* name, void (*define)(nb::module_&)) {
 
 }  // namespace tensorferry::python
 
-NB_MODULE(_core, core) { tensorferry::python::define_core(core); }
+NB_MODULE(_core, core) {
+  // A daemon thread that is still streaming at exit is no leak to tell the user of.
+  nanobind::set_leak_warnings(false);
+  tensorferry::python::define_core(core);
+}

@@ -1,7 +1,10 @@
+#include <sys/mman.h>
+
 #include "base/error.h"
 #include "bindings/array.h"
 #include "kernels/block_checksums.h"
 #include "kernels/delta.h"
+#include "storage/file.h"
 
 namespace tensorferry::python {
 namespace {
@@ -61,9 +64,17 @@ bool patch(nb::handle delta, nb::handle base) {
   return apply_delta(span_of(changes), span_of(target), element_size_of(target));
 }
 
+// conda's Pythons are built for a glibc so old that they lack os.memfd_create.
+int memory_file() {
+  const int descriptor = memfd_create("tensorferry-sync", MFD_CLOEXEC);
+  if (descriptor < 0) fail_system("create", "a file in memory", errno);
+  return descriptor;
+}
+
 const Submodule kSync("sync", [](nb::module_& module) {
   module.def("checksum_blocks", &checksums_of, nb::arg("array"), nb::arg("copy_to").none(),
              nb::arg("threads").none(), "The CRC-32C of each block, which it can also copy.");
+  module.def("memory_file", &memory_file, "The descriptor of a new file that has no name.");
   module.def("take_delta", &delta_of, nb::arg("array"), nb::arg("base"), nb::arg("threads").none(),
              "Makes the base equal to the array, and gives what changed; None if that is no gain.");
   module.def("apply_delta", &patch, nb::arg("delta"), nb::arg("base"),

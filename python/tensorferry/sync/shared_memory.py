@@ -17,6 +17,7 @@ import weakref
 
 import numpy as np
 
+from tensorferry import _core
 from tensorferry.arrays import ALIGNMENT, empty
 from tensorferry.errors import InputError, MachineError, SyncError
 from tensorferry.sync.digest import digest
@@ -75,7 +76,7 @@ def get(connection: socket.socket, timeout: float) -> tuple[Message, list[int]]:
 
 class Ring:
     def __init__(self, size: int) -> None:
-        self.descriptor = os.memfd_create("tensorferry-sync")
+        self.descriptor = _core.sync.memory_file()
         weakref.finalize(self, os.close, self.descriptor)
         os.ftruncate(self.descriptor, size)
         self.bytes = np.frombuffer(mmap.mmap(self.descriptor, size), np.uint8)

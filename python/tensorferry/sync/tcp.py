@@ -2,7 +2,6 @@
 
 import contextlib
 import ipaddress
-import os
 import queue
 import socket
 import ssl
@@ -13,6 +12,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from tensorferry import _core
 from tensorferry.errors import InputError, MachineError, SyncError
 from tensorferry.sync.forks import keep_from_children
 from tensorferry.sync.framing import TensorReader, read_message, write_message, write_tensor
@@ -174,7 +174,7 @@ def server_context(address: str, options: Options) -> ssl.SSLContext:
         raise InputError(f"{address} needs `certificate` and `key`, both in PEM.")
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     # OpenSSL wants a file, and the key must not reach a disk.
-    with open(os.memfd_create("tensorferry-tls"), "wb", 0) as file, usable_pem(address):
+    with open(_core.sync.memory_file(), "wb", 0) as file, usable_pem(address):
         file.write(options.certificate + b"\n" + options.key)
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")
     return context
