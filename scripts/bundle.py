@@ -12,6 +12,7 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
@@ -28,7 +29,7 @@ def run(*words: str | Path) -> str:
 def needs_new_libgcc(file: Path) -> bool:
     """The others use the system's, so that the whole process unwinds with one."""
     with file.open("rb") as stream:
-        needs = ELFFile(stream).get_section_by_name(".gnu.version_r")
+        needs: Any = ELFFile(stream).get_section_by_name(".gnu.version_r")
         return needs is not None and any(
             int(version.name.removeprefix("GCC_").split(".")[0]) > NEWEST_SYSTEM_LIBGCC
             for library, versions in needs.iter_versions()
@@ -71,7 +72,8 @@ def gather(roots: list[Path], also: list[Path], libraries: Path, folder: Path) -
 
 def defined_in(file: Path) -> set[str]:
     with file.open("rb") as stream:
-        symbols = ELFFile(stream).get_section_by_name(".dynsym").iter_symbols()
+        table: Any = ELFFile(stream).get_section_by_name(".dynsym")
+        symbols = table.iter_symbols()
         return {each.name for each in symbols if isinstance(each["st_shndx"], int) and each.name}
 
 
@@ -100,7 +102,7 @@ def pack_wheel(wheel: Path, dist: Path, libraries: Path, allocator: Path, scratc
     make_private(roots, gather(roots, [allocator], libraries, folder), folder)
     run(*tool, "pack", tree, "--dest-dir", scratch)
     run(*tool, "tags", "--remove", "--platform-tag", PLATFORM, *scratch.glob("*.whl"))
-    shutil.move(*scratch.glob("*.whl"), dist)
+    shutil.move(next(scratch.glob("*.whl")), dist)
 
 
 def pack_program(

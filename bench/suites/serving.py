@@ -18,7 +18,7 @@ def races(workspace: Workspace) -> Iterator[Race]:
     sharded = inputs.orbax_checkpoint(workspace, shape, "fsdp")
 
     def entry(label: str, way: str, source: Path) -> Entry:
-        words = [way, source, workspace.output, original]
+        words: list[str | Path] = [way, source, workspace.output, original]
         return Entry(
             label, [PYTHON, "-m", "bench.peers.vllm_load", *words], [source], times_itself=True
         )

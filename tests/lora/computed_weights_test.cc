@@ -62,8 +62,11 @@ TEST_P(ComputedWeights, EveryMxfp4ByteAndScaleEqualsThePlainVersionFromAnyStart)
   std::iota(codes.begin(), codes.end(), 0);
   std::vector<uint8_t> scales(element_count(groups));
   for (size_t i = 0; i < scales.size(); ++i) scales[i] = i / 16;
-  const Tensor tensor =
-      dequantized("", {bytes_tensor({2, 128, 16, 16}, codes), bytes_tensor(groups, scales), {}});
+  const Tensor tensor = dequantized("", {bytes_tensor({2, 128, 16, 16}, codes),
+                                         bytes_tensor(groups, scales),
+                                         Coding::kMxfp4,
+                                         {2, 128, 512},
+                                         {1, kMxfp4Group}});
   EXPECT_EQ(tensor.shape, (Shape{2, 512, 128}));
 
   const ChunkTable table = tensor.storage->chunks();

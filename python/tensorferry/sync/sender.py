@@ -47,7 +47,7 @@ class Sender:
         delta: bool = False,
     ) -> None:
         self.address = address
-        addresses = list(address) if isinstance(address, list | tuple) else [address]
+        addresses: list[Any] = list(address) if isinstance(address, list | tuple) else [address]
         if not addresses or len(set(addresses)) < len(addresses):
             raise InputError("give the address of each receiver once.")
         self._options = Options(token, threads, timeout, certificate)
