@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from tensorferry import rollout as rollout
     from tensorferry import sync as sync
     from tensorferry import vllm as vllm
-    from tensorferry.checkpoint import Checkpoint, Tensor, open
+    from tensorferry.checkpoint import Checkpoint, Tensor
     from tensorferry.commands import (
         blueprint,
         check_config,
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
         show_config,
         validate,
     )
+    from tensorferry.opening import open
     from tensorferry.results import (
         Change,
         Check,
@@ -63,7 +64,7 @@ else:
 
     def __getattr__(name):
         if name in __all__:
-            for part in ("results", "commands", "checkpoint", "view"):
+            for part in ("results", "commands", "opening", "checkpoint"):
                 module = importlib.import_module(f"{__name__}.{part}")
                 if hasattr(module, name):
                     return globals().setdefault(name, getattr(module, name))

@@ -151,7 +151,19 @@ def test_inspect_folds_layers(golden):
     assert "Linen, unscanned" in text
     assert "Gemma 3" in text
     assert "layers_{0..13}.mlp.wi_0.kernel" in text
-    assert len(text.splitlines()) < 26
+    assert len(text.splitlines()) < 30
+
+
+def test_inspect_shows_the_weights_first(runs):
+    text = run("inspect", runs / "pretrain").stdout
+    assert text.index("\nparams.params.") < text.index("\nsetting ") < text.index("\nopt_state.")
+
+
+def test_help_groups_every_option_and_says_what_is_left_out():
+    assert "Optimizer state is left out" in run("convert", "--help").stdout
+    for command in ("convert", "validate", "diff", "rollout", "generate", "perplexity", "config"):
+        ungrouped = run(command, "--help").stdout.split("Options:\n")[1].split("\n\n")[0]
+        assert len(ungrouped.splitlines()) == 1, ungrouped
 
 
 @pytest.mark.parametrize(
