@@ -162,3 +162,10 @@ def test_forward_names_experts_as_a_pattern_can(golden, tmp_path, out):
     experts = next(row["module"] for row in rows if "mlp" in row["module"])
     assert experts.endswith(".mlp.experts")
     run("convert", original, out, *words, "--unquantized-modules", experts)
+
+
+def test_a_copy_of_a_float32_model_has_no_finding(golden, out):
+    run("convert", golden("llama").hf, out, "--quantize", "fp8-channel", "--dtype", "float32")
+    assert validate(out)["findings"] == []
+    run("convert", golden("llama").hf, out, "--force", "--quantize", "fp8", "--dtype", "float32")
+    assert validate(out)["findings"] == []

@@ -124,7 +124,7 @@ class ShapesCheck {
                     fmt::format("Set weight_dtype={}, or convert with --dtype {}.", name_of(usual),
                                 name_of(*stated)));
     }
-    if (is_hf_folder()) check_config_dtype(usual);
+    if (is_hf_folder() && !has_quantized_weights(tree_)) check_config_dtype(usual);
     if (!is_plain_float(usual)) {
       result_.error("wrong-dtype",
                     fmt::format("the weights are {}, so they are quantised", name_of(usual)),
