@@ -186,6 +186,29 @@ def plans(work):
                 yield {"config.json": config.read_bytes(), "words": "scan_layers=true"}
 
 
+def adapters(work):
+    for path in sorted(unpacked("peft-adapters", work).rglob("adapter_config.json")):
+        yield {path.name: path.read_bytes()}
+
+
+def quantization(_work):
+    fp8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
+    int4 = {"num_bits": 4, "type": "int", "strategy": "group", "group_size": 32, "symmetric": True}
+    channels = {"num_bits": 8, "type": "float", "strategy": "channel", "actorder": None}
+    compressed = [
+        {"quant_method": "compressed-tensors", "format": form, "ignore": ["lm_head"]}
+        | {"config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}}}
+        for form, weights in (("pack-quantized", int4), ("float-quantized", channels))
+    ]
+    for described in (fp8, {"quant_method": "mxfp4"}, *compressed):
+        yield {"config.json": json.dumps({"model_type": "llama", "quantization_config": described})}
+
+
+def deltas(_work):
+    yield {"base": bytes(200), "new": bytes(100) + b"x" + bytes(99)}
+    yield {"base": bytes(16), "new": struct.pack("<IHH", 1, 2, 7)}
+
+
 MAKERS = {
     "ocdbt": ocdbt,
     "zarr": zarr,
@@ -195,6 +218,9 @@ MAKERS = {
     "settings": settings,
     "runs": runs,
     "plans": plans,
+    "adapters": adapters,
+    "quantization": quantization,
+    "deltas": deltas,
 }
 
 

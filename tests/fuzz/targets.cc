@@ -13,11 +13,14 @@
 #include "formats/read_box.h"
 #include "identify/lineage.h"
 #include "kernels/crc32c.h"
+#include "kernels/delta.h"
+#include "lora/peft_config.h"
 #include "model/hf_model.h"
 #include "plans.h"
 #include "run_check/planned_run.h"
 #include "validate/trigger.h"
 #include "weight_tree/known_model.h"
+#include "weight_tree/quantization.h"
 
 namespace tensorferry::fuzz {
 namespace {
@@ -131,6 +134,31 @@ void run_settings(const Files& given) {
   lineage_of_run(tree, {}, notes);
 }
 
+void adapter_config(const Files& files) {
+  [[maybe_unused]] const PeftConfig config(lay_out(files) / "adapter_config.json", 0);
+}
+
+void quantization_config(const Files& files) {
+  require_known_quantization(HfConfig::read(lay_out(files) / kHfConfigFile));
+}
+
+// The first file is the base and the last is the delta, or else a tensor that one is taken of.
+void delta(const Files& files) {
+  if (files.empty()) return;
+  const auto given = std::as_bytes(std::span(files.rbegin()->second));
+  const auto old = std::as_bytes(std::span(files.begin()->second));
+  for (const size_t size : {1, 2, 4, 8}) {
+    const auto data = given.first(std::min(given.size(), old.size()) / size * size);
+    std::vector<std::byte> base(old.begin(), old.begin() + std::ssize(data));
+    std::vector<std::byte> patched = base;
+    const auto taken = take_delta(data, base.data(), static_cast<int64_t>(size), 1);
+    if (!std::ranges::equal(base, data)) std::abort();
+    if (taken && (!apply_delta(*taken, patched, static_cast<int64_t>(size)) || patched != base))
+      std::abort();
+    apply_delta(given, patched, static_cast<int64_t>(size));
+  }
+}
+
 // Thrown where the product would load libcurl, so that no input can reach a server.
 struct WouldUseNetwork {};
 
@@ -145,9 +173,17 @@ extern "C" void* __wrap_dlopen(const char* /*name*/, int /*flags*/) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace tensorferry::fuzz;
   static const std::map<std::string, void (*)(const Files&)> kTargets = {
-      {"ocdbt", ocdbt_database},   {"zarr", zarr_array},        {"orbax", checkpoint},
-      {"safetensors", checkpoint}, {"trigger", trigger},        {"settings", settings},
-      {"runs", run_settings},      {"plans", plan_hollow_model}};
+      {"ocdbt", ocdbt_database},
+      {"zarr", zarr_array},
+      {"orbax", checkpoint},
+      {"safetensors", checkpoint},
+      {"trigger", trigger},
+      {"settings", settings},
+      {"runs", run_settings},
+      {"plans", plan_hollow_model},
+      {"adapters", adapter_config},
+      {"quantization", quantization_config},
+      {"deltas", delta}};
   static const auto kTarget = kTargets.at(tensorferry::first_variable({"FUZZ_TARGET"}));
   try {
     refusing_bad_input([&] { kTarget(files_of({reinterpret_cast<const char*>(data), size})); });
