@@ -35,7 +35,7 @@ nlohmann-json3-dev has_header nlohmann/json.hpp
 zlib1g-dev has_header zlib.h
 LIST
     python) printf '%s\n' 'python3-venv has_module ensurepip' 'time has_program /usr/bin/time' 'zsh true' \
-      'fuse3 true' 'libfuse3-dev true' ;;
+      'python3-dev true' 'git has_program git' 'openssl has_program openssl' 'fuse3 true' 'libfuse3-dev true' ;;
     lint) printf '%s\n' 'clang-format has_program clang-format' 'clang-tidy has_program clang-tidy' ;;
     sanitize) printf '%s\n' 'clang has_program clang++' 'libclang-rt-dev true' 'libomp-dev true' ;;
     bench) printf '%s\n' 'zstd has_program zstd' 'fio has_program fio' ;;
