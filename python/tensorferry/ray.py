@@ -33,6 +33,7 @@ _DIVISIBLE = ("values", "compare")
 # Minutes of work, which is what a new node takes to come up.
 _PART_BYTES = 16 * 2**30
 _MOST_PARTS_BY_SIZE = 64
+_SECONDS_BEFORE_CANCEL = 10
 _PARTS_FROM_NO_NODES = 8
 _PASSED_ON = (
     "HF_ENDPOINT",
@@ -164,7 +165,11 @@ class _Cluster:
         try:
             outcomes = ray.get(tasks)
         except BaseException as error:
-            for task in tasks:
+            # Ray 2.61 may abort this process if a task is cancelled just as it starts. After bad
+            # input the tasks start and fail in quick succession, so they get time to end.
+            patience = _SECONDS_BEFORE_CANCEL if isinstance(error, Exception) else 0
+            _, unfinished = ray.wait(tasks, num_returns=len(tasks), timeout=patience)
+            for task in unfinished:
                 ray.cancel(task)
             # Until they have let go of their parts, the same call could not resume them.
             ray.wait(tasks, num_returns=len(tasks), timeout=10)

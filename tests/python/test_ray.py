@@ -53,11 +53,7 @@ def test_ray_is_imported_only_on_use():
 
 
 def worker_at(port, server_port):
-    """The process of our cluster that has this end of a connection to the server.
-
-    Connections to different servers may share a local port. By that alone, one of Ray's own
-    processes could be taken for the worker, and the driver exits some time after those are killed.
-    """
+    """The process of our cluster that has this end of a connection to the server."""
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
             links = [link for link in process.net_connections() if link.raddr]
@@ -147,6 +143,15 @@ def test_trigger_leaves_one_report_even_for_bad_input(cluster, golden, bucket, t
     with pytest.raises(tensorferry.InputError, match="does not exist"):
         tensorferry.ray.validate(tmp_path / "nothing", trigger=trigger)
     assert [json.loads(text)["success"] for text in bucket.files().values()] == [True, False]
+
+
+def test_tasks_that_fail_at_once_are_not_cancelled(cluster, monkeypatch):
+    """Ray may abort the process that cancels a task as it starts."""
+    cancelled = []
+    monkeypatch.setattr("ray.cancel", cancelled.append)
+    with pytest.raises(tensorferry.InputError, match="does not exist"):
+        tensorferry.ray.convert("gs://bucket/nothing", OUT, threads=1, parts=6)
+    assert cancelled == []
 
 
 def test_bucket_with_a_customers_key(cluster, tiny, bucket):
