@@ -18,10 +18,9 @@ from tensorferry import _core
 from tensorferry.arrays import empty
 from tensorferry.errors import SyncError
 from tensorferry.sync.digest import digest_of_blocks
-from tensorferry.sync.link import Message, Use, as_tensor, bytes_of
+from tensorferry.sync.link import LONGEST_MESSAGE, Message, Use, as_tensor, bytes_of
 
 HEADER = struct.Struct("<II")
-LONGEST_MESSAGE = 2**16
 SLAB_BYTES = 2**20  # A multiple of the digest's block.
 
 Write = Callable[[Any], object]

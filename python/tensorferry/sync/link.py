@@ -24,6 +24,7 @@ from tensorferry.errors import InputError, SyncError
 Message = dict[str, Any]
 Use = Callable[[np.ndarray, str], None]
 
+LONGEST_MESSAGE = 2**16
 MOST_UNANSWERED = 64  # So few messages never fill a socket's buffer.
 WINDOW_BYTES = 64 * 2**20  # In flight at once, unless one tensor is larger.
 WRONG_TOKEN = "the token is missing or wrong. Give the sender and the receiver the same one."

@@ -13,7 +13,7 @@ from tensorferry.errors import InputError, SyncError
 from tensorferry.sync.digest import digest, digest_of_all
 from tensorferry.sync.ledger import Ledger, expectation_of, require_digest, some
 from tensorferry.sync.link import Incoming, Listener, Message, Options, Receipt, bytes_of
-from tensorferry.sync.transports import FOLDER_SCHEMES, transport_for
+from tensorferry.sync.transports import is_folder, transport_for
 
 
 def _writable(name: str, array: Any) -> np.ndarray:
@@ -89,7 +89,7 @@ class Receiver:
             expect = into
         if check is not None and (into is not None or not (hold or delta)):
             raise InputError("`check` needs the whole sync. Set `hold` or `delta`, without `into`.")
-        if partial and str(address).partition("://")[0] in FOLDER_SCHEMES:
+        if partial and is_folder(address):
             raise InputError(
                 f"a receiver at {address} may skip versions, so each must be whole. Leave "
                 "`partial` out."

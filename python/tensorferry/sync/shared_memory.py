@@ -23,6 +23,7 @@ from tensorferry.errors import InputError, MachineError, SyncError
 from tensorferry.sync.digest import digest
 from tensorferry.sync.forks import keep_from_children
 from tensorferry.sync.link import (
+    LONGEST_MESSAGE,
     WINDOW_BYTES,
     WRONG_TOKEN,
     Message,
@@ -34,7 +35,6 @@ from tensorferry.sync.link import (
     has_hung_up,
 )
 
-LONGEST_MESSAGE = 2**16
 SMALLEST_LOAN = 2**16  # Smaller tensors are cheaper to copy than to lend.
 GREETING_SECONDS = 5
 

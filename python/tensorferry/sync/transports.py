@@ -16,6 +16,12 @@ MODULES = {
 }
 
 
+def is_folder(address: object) -> bool:
+    """Whether syncs are stored there, in a folder or a bucket, for any number of receivers."""
+    scheme, separator, _ = str(address).partition("://")
+    return bool(separator) and scheme in FOLDER_SCHEMES
+
+
 def transport_for(address: str, options: Options) -> ModuleType:
     """The module with the address's `listen` and `dialer`."""
     scheme, separator, _ = str(address).partition("://")

@@ -17,6 +17,7 @@ from tensorferry.arrays import to_dtype
 from tensorferry.errors import Error, InputError, SyncError
 from tensorferry.rollout import TensorSpec
 from tensorferry.sync import Receiver
+from tensorferry.sync.transports import is_folder
 from tensorferry.view import HfView
 from tensorferry.vllm.agreement import Agreement
 from tensorferry.vllm.loader import Loader
@@ -81,9 +82,7 @@ class Engine(WeightTransferEngine[InitInfo, UpdateInfo]):
         parallel = self.parallel_config
         workers = parallel.world_size
         rank = parallel.data_parallel_index * workers + parallel.rank % workers
-        if isinstance(address, str) and (
-            address.startswith(("file://", "gs://")) or parallel.world_size_across_dp == 1
-        ):
+        if isinstance(address, str) and (is_folder(address) or parallel.world_size_across_dp == 1):
             return address
         if isinstance(address, str) or len(address) <= max(rank, workers - 1):
             raise InputError("each of vLLM's workers needs an address of its own. Give a list.")

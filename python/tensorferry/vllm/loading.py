@@ -57,7 +57,7 @@ def _refuse(*given: Any, **named: Any) -> NoReturn:
 
 def require_forms(found: Mapping[str, Any], expected: Mapping[str, Any], source: str) -> None:
     """The values have a shape and a dtype. vLLM casts by value, which suits only wide floats."""
-    for name in (*expected, *found):
+    for name in dict.fromkeys((*expected, *found)):
         if name not in found:
             raise SyncError(f"{source} lacks {name}, which the engine's model has.")
         if name not in expected:
