@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import syncs
 from seeds import MAKERS, MOST_BYTES, ROOT, write_seeds
 
 FUZZER = ROOT / "build/address/bin/tensorferry_fuzz"
@@ -16,9 +17,13 @@ WORK = ROOT / "build/fuzz"
 # msgpack asks malloc for whatever a file claims, and copes with a refusal. `new` still throws.
 # Clang links libFuzzer's C++ library ahead of the sanitizer's.
 ASAN_OPTIONS = "allocator_may_return_null=1:max_allocation_size_mb=1024:verify_asan_link_order=0"
+TARGETS = [*MAKERS, "syncs"]
 
 
 def fuzz(seconds, target):
+    if target == "syncs":
+        print(f"syncs: nothing in {seconds} s, {syncs.fuzz(seconds):,} inputs", flush=True)
+        return True
     corpus, log = WORK / target, WORK / f"{target}.log"
     corpus.mkdir(parents=True, exist_ok=True)
     write_seeds(target, corpus)
@@ -45,14 +50,14 @@ def fuzz(seconds, target):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", nargs="*", help=f"any of {', '.join(MAKERS)} (default: all)")
+    parser.add_argument("targets", nargs="*", help=f"any of {', '.join(TARGETS)} (default: all)")
     parser.add_argument("--seconds", type=int, default=600, help="for each target")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
-    if unknown := set(arguments.targets) - set(MAKERS):
-        parser.error(f"no target {', '.join(unknown)}: choose from {', '.join(MAKERS)}")
+    if unknown := set(arguments.targets) - set(TARGETS):
+        parser.error(f"no target {', '.join(unknown)}: choose from {', '.join(TARGETS)}")
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        results = list(pool.map(partial(fuzz, arguments.seconds), arguments.targets or MAKERS))
+        results = list(pool.map(partial(fuzz, arguments.seconds), arguments.targets or TARGETS))
     return 0 if all(results) else 1
 
 

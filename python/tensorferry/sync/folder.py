@@ -14,6 +14,7 @@ from tensorferry.errors import Error, InputError, SyncError
 from tensorferry.sync.digest import digest_of_all
 from tensorferry.sync.framing import TensorReader, read_message, write_message, write_tensor
 from tensorferry.sync.link import Message, Options, Outgoing, Use
+from tensorferry.sync.messages import require_kind
 from tensorferry.sync.published import Manifest, PartReader, PartWriter, Published
 from tensorferry.sync.stores import store_at
 
@@ -129,13 +130,18 @@ class FolderReader:
         if not self.said:
             self.said = "begin"
             is_delta = self.last.base_version is not None
-            return {"version": self.last.version, "offers_delta": is_delta, "needs_base": is_delta}
+            return {
+                "kind": "begin",
+                "version": self.last.version,
+                "offers_delta": is_delta,
+                "needs_base": is_delta,
+            }
         if self.chain is None:
             self.chain = chain_to(self.published, self.last, self.base)
         if self.stream is None:
             self.stream = PartReader(self.published, self.chain.pop(0))
         message = read_message(self.stream.fill)
-        self.said = message["kind"]
+        self.said = require_kind(message, "tensor", "commit")["kind"]
         if self.said == "commit":
             message |= {"more": bool(self.chain), "digest": self.stream.manifest.digest}
             self.close()

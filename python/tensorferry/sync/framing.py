@@ -5,6 +5,7 @@ its bytes, and a message with its digest. The digest comes last so that each end
 slab at a time, while the slab is in the cache.
 """
 
+import contextlib
 import json
 import struct
 import weakref
@@ -19,6 +20,7 @@ from tensorferry.arrays import empty
 from tensorferry.errors import SyncError
 from tensorferry.sync.digest import digest_of_blocks
 from tensorferry.sync.link import LONGEST_MESSAGE, Message, Use, as_tensor, bytes_of
+from tensorferry.sync.messages import UNKNOWN
 
 HEADER = struct.Struct("<II")
 SLAB_BYTES = 2**20  # A multiple of the digest's block.
@@ -38,8 +40,10 @@ def read_message(fill: Fill) -> Message:
     if 0 < size <= LONGEST_MESSAGE:
         fill(memoryview(text := bytearray(size)))
         if zlib.crc32(text) == checksum:
-            return json.loads(text)
-    raise SyncError("one of its messages is damaged, or is not from this release of tensorferry.")
+            with contextlib.suppress(ValueError):
+                if isinstance(message := json.loads(text), dict):
+                    return message
+    raise SyncError(UNKNOWN)
 
 
 def slabs_of(array: np.ndarray) -> Iterator[np.ndarray]:
@@ -88,7 +92,7 @@ class TensorReader:
             for slab in slabs_of(array):
                 fill(slab.data)
                 checksums += _core.sync.checksum_blocks(slab, None, 1)
-            message["digest"] = read_message(fill)["digest"]
+            message["digest"] = read_message(fill).get("digest")
         except (EOFError, TimeoutError) as error:
             what = "went away" if isinstance(error, EOFError) else "fell silent"
             raise SyncError(

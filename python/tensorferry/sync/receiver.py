@@ -13,6 +13,7 @@ from tensorferry.errors import InputError, SyncError
 from tensorferry.sync.digest import digest, digest_of_all
 from tensorferry.sync.ledger import Ledger, expectation_of, require_digest, some
 from tensorferry.sync.link import Incoming, Listener, Message, Options, Receipt, bytes_of
+from tensorferry.sync.messages import require_kind
 from tensorferry.sync.transports import is_folder, transport_for
 
 
@@ -184,7 +185,7 @@ class Receiver:
 
     def _receive(self, link: Incoming) -> Receipt:
         ledger = Ledger(self._expected, self._partial)
-        begin = self._hear(link, ledger)
+        begin = require_kind(self._hear(link, ledger), "begin")
         version = begin["version"]
         if self.version is not None and version <= self.version:
             raise SyncError(f"version {version} is stale: version {self.version} is applied.")
@@ -197,11 +198,11 @@ class Receiver:
         held: dict[str, np.ndarray] = {}
         sent_bytes = 0
         while True:
-            message = self._hear(link, ledger)
+            message = require_kind(self._hear(link, ledger), "tensor", "wait", "commit")
             if message["kind"] == "tensor":
                 self._take(link, message, ledger, held)
                 sent_bytes += bytes_of(message)
-            elif message["kind"] != "wait":
+            elif message["kind"] == "commit":
                 ledger.close(message)
                 if not message.get("more"):
                     break
