@@ -9,6 +9,22 @@
 #include "base/units.h"
 
 namespace tensorferry {
+namespace {
+
+void* map_memory(int64_t bytes) {
+  return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+void* remap_memory(void* data, int64_t old_bytes, int64_t bytes) {
+#ifdef TENSORFERRY_THREAD_SANITIZER
+  // Only mmap makes it forget which thread had these addresses before.
+  return mremap(data, old_bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, map_memory(bytes));
+#else
+  return mremap(data, old_bytes, bytes, MREMAP_MAYMOVE);
+#endif
+}
+
+}  // namespace
 
 std::byte* Buffer::reserve(int64_t bytes) {
   if (bytes <= capacity_) return data_;
@@ -18,9 +34,7 @@ std::byte* Buffer::reserve(int64_t bytes) {
 std::byte* Buffer::resize(int64_t bytes) {
   if (bytes == 0) release();
   if (bytes == capacity_) return data_;
-  void* memory = data_ == nullptr ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-                                  : mremap(data_, capacity_, bytes, MREMAP_MAYMOVE);
+  void* memory = data_ == nullptr ? map_memory(bytes) : remap_memory(data_, capacity_, bytes);
   if (memory == MAP_FAILED) {
     throw EnvironmentError(
         fmt::format("could not get {} of memory. Pass a smaller --memory.", format_bytes(bytes)));
