@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
+from servers.loopback import self_signed
 from support import BF16, DATA, assert_same
 from sync_support import copying_to, sync
 from tensorferry import InputError, MachineError
@@ -231,10 +232,7 @@ def test_only_loopback_needs_no_token():
 
 
 def test_tls(tmp_path):
-    key, certificate = tmp_path / "key", tmp_path / "certificate"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    key, certificate = self_signed(tmp_path)
     pem, model = certificate.read_bytes(), {}
     with Receiver(copying_to(model), "grpc+tls://", certificate=pem, key=key.read_bytes()) as tls:
         with pytest.raises(SyncError):

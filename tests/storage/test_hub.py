@@ -2,12 +2,15 @@
 
 import json
 import os
+import ssl
 import time
 from pathlib import Path
 
 import pytest
 from cloud_support import comparable, tensors_of
 from servers import Reply, as_json, error, files_in, write_files
+from servers.hub import Hub
+from servers.loopback import running, self_signed
 from support import (
     as_words,
     assert_same,
@@ -38,6 +41,22 @@ def qwen(golden, hub, tmp_path):
 
 def has_tokenizer(folder):
     return TOKENIZER.items() <= files_in(folder).items()
+
+
+def test_an_unknown_certificate_gets_a_remedy_that_works(golden, tmp_path, monkeypatch):
+    key, certificate = self_signed(tmp_path)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    with running(Hub()) as signed:
+        signed.socket = context.wrap_socket(signed.socket, server_side=True)
+        signed.url = f"https://{signed.host}"
+        signed.publish(NAME, golden("qwen3").hf)
+        monkeypatch.setenv("HF_ENDPOINT", signed.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
+        refusal = run("inspect", MODEL, status=3).stderr
+        assert "after 1 attempt." in refusal and "set CURL_CA_BUNDLE" in refusal
+        monkeypatch.setenv("CURL_CA_BUNDLE", str(certificate))
+        assert "Qwen3" in run("inspect", MODEL).stdout
 
 
 def test_conversion_streams_ranges_of_one_commit(qwen, hub, tmp_path, out):

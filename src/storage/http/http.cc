@@ -115,6 +115,8 @@ class Exchange {
     if (response_.failure.empty())
       response_.failure = code == CURLE_OK ? "the answer ended early" : curl().easy_strerror(code);
     response_.is_unknown_host = code == CURLE_COULDNT_RESOLVE_HOST;
+    response_.is_untrusted =
+        code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
     return std::move(response_);
   }
 

@@ -36,6 +36,7 @@ struct HttpResponse {
   int status = 0;       // 0 if there was no whole answer.
   std::string failure;  // Why not.
   bool is_unknown_host = false;
+  bool is_untrusted = false;                   // Its certificate could not be verified.
   std::map<std::string, std::string> headers;  // By names in lower case.
   std::string body;                            // Unless it went to the range's target.
   std::string redirect;                        // The absolute URL, which is not followed.

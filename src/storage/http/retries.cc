@@ -56,15 +56,20 @@ HttpResponse send_in_turn(const HttpRequest& request, Throttle& throttle) {
   return send_once(request);
 }
 
+std::string remedy_for(const HttpResponse& response) {
+  if (response.is_untrusted) {
+    return "If a proxy signs your connections, or this system has no CA certificates, set "
+           "CURL_CA_BUNDLE to a PEM file of the certificates to trust.";
+  }
+  if (response.status != 429) return "Check the network, and run it again.";
+  return fmt::format("It limits the rate of requests. Run it again later, or raise {}.",
+                     kPatienceVariable);
+}
+
 [[noreturn]] void give_up(const HttpRequest& request, const HttpResponse& response, int attempts) {
-  const std::string remedy =
-      response.status == 429
-          ? fmt::format("It limits the rate of requests. Run it again later, or raise {}.",
-                        kPatienceVariable)
-          : "Check the network, and run it again.";
   throw EnvironmentError(fmt::format("cannot {}: {} from {}, after {}. {}", request.action,
                                      response.summary(), origin_of(request.url),
-                                     count_of(attempts, "attempt"), remedy));
+                                     count_of(attempts, "attempt"), remedy_for(response)));
 }
 
 }  // namespace
@@ -87,7 +92,7 @@ HttpResponse send(const HttpRequest& request) {
     const double left = is_throttled ? seconds_of_patience() - waited : 0;
     faults += is_throttled ? 0 : 1;
     if ((is_throttled ? left <= 0 && attempt >= most_attempts() : faults >= most_attempts()) ||
-        (response.is_unknown_host && faults >= kUnknownHostAttempts))
+        (response.is_unknown_host && faults >= kUnknownHostAttempts) || response.is_untrusted)
       give_up(request, response, attempt);
 
     const double asked = std::min(seconds_asked(response), std::max(left, 2 * kLongestPause));

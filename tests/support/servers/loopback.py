@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import json
 import re
+import subprocess
 import sys
 import threading
 from dataclasses import dataclass, field
@@ -122,3 +123,12 @@ def running(server):
     with server:
         yield server
         server.shutdown()
+
+
+def self_signed(folder):
+    """The files of a key, and of its certificate for loopback."""
+    key, certificate = folder / "key", folder / "certificate"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    return key, certificate
