@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from elftools.elf.elffile import ELFFile
+from licenses import write_licenses
 
 PLATFORM = "manylinux_2_28_x86_64"
 LIBSTDCXX = "libstdc++.so.6"
@@ -56,6 +57,13 @@ def copy_with_needs(files: list[Path], libraries: Path, folder: Path) -> list[Pa
     return copies
 
 
+def forget_prefix(file: Path, prefix: Path) -> None:
+    """OpenSSL and Kerberos read settings under it, and on another machine anyone may own it."""
+    built_in = bytes(prefix)
+    nowhere = b"/nonexistent".rjust(len(built_in), b"/")
+    file.write_bytes(file.read_bytes().replace(built_in, nowhere))
+
+
 def gather(roots: list[Path], also: list[Path], libraries: Path, folder: Path) -> list[Path]:
     """Fills `folder`, and points everything at it. The first of `also` is the allocator."""
     folder.mkdir()
@@ -67,6 +75,8 @@ def gather(roots: list[Path], also: list[Path], libraries: Path, folder: Path) -
         run("patchelf", "--force-rpath", "--set-rpath", rpath, file)
     for file in roots:
         run("patchelf", "--add-needed", also[0].name, file)
+    for file in copies:
+        forget_prefix(file, libraries.parent)
     return copies
 
 
@@ -99,7 +109,9 @@ def pack_wheel(wheel: Path, dist: Path, libraries: Path, allocator: Path, scratc
     run(*tool, "unpack", wheel, "--dest", scratch)
     (tree,) = scratch.iterdir()
     roots, folder = list(tree.glob("tensorferry/*.so")), tree / "tensorferry.libs"
-    make_private(roots, gather(roots, [allocator], libraries, folder), folder)
+    copies = gather(roots, [allocator], libraries, folder)
+    write_licenses(copies, libraries.parent, next(tree.glob("*.dist-info")))
+    make_private(roots, copies, folder)
     run(*tool, "pack", tree, "--dest-dir", scratch)
     run(*tool, "tags", "--remove", "--platform-tag", PLATFORM, *scratch.glob("*.whl"))
     shutil.move(next(scratch.glob("*.whl")), dist)
@@ -111,7 +123,8 @@ def pack_program(
     (scratch / "bin").mkdir()
     root = Path(shutil.copy(program, scratch / "bin"))
     # The program loads libcurl only when it first needs it.
-    gather([root], [allocator, libraries / "libcurl.so.4"], libraries, scratch / "lib")
+    copies = gather([root], [allocator, libraries / "libcurl.so.4"], libraries, scratch / "lib")
+    write_licenses(copies, libraries.parent, scratch)
     scratch.chmod(0o755)
     with tarfile.open(archive, "w:gz", compresslevel=6) as tar:
         tar.add(scratch, archive.name.removesuffix(".tar.gz"))

@@ -27,6 +27,8 @@ export CXX=$prefix/bin/x86_64-conda-linux-gnu-c++ CXXFLAGS="-isystem $prefix/inc
 export LDFLAGS="-L$prefix/lib -Wl,-rpath,$prefix/lib"
 # An old system's libgcc_s lacks helpers that the compiler calls, such as those for float16.
 helpers=CMAKE_CXX_STANDARD_LIBRARIES=-lgcc
+# The CUDA handler would carry the runtime of whichever toolkit this machine has.
+no_cuda=CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON
 
 mkdir -p dist
 rm -rf dist/tensorferry-* "$release/out"
@@ -41,7 +43,8 @@ bundle=(python scripts/bundle.py --libraries "$prefix/lib" --allocator "$allocat
 for interpreter in "$prefix/bin/python3.11" "$release/python3.12/bin/python3.12"; do
   name=$(basename "$interpreter")
   python -m pip --python "$interpreter" wheel --quiet --no-deps --wheel-dir "$release/out/$name" \
-    --config-settings build-dir="$release/build-$name" --config-settings cmake.define.$helpers .
+    --build-constraint requirements/test.txt --config-settings build-dir="$release/build-$name" \
+    --config-settings cmake.define.$helpers --config-settings cmake.define.$no_cuda .
   "${bundle[@]}" wheel "$release/out/$name"/*.whl dist
 done
 

@@ -67,6 +67,7 @@ def run_main_job(programs, folder):
     run(command, "convert", "maxtext", "hf", cwd=folder)
     run(command, "diff", "hf", "model", cwd=folder)
     run(command, "guard", "--help", cwd=folder)
+    assert "# prove it, or find the fault\n" in run(command, "--help", cwd=folder)
     (package,) = programs.parent.glob("lib/*/site-packages/tensorferry")
     assert (package / "py.typed").exists() and (package / "_core/commands.pyi").exists()
     return run(programs / "python", "-c", JOB, cwd=folder)
@@ -80,13 +81,32 @@ def test_wheel_is_self_contained(programs, tmp_path):
         assert folders == {"tensorferry.libs"}, library
 
 
-def test_nothing_needs_more_than_manylinux_2_28_has(tmp_path):
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unpacked")
     for packed in (ROOT / "dist").glob("tensorferry-*"):
-        shutil.unpack_archive(
-            packed, tmp_path / packed.name, "zip" if packed.suffix == ".whl" else None
-        )
-    files = [*tmp_path.rglob("*.so*"), *tmp_path.rglob("bin/tensorferry")]
-    assert len(list(tmp_path.iterdir())) == 3 and len(files) > 50
+        kind = "zip" if packed.suffix == ".whl" else None
+        shutil.unpack_archive(packed, folder / packed.name, kind)
+    assert len(list(folder.iterdir())) == 3
+    return folder
+
+
+def test_nothing_depends_on_the_machine_that_built_it(unpacked):
+    prefix = bytes(ROOT / "build/release/toolchain")
+    assert [file for file in unpacked.rglob("*.so.*") if prefix in file.read_bytes()] == []
+    assert [file.name for file in unpacked.rglob("libxla_*")] == ["libxla_cpu.so"] * 2
+
+
+def test_each_file_has_the_licences_of_its_libraries(unpacked):
+    for release in unpacked.iterdir():
+        (licenses,) = release.rglob("THIRD-PARTY-LICENSES.txt")
+        named = set(re.findall(r"^==== (\S+)", licenses.read_text(), re.MULTILINE))
+        assert {"cli11", "libcurl", "libstdcxx", "mimalloc", "onednn", "openssl", "zstd"} <= named
+
+
+def test_nothing_needs_more_than_manylinux_2_28_has(unpacked, tmp_path):
+    files = [*unpacked.rglob("*.so*"), *unpacked.rglob("bin/tensorferry")]
+    assert len(files) > 50
     carried = {file.name for file in files}
     for file in files:
         described = run("objdump", "-p", file, cwd=tmp_path)

@@ -219,5 +219,5 @@ def test_an_exception_in_the_handler_is_returned_not_thrown():
 
 def test_a_missing_handler_is_explained(monkeypatch):
     monkeypatch.setattr(_handlers, "register", frozenset)
-    with pytest.raises(MachineError, match="Build it again with jaxlib"):
+    with pytest.raises(MachineError, match="from source, with jaxlib"):
         check(GOOD)

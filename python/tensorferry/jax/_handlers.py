@@ -37,5 +37,5 @@ def require_handler() -> None:
         raise MachineError(f"group sizes can be checked on the CPU and CUDA, not on {platform}.")
     raise MachineError(
         f"tensorferry was built without its XLA handler for {platform}. "
-        f"Build it again with {needs[platform]}."
+        f"Install it from source, with {needs[platform]}."
     )
