@@ -59,7 +59,8 @@ std::vector<Option> with_run_options(std::vector<Option> options) {
   options.insert(
       options.end(),
       {{"--base", "PATH",
-        "The model that it was trained from, or `run` for the one that the run names"},
+        "The model that training started from, for its tokenizer, settings and LoRA merges. `run` "
+        "takes the one that the run names"},
        {"--step", "N", "The step of a run to read (default: the latest finished one)"},
        {"--run-config", "FILE",
         "The run's event file or config.yml (default: found beside the checkpoint), or `none`"}});

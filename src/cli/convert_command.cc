@@ -78,6 +78,12 @@ std::string format_kept(const Conversion& conversion) {
                      count_of(kept.size(), "tensor"), name_of(*asked), list_some(kept, 3));
 }
 
+Option conversion_dtype_option() {
+  Option option = dtype_option();
+  option.help += ". For an import, float8_e4m3fn keeps FP8 weights as they are";
+  return option;
+}
+
 int convert(const Arguments& arguments, Notes& notes) {
   const ConvertArguments given = convert_arguments(arguments);
   return convert_and_print(convert_options(given, notes), given, arguments.has("--json"), notes);
@@ -89,7 +95,7 @@ std::vector<Option> with_conversion_options(std::vector<Option> own) {
   own.insert(
       own.end(),
       {model_option(),
-       dtype_option(),
+       conversion_dtype_option(),
        quantize_option(),
        unquantized_modules_option(),
        {"--tokenizer", "DIR", "Take tokenizer and generation files from this folder or Hub model"},
@@ -98,7 +104,8 @@ std::vector<Option> with_conversion_options(std::vector<Option> own) {
        {"--tree", "KIND", "linen (default), nnx-sft, nnx-rl, or tunix for Tunix's own models",
         tree_names()},
        {"--maxtext-version", "NAME",
-        "e591f30 or 0.2.7, where their layouts differ (default: the one in use)",
+        "e591f30 or 0.2.7, where their layouts differ (default: the source's or the installed one; "
+        "the output says which)",
         maxtext_version_names()},
        {"--devices", "N", "Cut Orbax chunks for the mesh of the *_parallelism settings"},
        {"--part", "I/N", "Write one of N parts, each of which any machine can run"},
@@ -161,11 +168,12 @@ int convert_and_print(const ConvertOptions& options, const ConvertArguments& giv
         format_bytes(conversion.plan().output_bytes()), format_seconds(seconds.count())));
   }
   print_result(format_kept(conversion));
+  const char* loads = given.dry_run ? "would load" : "loads";
   if (!output.maxtext_arguments.empty()) {
-    print_result(fmt::format("MaxText loads it with:\n  {}\n", output.maxtext_arguments));
+    print_result(fmt::format("MaxText {} it with:\n  {}\n", loads, output.maxtext_arguments));
   }
   if (!output.tunix_code.empty()) {
-    print_result(fmt::format("Tunix loads it with the model's ModelConfig as `config`:\n  {}\n",
+    print_result(fmt::format("Tunix {} it with the model's ModelConfig as `config`:\n  {}\n", loads,
                              replace_all(output.tunix_code, "\n", "\n  ")));
   }
   return 0;
@@ -190,8 +198,8 @@ Command convert_command() {
       true,
       convert,
       "Only the weights are converted. Optimizer state is left out unless you pass --train-state,\n"
-      "which carries it to another MaxText or Tunix checkpoint. --to safetensors copies every "
-      "tensor."};
+      "which carries it to another MaxText or Tunix checkpoint. --to safetensors copies every\n"
+      "tensor of the one Orbax item that it reads, whether or not it is a weight."};
 }
 
 }  // namespace tensorferry

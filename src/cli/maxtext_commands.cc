@@ -137,21 +137,24 @@ int to_maxtext(const Arguments& given, Notes& notes) {
 Command to_huggingface_command() {
   return {"to_huggingface",
           "Export, with MaxText's own command line",
-          "tensorferry to_huggingface base.yml model_name=qwen3-4b load_parameters_path=P "
-          "base_output_directory=O weight_dtype=bfloat16",
+          "tensorferry to_huggingface base.yml model_name=qwen3-4b load_parameters_path=P \\\n"
+          "    base_output_directory=O weight_dtype=bfloat16",
           with_conversion_options(to_huggingface_flags()),
           true,
-          to_huggingface};
+          to_huggingface,
+          "Only the weights are exported, and optimizer state is left out.\n"
+          "--compress, --tree and --devices are for to_maxtext alone."};
 }
 
 Command to_maxtext_command() {
   return {"to_maxtext",
           "Import, with MaxText's own command line",
-          "tensorferry to_maxtext base.yml model_name=qwen3-4b base_output_directory=O "
-          "--hf_model_path=Qwen3-4B",
+          "tensorferry to_maxtext base.yml model_name=qwen3-4b base_output_directory=O \\\n"
+          "    --hf_model_path=Qwen3-4B",
           with_conversion_options(to_maxtext_flags()),
           true,
-          to_maxtext};
+          to_maxtext,
+          "The output has the weights alone, so training starts with new optimizer state."};
 }
 
 }  // namespace tensorferry

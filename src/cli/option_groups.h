@@ -4,7 +4,7 @@
 
 namespace tensorferry {
 
-// The heading under which --help lists an option. It is the same in every command.
-std::string group_of(const std::string& option);
+// The heading under which --help lists a command, or an option of any command.
+std::string group_of(const std::string& name);
 
 }  // namespace tensorferry

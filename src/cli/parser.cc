@@ -39,6 +39,18 @@ std::string examples(const std::string& lines) {
                      replace_all(lines, "\n", "\n  "));
 }
 
+// Newer versions of CLI11 would fill the footer like a paragraph, which breaks its examples.
+class VerbatimFooter : public CLI::Formatter {
+ public:
+  std::string make_footer(const CLI::App* /*app*/) const override { return ""; }
+  std::string make_help(const CLI::App* app, std::string name,
+                        CLI::AppFormatMode mode) const override {
+    const std::string help = CLI::Formatter::make_help(app, std::move(name), mode);
+    if (mode == CLI::AppFormatMode::Sub) return help;
+    return help.substr(0, help.find_last_not_of('\n') + 1) + "\n\n" + app->get_footer() + "\n";
+  }
+};
+
 // Left alone, a script saved on Windows would create a folder with an invisible last letter.
 void refuse_carriage_returns(const Strings& words) {
   for (size_t i = 0; i < words.size(); ++i) {
@@ -65,7 +77,8 @@ std::string flag_hint(const Strings& words, const Command& command) {
 }
 
 void declare(const Command& command, CLI::App& parent, Strings& settings) {
-  CLI::App* app = parent.add_subcommand(command.name, command.summary);
+  CLI::App* app =
+      parent.add_subcommand(command.name, command.summary)->group(group_of(command.name));
   app->footer(command.remarks + (command.remarks.empty() ? "" : "\n\n") +
               examples(command.example));
   for (const Option& option : command.options) {
@@ -107,6 +120,7 @@ std::optional<Invocation> parse_command_line(Strings words, const std::vector<Co
   refuse_carriage_returns(words);
   CLI::App app("Converts and checks LLM checkpoints between MaxText and Hugging Face.",
                "tensorferry");
+  app.formatter(std::make_shared<VerbatimFooter>());
   app.set_version_flag("--version", "tensorferry " TENSORFERRY_VERSION);
   app.require_subcommand(0, 1);
   app.footer(examples(kExamples) + "\n\n`tensorferry COMMAND --help` has each command's options.");

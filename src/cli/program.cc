@@ -55,11 +55,11 @@ Command guard_command() {
 
 std::vector<Command> all_commands() {
   return {
-      inspect_command(),        convert_command(),    validate_command(),
-      diff_command(),           blueprint_command(),  logits_command(),
-      generate_command(),       perplexity_command(), models_command(),
-      config_command(),         rollout_command(),    guard_command(),
-      to_huggingface_command(), to_maxtext_command(), completion_command(all_commands),
+      convert_command(),    rollout_command(),    to_huggingface_command(),
+      to_maxtext_command(), validate_command(),   diff_command(),
+      config_command(),     guard_command(),      logits_command(),
+      generate_command(),   perplexity_command(), inspect_command(),
+      blueprint_command(),  models_command(),     completion_command(all_commands),
   };
 }
 

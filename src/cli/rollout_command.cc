@@ -97,7 +97,7 @@ Command rollout_command() {
   return {
       "rollout",
       "Lay a trainer's weights out as an RL sampler holds them",
-      "tensorferry rollout run/checkpoints sampler.safetensors --target native --shards 4",
+      "tensorferry rollout run/checkpoints sampler.safetensors --target vllm --shards 4",
       with_run_options(
           {{"SRC", "", "The MaxText checkpoint to read"},
            {"DST", "", "The .safetensors file to create, or a folder for several"},
@@ -121,7 +121,8 @@ Command rollout_command() {
            memory_option(),
            threads_option()}),
       true,
-      rollout};
+      rollout,
+      "Only the weights are laid out, and optimizer state is not read."};
 }
 
 }  // namespace tensorferry

@@ -55,7 +55,8 @@ Command validate_command() {
           "tensorferry validate run/checkpoints\n"
           "tensorferry validate out/0/items --reference Qwen3-4B --report report.html",
           with_run_options(
-              {{"PATH", kOptional, "The checkpoint; without one, the blueprint is traced"},
+              {{"PATH", kOptional,
+                "The checkpoint. Leave it out to check only --model against the mesh"},
                model_option(),
                {"--reference", "PATH", "The checkpoint that it should equal"},
                {"--checks", "LIST",
@@ -78,7 +79,8 @@ Command validate_command() {
                memory_option(),
                threads_option()}),
           true,
-          print_validation};
+          print_validation,
+          "Only the weights are checked, and optimizer state is not read."};
 }
 
 Command diff_command() {
@@ -96,7 +98,8 @@ Command diff_command() {
                memory_option(),
                threads_option()}),
           true,
-          print_diff};
+          print_diff,
+          "Only the weights are compared, and optimizer state is not read."};
 }
 
 }  // namespace tensorferry

@@ -88,9 +88,12 @@ Output output_of_one_step(const ConvertOptions& options, Notes& notes) {
   if (options.train_state) return train_state_output(options, notes);
   const auto require_orbax_options_unused = [&] {
     if (options.compress || options.tree != TreeKind::kLinen) {
-      fail("--compress and --tree are for MaxText output. Leave them out, or pass --to maxtext.");
+      fail(
+          "--compress and --tree are for MaxText output. Leave them out, or use convert --to "
+          "maxtext.");
     }
-    if (options.devices) fail("--devices cuts MaxText output. Leave it out, or pass --to maxtext.");
+    if (options.devices)
+      fail("--devices cuts MaxText output. Leave it out, or use convert --to maxtext.");
   };
   if (options.target == Target::kSafetensors) {
     require_orbax_options_unused();

@@ -40,9 +40,17 @@ Path follow_hub_cache(const Path& path) {
       folder.string());
 }
 
+[[noreturn]] void fail_missing(const Path& path) {
+  for (const Path& step : {path, path.parent_path()}) {
+    if (step_number(step) && !is_present(step) && is_run_root(step.parent_path()))
+      fail_no_step(step.parent_path(), *step_number(step));
+  }
+  fail("{} does not exist. Check the path.", path.string());
+}
+
 Checkpoint open_any(const Path& path, Notes& notes, const TensorFilter& wanted) {
   if (!is_folder(path)) {
-    if (!is_present(path)) fail("{} does not exist. Check the path.", path.string());
+    if (!is_present(path)) fail_missing(path);
     return open_safetensors(path, notes, wanted);
   }
   // A run's folder may hold such a file too, but then no config.json.

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/units.h"
 #include "config/settings/value.h"
+#include "formats/quantized/block_scales.h"
 #include "identify/choose_settings.h"
 #include "identify/identify.h"
 #include "identify/observe.h"
@@ -140,6 +141,18 @@ void describe_tunix(ModelSource source, Inspection& inspection, Notes& notes) {
   }
 }
 
+// Scales are no parameters, and one packed element holds several.
+void count_parameters(const WeightTree& tree, Inspection& inspection) {
+  inspection.parameters = 0;
+  for (const auto* part : {&tree.tensors, &tree.vision, &tree.hf_only}) {
+    for (const auto& [name, tensor] : *part) {
+      inspection.parameters += element_count(tensor.shape);
+      if (const QuantizedStorage* storage = as_quantized(tensor))
+        ++inspection.quantized[std::string(name_of(storage->scales().coding))];
+    }
+  }
+}
+
 // The settings of whichever preset is closest would only mislead.
 bool is_unnamed(const Inspection& inspection) {
   return !inspection.settings.empty() && inspection.settings.front().origin == Origin::kPreset;
@@ -159,6 +172,11 @@ int64_t total_bytes(const Checkpoint& checkpoint) {
   return bytes;
 }
 
+std::string format_parameters(int64_t count) {
+  if (count < 1000) return format_grouped(count);
+  return fmt::format("{} ({})", format_grouped(count), format_count(count));
+}
+
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 }  // namespace
@@ -171,6 +189,7 @@ Inspection inspect(const Path& path, const ModelRequest& request, Notes& notes) 
   if (inspection.checkpoint.step) inspection.steps = finished_steps(inspection.checkpoint.path);
   try {
     WeightTree tree = weight_tree(inspection.checkpoint);
+    count_parameters(tree, inspection);
     if (is_peft_adapter(tree.checkpoint)) {
       describe_peft_adapter(std::move(tree), request, inspection, notes);
     } else if (tree.is_tunix) {
@@ -202,11 +221,12 @@ std::string format_inspection(const Inspection& inspection) {
       {"format", fmt::format("{} ({})", name_of(checkpoint.format), checkpoint.encoding)},
       {"layout", layout},
       {"model", inspection.model_text.empty() ? "unknown" : inspection.model_text},
-      {"parameters", fmt::format("{} ({})", format_grouped(inspection.parameters),
-                                 format_count(inspection.parameters))},
+      {"parameters", format_parameters(inspection.parameters)},
       {"size", fmt::format("{} in {}", format_bytes(total_bytes(checkpoint)),
                            count_of(checkpoint.tensors.size(), "tensor"))}};
   if (checkpoint.step) rows.insert(rows.begin() + 3, {"step", std::to_string(*checkpoint.step)});
+  for (const auto& [coding, count] : inspection.quantized)
+    rows.push_back({"quantised", fmt::format("{} in {}", count_of(count, "tensor"), coding)});
   if (!inspection.steps.empty()) rows.push_back({"steps", format_steps(inspection.steps)});
   if (!inspection.run_settings.empty()) rows.push_back({"run settings", inspection.run_settings});
   if (is_unnamed(inspection))

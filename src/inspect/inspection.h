@@ -21,8 +21,9 @@ struct Inspection {
   std::string family;
   Strings models;  // The presets that it may be.
   std::string model_text;
-  int64_t parameters = 0;  // Optimizer and RNG state do not count.
-  Steps steps;             // Of the run that it belongs to.
+  int64_t parameters = 0;                    // Optimizer and RNG state do not count.
+  std::map<std::string, int64_t> quantized;  // How many tensors each coding has.
+  Steps steps;                               // Of the run that it belongs to.
   Path run_settings;
   Path base;
 

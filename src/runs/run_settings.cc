@@ -85,11 +85,12 @@ std::optional<RunSettings> from_event_files(const Path& run, const Path& tree, N
     Start start = read_start(file);
     if (!start.is_usable()) {
       const bool is_cut = start.head.is_damaged || !start.head.texts.empty();
-      passed_over.push_back(fmt::format("{} ({})", file.filename().string(),
-                                        is_cut ? "cut short or damaged" : "no settings"));
       const bool is_lost_start =
           is_cut || (!is_of_tunix && file.parent_path().parent_path() == run / "tensorboard");
-      if (is_lost_start && !is_later)
+      if (!is_lost_start) continue;  // Tunix's metrics, which never hold settings.
+      passed_over.push_back(fmt::format("{} ({})", file.filename().string(),
+                                        is_cut ? "cut short or damaged" : "no settings"));
+      if (!is_later)
         doubt = fmt::format("the settings in {} cannot be read", file.filename().string());
       continue;
     }

@@ -3,6 +3,7 @@ import os
 import pty
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import (
@@ -159,9 +160,47 @@ def test_inspect_shows_the_weights_first(runs):
     assert text.index("\nparams.params.") < text.index("\nsetting ") < text.index("\nopt_state.")
 
 
+@pytest.mark.parametrize("side", ["hf", "maxtext"])
+def test_inspect_counts_no_scales(side, out):
+    model = Path(__file__).parents[2] / "examples/tiny-qwen3"
+    run("convert", model, out, "--quantize=fp8", "--to", side)
+    counts = [json.loads(run("inspect", x, "--json").stdout)["parameters"] for x in (model, out)]
+    assert counts[0] == counts[1]
+    assert "\nquantised " in run("inspect", out).stdout
+
+
+@pytest.mark.parametrize("step", ["7", "7/items"])
+def test_a_missing_step_names_those_that_the_run_has(runs, step):
+    steps = runs / "pretrain/checkpoints"
+    assert "no finished step 7. Choose one of these: 0, 1." in (
+        run("inspect", steps / step, status=2).stderr
+    )
+
+
+def test_notes_are_few_and_said_once(runs):
+    assert "passing over" not in run("inspect", runs / "sft").stderr
+    steps = runs / "pretrain/checkpoints"
+    notes = run("diff", steps / "1", steps / "0", "--changes").stderr.splitlines()
+    assert notes and len(set(notes)) == len(notes)
+
+
+def test_a_dry_run_does_not_claim_an_output(golden, out):
+    assert "MaxText would load it" in run("convert", golden("qwen3").hf, out, "--dry-run").stdout
+
+
 def test_help_groups_every_option_and_says_what_is_left_out():
     assert "Optimizer state is left out" in run("convert", "--help").stdout
-    for command in ("convert", "validate", "diff", "rollout", "generate", "perplexity", "config"):
+    for command in (
+        "convert",
+        "validate",
+        "diff",
+        "rollout",
+        "generate",
+        "perplexity",
+        "config",
+        "to_maxtext",
+        "to_huggingface",
+    ):
         ungrouped = run(command, "--help").stdout.split("Options:\n")[1].split("\n\n")[0]
         assert len(ungrouped.splitlines()) == 1, ungrouped
 

@@ -38,7 +38,7 @@ def parser() -> argparse.ArgumentParser:
         help="find checkpoint_name calls, and check the lists of remat tensors",
         **with_examples(TAGS_EXAMPLE),
     )
-    of_tags.add_argument("folder", metavar="DIR")
+    of_tags.add_argument("folder", metavar="DIR", help="the folder of Python sources")
     of_tags.add_argument(
         "--exclude", action="append", default=[], metavar="PATTERN", help="paths to leave out"
     )
@@ -47,8 +47,8 @@ def parser() -> argparse.ArgumentParser:
         help="compare copied symbols; without files, the pairs in pyproject.toml",
         **with_examples(DRIFT_EXAMPLE),
     )
-    of_drift.add_argument("a", metavar="A.py", nargs="?")
-    of_drift.add_argument("b", metavar="B.py", nargs="?")
+    of_drift.add_argument("a", metavar="A.py", nargs="?", help="one file")
+    of_drift.add_argument("b", metavar="B.py", nargs="?", help="the file with its copies")
     of_drift.add_argument(
         "--symbols",
         default="",

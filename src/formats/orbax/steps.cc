@@ -83,6 +83,13 @@ bool is_run_root(const Path& path) {
          !numbered_folders(path).empty();
 }
 
+void fail_no_step(const Path& run, int64_t step) {
+  const Steps steps = finished_steps(run);
+  if (steps.empty()) fail("{} has no finished step. Wait for a save to complete.", run.string());
+  fail("{} has no finished step {}. Choose one of these: {}.", run.string(), step,
+       format_steps(steps));
+}
+
 Path path_of_step(const Path& path, std::optional<int64_t> step) {
   if (!step || !is_present(path)) return path;
   if (!is_run_root(path)) {
@@ -93,10 +100,7 @@ Path path_of_step(const Path& path, std::optional<int64_t> step) {
   for (const Path& folder : numbered_folders(path)) {
     if (step_number(folder) == step && !is_unfinished(folder)) return folder;
   }
-  const Steps steps = finished_steps(path);
-  if (steps.empty()) fail("{} has no finished step. Wait for a save to complete.", path.string());
-  fail("{} has no finished step {}. Choose one of these: {}.", path.string(), *step,
-       format_steps(steps));
+  fail_no_step(path, *step);
 }
 
 SavedStep saved_step_of(const Path& tree) {

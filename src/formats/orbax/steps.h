@@ -25,6 +25,9 @@ Steps finished_steps(const Path& path);
 // For people. The middle of a long list is left out.
 std::string format_steps(const Steps& steps);
 
+// Names the steps that the run has.
+[[noreturn]] void fail_no_step(const Path& run, int64_t step);
+
 // The folder of that step of the run at `path`, or `path` itself if no step is asked for.
 Path path_of_step(const Path& path, std::optional<int64_t> step);
 

@@ -139,8 +139,8 @@ class InStep {
             "{}the {} diverges{}: relative error {:.3g} against a limit of {:.2g}, cosine {:.6f}",
             place_text(stage.layer), name, is_first ? " first" : "", distance.relative_error, limit,
             distance.cosine),
-        "The compare check names a fault in its weights, and the config check one in its "
-        "settings.");
+        "Look for a finding of compare (wrong weights) or of config (wrong settings) for this "
+        "layer.");
     finding.layer = stage.layer;
     finding.role = stage.name();
     finding.facts = {{"block", name_of(stage.block)},
