@@ -12,6 +12,7 @@
 #include "plan/digests.h"
 #include "plan/fingerprint.h"
 #include "plan/parts.h"
+#include "storage/location.h"
 
 namespace tensorferry {
 namespace {
@@ -27,6 +28,17 @@ const Strings& markers() {
                                  kCommitFile,          kAdapterFile,      kSafetensorsFile,
                                  kSafetensorsIndex};
   return kNames;
+}
+
+// Work that release 0.1.0 left unfinished goes on under the fingerprint that it has.
+std::string fingerprint_to_use(const Transfer& transfer, const Destination& destination,
+                               const SourceState& source) {
+  std::string own = fingerprint_of(transfer, destination.options + source.apparent());
+  const Path staging = staging_folder(real_path(destination.path));
+  if (!is_folder(staging) || is_folder(staging / own)) return own;
+  const std::string old =
+      fingerprint_of(transfer, destination.options + first_release_versions(destination.sources));
+  return is_folder(staging / old) ? old : own;
 }
 
 }  // namespace
@@ -62,9 +74,9 @@ DeliveryRun::DeliveryRun(Transfer& transfer, Destination destination, Notes& not
   const WorkShare& share = destination_.share;
   const std::vector<Task>& tasks = transfer.workload().tasks;
   staged_ = StagedOutput::open(
-      {destination_.path, destination_.replace,
-       fingerprint_of(transfer, destination_.options + source_.apparent()), transfer.count_tiles(),
-       share, markers(), source_.record(), sha256(source_.exact()).substr(0, 16)},
+      {destination_.path, destination_.replace, fingerprint_to_use(transfer, destination_, source_),
+       transfer.count_tiles(), share, markers(), source_.record(),
+       sha256(source_.exact()).substr(0, 16)},
       notes);
   if (share.role == WorkShare::Role::kCommit && !staged_->was_committed()) require_all_parts();
 
@@ -98,9 +110,10 @@ void DeliveryRun::say_what_is_kept(Notes& notes) const {
   if (destination_.share.role == WorkShare::Role::kWhole && staged_->met_other_plan() &&
       !staged_->keeps_work()) {
     const Strings changed = source_.changed_since(staged_->earlier_sources());
-    notes.say(fmt::format("starting afresh: {} changed since the unfinished run at {}.",
-                          changed.empty() ? "the source or the options" : list_some(changed),
-                          destination_.path.string()));
+    notes.say(fmt::format(
+        "starting afresh: {} changed since the unfinished run at {}.",
+        changed.empty() ? "the source, the options or tensorferry's version" : list_some(changed),
+        destination_.path.string()));
   }
   if (!doubted_.empty()) {
     const Strings touched = source_.touched_since(staged_->earlier_sources());
@@ -131,7 +144,7 @@ void DeliveryRun::require_all_parts() const {
   if (parts == 0) {
     fail(
         "no part of this conversion is staged at {}. Run it with --part I/N first; --commit needs "
-        "the same source, unchanged, and the same options.",
+        "the same source, unchanged, the same options and the same version of tensorferry.",
         destination_.path.string());
   }
   Strings names;

@@ -79,4 +79,15 @@ Strings SourceState::differences(const Strings& records, size_t column) const {
   return {all.begin(), all.end()};
 }
 
+std::string first_release_versions(const std::vector<Path>& sources) {
+  std::string text;
+  for (const Path& source : sources) {
+    const Path read = is_folder(source) && !is_orbax_tree(source) ? source / kHfConfigFile : source;
+    for (const std::string& name : files_below(read))
+      text += name + '\0' + file_version(name.empty() ? read : read / name) + '\n';
+    if (is_remote(source)) text += source;
+  }
+  return text;
+}
+
 }  // namespace tensorferry

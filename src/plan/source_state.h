@@ -31,4 +31,7 @@ class SourceState {
   std::map<std::string, Strings> versions_;  // Both, by path.
 };
 
+// As release 0.1.0 put them into a fingerprint: exact, and of every file in a tree.
+std::string first_release_versions(const std::vector<Path>& sources);
+
 }  // namespace tensorferry

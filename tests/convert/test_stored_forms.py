@@ -176,6 +176,20 @@ def test_receipts_are_read(unfinished, flags):
     unfinished.assert_finished()
 
 
+@pytest.mark.parametrize("stored", ["0.1.0"], indirect=True)
+def test_an_export_that_the_first_release_began_is_resumed(stored, bucket):
+    """Release 0.1.0 gave this fingerprint for this source, whose generations a test can fix."""
+    source = bucket.upload(stored / "scanned", "scanned")
+    for described in bucket.objects.values():
+        described["generation"] = "1"
+    run("convert", source, stored / "work/out", "--part=0/2")
+    staging = stored / f"work/{STAGING}out"
+    (folder,) = (path for path in staging.iterdir() if path.is_dir())
+    folder.rename(staging / "c44a922e5c6ce0f1f7090dd5ec4daf60")
+    assert json.loads(run("convert", source, stored / "work/out", "--json").stdout)["resumed_bytes"]
+    assert_same(load_hf(stored / "work/out"), load_hf(stored / "hf"))
+
+
 def test_measured_parts_are_merged_only_for_the_same_files(stored):
     merge, file = f"{forms.MEASURED} --merge=measured-parts --json", stored / "measured-parts"
     assert "Run the parts again" in run_in(stored, merge, status=2).stderr
