@@ -223,10 +223,12 @@ def test_vllm_serve_needs_only_the_run(folder, served, variables, ranks):
         post("reset_prefix_cache")
         assert first_logprob() == best_of("qwen3-next")
 
-        if ranks == 2:  # Only the first gets this sync.
-            addresses = [f"{address}-{rank}" for rank in range(ranks)]
+        # Only the first rank gets a sync, or each gets other weights under one version.
+        for exports in (["first"], ["first", "export"]) if ranks == 2 else ():
+            addresses = [f"{address}-{len(exports)}-{rank}" for rank in range(ranks)]
             post("init_weight_transfer_engine", init_info={"address": addresses})
-            publish(addresses[0], "qwen3-first")
+            for own, export in zip(addresses, exports, strict=False):
+                publish(own, f"qwen3-{export}")
             post("start_weight_update")
             for route, body in (
                 ("update_weights", {"update_info": {"timeout": 1}}),

@@ -362,7 +362,8 @@ def test_a_sender_that_gave_up_does_not_spoil_the_next(address):
 
 @both
 def test_a_check_refuses_at_both_ends_and_leaves_the_version_free(address):
-    def check(version, tensors):
+    def check(receipt, tensors):
+        assert (receipt.version, list(receipt.digests)) == (1, ["a"])
         if tensors["a"].sum() < 0:
             raise SyncError("it is negative.")
 

@@ -55,7 +55,7 @@ class Receiver:
         delta: Keep a copy of the last sync in host memory, as `weights`, so that a sender can send
             only what changed. The callback is then optional, and is called as with `hold`. A
             receiver with `into` takes deltas without this, and needs no copy.
-        check: With `hold` or `delta`, called with the version and all the tensors by name once they
+        check: With `hold` or `delta`, called with the receipt and all the tensors by name once they
             have matched. If it raises, the sync is refused at both ends.
 
     Attributes:
@@ -78,7 +78,7 @@ class Receiver:
         timeout: float = 600,
         threads: int | None = None,
         delta: bool = False,
-        check: Callable[[int, Mapping[str, np.ndarray]], object] | None = None,
+        check: Callable[[Receipt, Mapping[str, np.ndarray]], object] | None = None,
     ) -> None:
         if not callable(callback) and (callback is not None or (into is None and not delta)):
             raise InputError("give a callback, which takes a name and an array, or `into`.")
@@ -210,8 +210,13 @@ class Receiver:
             link.answer({})
         if left := sorted(self._stray - ledger.seen.keys()):
             raise SyncError(f"it leaves out {some(left)}, which a broken sync overwrote.")
+
+        def receipt() -> Receipt:
+            seconds = time.perf_counter() - start
+            return Receipt(version, ledger.digests, ledger.bytes, seconds, sent_bytes)
+
         if self._check is not None:
-            self._check(version, dict(held))
+            self._check(receipt(), dict(held))
         if self._copy is None:
             for name in list(held):
                 self._hand_over(name, held.pop(name))
@@ -224,8 +229,7 @@ class Receiver:
         self._base_names, self._is_copy_whole = list(ledger.seen), True
         if self._expected is None and not self._partial:
             self._expected = ledger.seen
-        seconds = time.perf_counter() - start
-        return Receipt(version, ledger.digests, ledger.bytes, seconds, sent_bytes)
+        return receipt()
 
     def _take(
         self, link: Incoming, message: Message, ledger: Ledger, held: dict[str, np.ndarray]

@@ -16,7 +16,8 @@ from vllm.model_executor.model_loader.base_loader import get_bound_model_loader
 from tensorferry.arrays import to_dtype
 from tensorferry.errors import Error, InputError, SyncError
 from tensorferry.rollout import TensorSpec
-from tensorferry.sync import Receiver
+from tensorferry.sync import Receipt, Receiver
+from tensorferry.sync.digest import digest_of_all
 from tensorferry.sync.transports import is_folder
 from tensorferry.view import HfView
 from tensorferry.vllm.agreement import Agreement
@@ -116,12 +117,13 @@ class Engine(WeightTransferEngine[InitInfo, UpdateInfo]):
                 raise InputError("the engine does not listen. Call init_weight_transfer_engine.")
             self.receiver.receive(update_info.timeout)
 
-    def check(self, version: int, weights: Mapping[str, np.ndarray]) -> None:
+    def check(self, receipt: Receipt, weights: Mapping[str, np.ndarray]) -> None:
         """Comes before the sender hears that the sync was taken."""
+        version = receipt.version
         if self.wanted not in (None, version):
             raise SyncError(f"it is version {version}, and the engine asked for {self.wanted}.")
         require_forms(weights, self.expected, "the sync")
-        self.ranks.require(f"version {version}")
+        self.ranks.require(f"version {version} with digest {digest_of_all(receipt.digests)}")
         self.verified = dict(weights)
 
     def finish_weight_update(self) -> None:
