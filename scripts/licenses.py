@@ -26,7 +26,8 @@ def license_files(package: dict[str, Any], prefix: Path) -> list[Path]:
 
 
 def write_licenses(libraries: list[Path], prefix: Path, folder: Path) -> None:
-    carried = {f"lib/{library.name}" for library in libraries}
+    real = [(prefix / "lib" / library.name).resolve() for library in libraries]
+    carried = {f"lib/{file.name}" for file in real}
     parts = [NOT_FROM_CONDA]
     for record in sorted(prefix.glob("conda-meta/*.json")):
         package = json.loads(record.read_text())

@@ -101,7 +101,15 @@ def test_each_file_has_the_licences_of_its_libraries(unpacked):
     for release in unpacked.iterdir():
         (licenses,) = release.rglob("THIRD-PARTY-LICENSES.txt")
         named = set(re.findall(r"^==== (\S+)", licenses.read_text(), re.MULTILINE))
-        assert {"cli11", "libcurl", "libstdcxx", "mimalloc", "onednn", "openssl", "zstd"} <= named
+        assert {
+            "cli11",
+            "libcurl",
+            "libgomp",
+            "libstdcxx",
+            "mimalloc",
+            "onednn",
+            "openssl",
+        } <= named
 
 
 def test_nothing_needs_more_than_manylinux_2_28_has(unpacked, tmp_path):
