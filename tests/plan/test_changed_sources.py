@@ -69,6 +69,17 @@ def test_edit_that_puts_the_time_back_is_never_missed(convert, weights, tiny, fl
     run("diff", convert.out, tiny, status=1)
 
 
+@pytest.mark.parametrize("flags", [[], ["--commit"]], ids=str)
+def test_such_an_edit_of_every_weight_leaves_old_files_unused(convert, weights, flags):
+    convert(weights.parent, "--part=1/1")
+    status, data = weights.stat(), weights.read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    weights.write_bytes(data[:start] + bytes(byte ^ 1 for byte in data[start:]))
+    os.utime(weights, ns=(status.st_atime_ns, status.st_mtime_ns))
+    convert(weights.parent, *flags)
+    run("diff", convert.out, weights.parent)
+
+
 def test_commit_names_the_file_that_changed(convert, weights):
     convert(weights.parent, "--part=1/1")
     weights.write_bytes(weights.read_bytes())

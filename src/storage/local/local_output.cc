@@ -180,7 +180,9 @@ class LocalOutput : public StagedOutput {
     std::set<std::string> used;
     for (const std::optional<Piece>& piece : pieces_) used.insert(piece.value().file);
     for (const std::string& name : files_below(path())) {
-      if (!used.contains(name) && !declared_.contains(name)) remove_tree(file_path(name));
+      if (used.contains(name) || declared_.contains(name)) continue;
+      remove_tree(file_path(name));
+      unflushed_.erase(name);
     }
   }
 
