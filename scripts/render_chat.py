@@ -48,9 +48,12 @@ def tojson(value: Any, ensure_ascii: bool = False, indent: Any = None, **options
 
 
 def limit(seconds: int) -> None:
+    # A preloaded allocator may have mapped far more than the limit already.
+    with open("/proc/self/statm") as sizes:
+        most = int(sizes.read().split()[5]) * resource.getpagesize() + MAX_MEMORY
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    if hard == resource.RLIM_INFINITY or hard > MAX_MEMORY:
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, hard))
+    if hard == resource.RLIM_INFINITY or hard > most:
+        resource.setrlimit(resource.RLIMIT_DATA, (most, hard))
     # No handler could stop one huge multiplication, so the signal ends the process.
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_PROF, seconds)
