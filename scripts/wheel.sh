@@ -42,6 +42,7 @@ bundle=(python scripts/bundle.py --libraries "$prefix/lib" --allocator "$allocat
 # The three build folders are as deep as each other, so ccache compiles the library once.
 for interpreter in "$prefix/bin/python3.11" "$release/python3.12/bin/python3.12"; do
   name=$(basename "$interpreter")
+  rm -rf "$release/build-$name/package" # All of it is packed, even what an earlier build left.
   python -m pip --python "$interpreter" wheel --quiet --no-deps --wheel-dir "$release/out/$name" \
     --build-constraint requirements/test.txt --config-settings build-dir="$release/build-$name" \
     --config-settings cmake.define.$helpers --config-settings cmake.define.$no_cuda .
